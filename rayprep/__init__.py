@@ -1,0 +1,34 @@
+"""Turn text corpora into training-ready tokens, on Ray Data.
+
+The names below are the public interface. Every module inside the package is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rayprep.errors import RayprepError
+
+if TYPE_CHECKING:
+    from rayprep.corpus.counts import TokenCounts as TokenCounts
+    from rayprep.corpus.reader import Corpus as Corpus
+    from rayprep.corpus.reader import load as load
+
+# Loaded on first use, so that `import rayprep` costs nothing.
+_MODULES = {
+    "Corpus": "corpus.reader",
+    "TokenCounts": "corpus.counts",
+    "load": "corpus.reader",
+}
+
+__version__ = "0.1.0"
+__all__ = ["RayprepError", *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'rayprep' has no attribute {name!r}")
+    return getattr(import_module(f"rayprep.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

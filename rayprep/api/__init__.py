@@ -1,0 +1,1 @@
+"""The public functions. They join the layers below, and add no logic of their own."""

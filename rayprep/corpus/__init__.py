@@ -1,0 +1,1 @@
+"""The stored format: Megatron's files, with receipts, counts and a manifest beside them."""

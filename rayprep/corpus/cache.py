@@ -1,0 +1,62 @@
+"""Local copies of a remote corpus's files, shared by the processes of one machine."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from filelock import FileLock
+
+from rayprep.errors import require
+from rayprep.storage import Draft, Location, Seal
+
+SUFFIX = ".cached"
+
+
+def map_file(path: str) -> Any:
+    """Map a whole file. Unlike Python's mmap, this keeps no file descriptor open."""
+    with pa.memory_map(path) as file:
+        return file.read_buffer()
+
+
+def default_cache_dir() -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "rayprep")
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Files are named by their checksum, so a copy is never stale. The least recently opened go first."""
+
+    folder: Location
+    limit: int | None
+
+    def map(self, source: Location, seal: Seal) -> Any:
+        copy = self.folder / f"{seal.xxh3}-{seal.size}{SUFFIX}"
+        with FileLock(f"{copy}.lock"):
+            while True:  # another process may evict the copy before it is mapped
+                with suppress(FileNotFoundError):
+                    os.utime(copy.path)
+                    return map_file(copy.path)
+                self._make_room(seal.size)
+                self._download(source, seal, copy)
+
+    def _download(self, source: Location, seal: Seal, copy: Location) -> None:
+        scratch = Location(f"{copy}.scratch")
+        scratch.delete_folder()  # what a killed process left; ours alone under the lock
+        with Draft(copy, scratch) as draft:
+            for block in source.blocks():
+                draft.write(block)
+            require(draft.seal == seal, f"{source} differs from its checksum; run rayprep verify")
+            draft.publish()
+        scratch.delete_folder()
+
+    def _make_room(self, size: int) -> None:
+        if self.limit is None:
+            return
+        copies = [entry for entry in self.folder.files(recursive=False) if entry.name.endswith(SUFFIX)]
+        excess = sum(entry.size for entry in copies) + size - self.limit
+        for entry in sorted(copies, key=lambda entry: entry.mtime_ns or 0):
+            if excess > 0:
+                (self.folder / entry.name).delete()
+                excess -= entry.size

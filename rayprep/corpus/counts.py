@@ -1,0 +1,80 @@
+"""How often each token id occurs."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from rayprep.corpus.tally import Tally
+from rayprep.encoding.documents import Ids
+
+# bincount widens its input to int64 first, which is only fast while that copy stays in the cache.
+COUNTING_BLOCK = 1 << 17
+
+
+def add_counts(per_id: NDArray[np.int64], ids: Ids) -> None:
+    step = max(COUNTING_BLOCK, 2 * len(per_id))
+    for start in range(0, len(ids), step):
+        found = np.bincount(ids[start : start + step])
+        per_id[: len(found)] += found
+
+
+class SparseCounts(msgspec.Struct, frozen=True):
+    """The ids that occur and their counts, as they travel and as receipts store them."""
+
+    ids: bytes = b""
+    counts: bytes = b""
+
+    @classmethod
+    def of(cls, per_id: NDArray[np.int64]) -> Self:
+        ids = np.flatnonzero(per_id != 0)
+        return cls(ids.astype("<i4").tobytes(), per_id[ids].tobytes())
+
+    def add_to(self, per_id: NDArray[np.int64]) -> None:
+        per_id[np.frombuffer(self.ids, "<i4")] += np.frombuffer(self.counts, "<i8")
+
+
+class TokenCounts:
+    """`per_id[i]` is how often id i occurs, for every id of the tokenizer."""
+
+    def __init__(self, per_id: NDArray[np.int64], tally: Tally, load_tokenizer: Callable[[], Any]) -> None:
+        self.per_id = per_id
+        self.num_tokens = tally.num_tokens
+        self.num_documents = tally.num_documents
+        self.num_empty = tally.num_empty
+        self.num_skipped = tally.num_skipped
+        self.num_bytes = tally.num_bytes
+        self.num_supervised_tokens = tally.num_supervised_tokens
+        self.num_unsupervised = tally.num_unsupervised
+        self._load_tokenizer = load_tokenizer
+
+    def __repr__(self) -> str:
+        return f"TokenCounts(num_tokens={self.num_tokens}, num_documents={self.num_documents})"
+
+    @property
+    def coverage(self) -> float:
+        """The share of the vocabulary that occurs."""
+        return int(np.count_nonzero(self.per_id)) / len(self.per_id)
+
+    @property
+    def bytes_per_token(self) -> float:
+        """UTF-8 bytes of text for each token; 0 if the input was already tokenized."""
+        return self.num_bytes / self.num_tokens if self.num_tokens else 0.0
+
+    def unused(self) -> NDArray[np.int64]:
+        """The ids that never occur."""
+        return np.flatnonzero(self.per_id == 0)
+
+    def commonest(self, n: int = 10) -> list[tuple[int, int]]:
+        """`(id, count)` of the n most frequent ids."""
+        return self._first_used(np.argsort(-self.per_id, kind="stable"), n)
+
+    def rarest(self, n: int = 10) -> list[tuple[int, int]]:
+        """`(id, count)` of the n least frequent ids among those that occur."""
+        return self._first_used(np.argsort(self.per_id, kind="stable"), n)
+
+    def _first_used(self, order: NDArray[np.int64], n: int) -> list[tuple[int, int]]:
+        ids = order[self.per_id[order] > 0][:n]
+        return list(zip(ids.tolist(), self.per_id[ids].tolist(), strict=True))

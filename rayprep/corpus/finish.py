@@ -1,0 +1,45 @@
+"""The last step of writing a corpus: the counts, the tokenizer, and then the manifest."""
+
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayprep.corpus.folder import OutputFolder
+from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER, Manifest, ShardEntry
+from rayprep.corpus.tally import Tally
+from rayprep.corpus.versioned import to_json
+from rayprep.encoding.info import TokenizerInfo
+
+
+def npy_bytes(per_id: NDArray[np.int64]) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, per_id)
+    return buffer.getvalue()
+
+
+def finish_corpus(
+    folder: OutputFolder,
+    shards: Iterable[ShardEntry],
+    per_id: NDArray[np.int64],
+    *,
+    kind: str,
+    settings: dict[str, Any],
+    tokenizer: TokenizerInfo,
+    tokenizer_files: dict[str, bytes],
+) -> None:
+    entries = sorted(shards, key=lambda shard: shard.name.encode())
+    contents = {f"{TOKENIZER}/{name}": data for name, data in sorted(tokenizer_files.items())}
+    contents[COUNTS] = npy_bytes(per_id)
+    manifest = Manifest(
+        kind=kind,
+        dtype=tokenizer.dtype.name,
+        tokenizer=tokenizer,
+        settings=settings,
+        total=sum((shard.tally for shard in entries), Tally()),
+        files={name: folder.publish(name, data) for name, data in contents.items()},
+        shards=entries,
+    )
+    folder.publish(MANIFEST, to_json(manifest))

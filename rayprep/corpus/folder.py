@@ -1,0 +1,86 @@
+"""An output folder and rayprep's bookkeeping in it, for corpora and exports alike."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import xxhash
+
+from rayprep.corpus.counts import SparseCounts
+from rayprep.corpus.manifest import ShardEntry
+from rayprep.corpus.tally import Tally
+from rayprep.corpus.versioned import DamagedRecordError, Versioned, read_record
+from rayprep.storage import Draft, Location, Seal
+
+STATE = "_rayprep"
+JOB = f"{STATE}/job.json"
+LOCK = f"{STATE}/lock"
+RECEIPTS = f"{STATE}/receipts"
+SCRATCH = f"{STATE}/scratch"
+PARTS = f"{STATE}/parts"
+
+
+def digest(value: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(value, order="sorted"))
+
+
+class Job(Versioned, frozen=True, kw_only=True):
+    """What a folder is for. It is written before any work, and names every file that rayprep may write."""
+
+    settings: dict[str, Any]
+    """All that changes the output, and nothing else."""
+    shards: list[str]
+    suffixes: list[str]
+    files: list[str]
+    """Those that belong to no shard. The first one says that the job is finished."""
+
+
+class Receipt(Versioned, frozen=True, kw_only=True):
+    """Written after a shard's files: which input, under which settings, became which bytes."""
+
+    name: str
+    stamp: str | None
+    settings_digest: str
+    files: dict[str, Seal]
+    tally: Tally
+    counts: SparseCounts = SparseCounts()
+    num_lines: int = 0
+
+    @property
+    def entry(self) -> ShardEntry:
+        return ShardEntry(self.name, self.tally, self.files)
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    root: Location
+
+    def draft(self, name: str) -> Draft:
+        return Draft(self.root / name, self.root / SCRATCH)
+
+    def publish(self, name: str, data: bytes) -> Seal:
+        with self.draft(name) as draft:
+            draft.write(data)
+            return draft.publish()
+
+    def sizes(self) -> dict[str, int]:
+        return {entry.name: entry.size for entry in self.root.files()}
+
+    def read_job(self) -> Job | None:
+        return read_record(self.root / JOB, Job)
+
+    def read_receipt(self, name: str) -> Receipt | None:
+        """None also for a damaged receipt: its shard simply does not count as done."""
+        try:
+            return read_record(self.root / receipt_path(name), Receipt, msgspec.msgpack)
+        except DamagedRecordError:
+            return None
+
+    def write_receipt(self, receipt: Receipt) -> None:
+        self.publish(receipt_path(receipt.name), msgspec.msgpack.encode(receipt))
+
+
+def receipt_path(name: str) -> str:
+    if name.startswith(f"{PARTS}/"):
+        return f"{name}.receipt"
+    return f"{RECEIPTS}/{digest(name)}.receipt"

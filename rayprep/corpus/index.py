@@ -1,0 +1,49 @@
+"""Megatron's `.idx` file: a header, then each document's length, byte offset and number."""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayprep.encoding.documents import Ids, offsets_of
+from rayprep.errors import require
+
+HEADER = struct.Struct("<9sQBQQ")
+MAGIC = b"MMIDIDX\0\0"
+DTYPE_CODES = {np.dtype("<u2"): 8, np.dtype("<i4"): 4}
+MAX_DOCUMENT_TOKENS = 2**31 - 1
+
+
+def index_blocks(lengths: Ids, dtype: np.dtype[Any]) -> Iterator[Any]:
+    """The file's contents, one section at a time."""
+    count = len(lengths)
+    require(
+        lengths.max(initial=0) <= MAX_DOCUMENT_TOKENS,
+        f"a document has more than {MAX_DOCUMENT_TOKENS:,} tokens, which the format cannot hold",
+    )
+    yield HEADER.pack(MAGIC, 1, DTYPE_CODES[dtype], count, count + 1)
+    yield np.ascontiguousarray(lengths, "<i4")
+    yield offsets_of(lengths)[:-1] * dtype.itemsize
+    yield np.arange(count + 1, dtype="<i8")
+
+
+def lengths_at(document: int) -> int:
+    """Where in the file this document's length is."""
+    return HEADER.size + 4 * document
+
+
+def offsets_at(document: int, count: int) -> int:
+    """Where in the index of `count` documents this document's byte offset is."""
+    return lengths_at(count) + 8 * document
+
+
+def read_lengths(index: Any) -> NDArray[np.int32]:
+    count = HEADER.unpack_from(index)[3]
+    return np.frombuffer(index, "<i4", count, lengths_at(0))
+
+
+def read_byte_offsets(index: Any) -> NDArray[np.int64]:
+    count = HEADER.unpack_from(index)[3]
+    return np.frombuffer(index, "<i8", count, offsets_at(0, count))

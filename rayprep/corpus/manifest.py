@@ -1,0 +1,50 @@
+"""`manifest.json`: its presence says that a corpus is finished, and its contents say what is in it."""
+
+from typing import Any
+
+import msgspec
+
+from rayprep.corpus.tally import Tally
+from rayprep.corpus.versioned import Versioned
+from rayprep.encoding.info import TokenizerInfo
+from rayprep.storage import Seal
+
+MANIFEST = "manifest.json"
+COUNTS = "counts.npy"
+TOKENIZER = "tokenizer"
+
+BIN, IDX, MASK, KEPT, SKIPPED = ".bin", ".idx", ".mask", ".parquet", ".skipped.jsonl"
+SHARD_SUFFIXES = (BIN, IDX, MASK, KEPT, SKIPPED)
+
+
+class ShardEntry(msgspec.Struct, frozen=True):
+    name: str
+    tally: Tally
+    files: dict[str, Seal]
+    """By suffix."""
+
+    @property
+    def num_documents(self) -> int:
+        return self.tally.num_documents
+
+    @property
+    def num_tokens(self) -> int:
+        return self.tally.num_tokens
+
+
+class Manifest(Versioned, frozen=True, kw_only=True):
+    """It holds no time, no absolute path and nothing about the run, so equal corpora have equal ones."""
+
+    kind: str
+    """What a document is: "text", "chat" or "completion". The last two have masks."""
+    dtype: str
+    tokenizer: TokenizerInfo
+    settings: dict[str, Any]
+    total: Tally
+    files: dict[str, Seal]
+    """The counts and the tokenizer's files, by relative path."""
+    shards: list[ShardEntry]
+
+    @property
+    def has_masks(self) -> bool:
+        return self.kind != "text"

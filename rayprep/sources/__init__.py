@@ -1,0 +1,1 @@
+"""Inputs, as shards that are read in chunks of records."""

@@ -1,0 +1,98 @@
+"""Files that appear whole or not at all."""
+
+import os
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, Self
+
+import msgspec
+import xxhash
+
+from rayprep.storage.location import Location
+
+S3_COPY_LIMIT = 5 << 30
+
+
+class Seal(msgspec.Struct, frozen=True):
+    """What a file must still match to be the one that was written."""
+
+    size: int
+    xxh3: str
+
+
+def seal_of(blocks: Iterable[bytes]) -> Seal:
+    size, digest = 0, xxhash.xxh3_64()
+    for block in blocks:
+        size += len(block)
+        digest.update(block)
+    return Seal(size, digest.hexdigest())
+
+
+class Draft:
+    """A file written under a unique name in `scratch`, and moved to `target` by `publish`.
+
+    Object stores need the detour too: pyarrow uploads whatever a stream holds when it is closed or
+    collected, even after an exception. Leaving the `with` block unpublished deletes the draft.
+    """
+
+    def __init__(self, target: Location, scratch: Location) -> None:
+        self._target = target
+        self._temporary = scratch / f"{uuid.uuid4().hex}.tmp"
+        self._file = _create(self._temporary)
+        self._digest = xxhash.xxh3_64()
+        self._size = 0
+        self.closed = False  # with write(), all that pyarrow asks of a sink
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.closed:
+            self.closed = True
+            with suppress(OSError):  # the failure that brought us here is the one to report
+                self._file.close()
+            with suppress(OSError):
+                self._temporary.delete()
+
+    def write(self, data: Any) -> None:
+        """Append bytes, or a contiguous array."""
+        view = memoryview(data)
+        self._file.write(view)
+        self._digest.update(view)
+        self._size += view.nbytes
+
+    @property
+    def seal(self) -> Seal:
+        return Seal(self._size, self._digest.hexdigest())
+
+    def publish(self) -> Seal:
+        if self._target.is_local:
+            self._file.flush()
+            os.fsync(self._file.fileno())  # or a power cut could leave the name without the bytes
+        self._file.close()
+        _move(self._temporary, self._target, self._size)
+        self.closed = True
+        return self.seal
+
+
+def _create(location: Location) -> Any:
+    if not location.is_local:
+        return location.filesystem.open_output_stream(location.path, compression=None)
+    os.makedirs(location.parent.path, exist_ok=True)
+    return open(location.path, "wb")
+
+
+def _move(source: Location, target: Location, size: int) -> None:
+    if target.is_local:
+        os.makedirs(target.parent.path, exist_ok=True)
+        os.replace(source.path, target.path)
+    elif size < S3_COPY_LIMIT:
+        target.filesystem.move(source.path, target.path)
+    else:
+        # Too large for S3 to copy in one request. Should this upload break off, the short object has
+        # no receipt, or one with another size.
+        with _create(target) as file:
+            for block in source.blocks():
+                file.write(block)
+        source.delete()

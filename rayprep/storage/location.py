@@ -1,0 +1,148 @@
+"""A local path or an object-store URI, behind one small interface."""
+
+import errno
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, BinaryIO, NamedTuple, Self, cast
+
+from pyarrow import fs
+
+from rayprep.errors import RayprepError, require
+
+PathLike = str | os.PathLike[str]
+
+SCHEMES = ("s3", "gs", "hf")
+BLOCK_BYTES = 4 << 20
+S3_ATTEMPTS = 8
+GCS_RETRY_SECONDS = 120
+
+
+class Entry(NamedTuple):
+    """A file, named relative to the folder that was listed."""
+
+    name: str
+    size: int
+    mtime_ns: int | None
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path or a URI. It holds no credentials: each process finds its own."""
+
+    uri: str
+
+    @classmethod
+    def of(cls, value: PathLike) -> Self:
+        text = os.fspath(value).removeprefix("file://")
+        require(text, "a path is empty")
+        scheme, separator, rest = text.partition("://")
+        if not separator:
+            return cls(os.path.abspath(os.path.expanduser(text)))
+        require(scheme in SCHEMES, f"{scheme}:// is not supported; use a local path, s3://, gs:// or hf://")
+        require(
+            scheme == "hf" or not set(":@") & set(rest.partition("/")[0]),
+            f"a {scheme}:// address must start with a bucket; give credentials through the environment",
+        )
+        return cls(f"{scheme}://{rest.rstrip('/')}")
+
+    def __str__(self) -> str:
+        return self.uri
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.uri.rstrip('/')}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return self.uri.startswith("/")
+
+    @property
+    def path(self) -> str:
+        """The path as `filesystem` spells it."""
+        return self.uri if self.is_local else self.uri.partition("://")[2]
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.uri.rpartition("/")[0] or "/")
+
+    @property
+    def filesystem(self) -> Any:
+        scheme = "" if self.is_local else self.uri.partition("://")[0]
+        return _filesystem(scheme, self.path.partition("/")[0])
+
+    def is_folder(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
+
+    def stat(self) -> Entry | None:
+        """This file's entry, or None if there is no file here."""
+        info = self.filesystem.get_file_info(self.path)
+        return Entry(self.name, info.size, info.mtime_ns) if info.is_file else None
+
+    def files(self, *, recursive: bool = True) -> list[Entry]:
+        """The files in this folder; none if it does not exist."""
+        selector = fs.FileSelector(self.path, recursive=recursive, allow_not_found=True)
+        start = len(self.path.rstrip("/")) + 1
+        infos = self.filesystem.get_file_info(selector)
+        return [Entry(info.path[start:], info.size, info.mtime_ns) for info in infos if info.is_file]
+
+    def open(self) -> BinaryIO:
+        """Open for reading, seekable. Read in large blocks: on an object store each read is a request."""
+        if self.is_local:
+            return open(self.path, "rb")
+        return cast(BinaryIO, self.filesystem.open_input_file(self.path))
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        with self.open() as file:
+            file.seek(start)
+            return file.read() if size is None else file.read(size)
+
+    def blocks(self) -> Iterator[bytes]:
+        with self.open() as file:
+            while block := file.read(BLOCK_BYTES):
+                yield block
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_file(self.path)
+
+    def delete_folder(self) -> None:
+        if self.is_folder():
+            self.filesystem.delete_dir(self.path)
+
+
+@functools.cache
+def _filesystem(scheme: str, bucket: str) -> Any:
+    if scheme == "s3":
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        return fs.S3FileSystem(
+            endpoint_override=endpoint,
+            region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
+            retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=S3_ATTEMPTS),
+        )
+    if scheme == "gs":
+        return fs.GcsFileSystem(retry_time_limit=timedelta(seconds=GCS_RETRY_SECONDS))
+    if scheme == "hf":
+        from huggingface_hub import HfFileSystem
+
+        return fs.PyFileSystem(fs.FSSpecHandler(HfFileSystem()))
+    return fs.LocalFileSystem()
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    """Report a failure of the disk or the object store as one that the user can fix."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            message = "the disk is full; free some space and run the same command again to resume"
+            raise RayprepError(message) from error
+        raise RayprepError(f"storage failed: {error}") from error

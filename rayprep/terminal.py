@@ -1,0 +1,25 @@
+"""Text and quantities as they are shown to a person."""
+
+
+def printable(text: str, *, keep: str = "\n\t") -> str:
+    """Spell out control characters, so that a document or a file name cannot drive the terminal."""
+    return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
+
+
+def quantity(number: float, unit: str = "") -> str:
+    """Three significant digits with a metric prefix: 1_234_567, "B" gives "1.23 MB"."""
+    prefixes = ["", "k", "M", "G", "T", "P"]
+    while abs(number) >= 999.5 and len(prefixes) > 1:
+        number /= 1000
+        prefixes.pop(0)
+    return f"{number:.3g} {prefixes[0]}{unit}".rstrip()
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def some(names: list[str], most: int = 5) -> str:
+    """The first few names, and how many are left out."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
