@@ -12,12 +12,18 @@ if TYPE_CHECKING:
     from rayprep.corpus.counts import TokenCounts as TokenCounts
     from rayprep.corpus.reader import Corpus as Corpus
     from rayprep.corpus.reader import load as load
+    from rayprep.feed.dataset import PackedDataset as PackedDataset
+    from rayprep.feed.loader import Loader as Loader
+    from rayprep.feed.mixture import mix as mix
 
 # Loaded on first use, so that `import rayprep` costs nothing.
 _MODULES = {
     "Corpus": "corpus.reader",
     "TokenCounts": "corpus.counts",
     "load": "corpus.reader",
+    "Loader": "feed.loader",
+    "PackedDataset": "feed.dataset",
+    "mix": "feed.mixture",
 }
 
 __version__ = "0.1.0"

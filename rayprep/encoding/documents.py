@@ -31,3 +31,12 @@ def offsets_of(lengths: Ids) -> NDArray[np.int64]:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
+
+
+def concatenate(parts: list[Documents]) -> Documents:
+    masks = [part.mask for part in parts if part.mask is not None]
+    return Documents(
+        np.concatenate([part.ids for part in parts]),
+        np.concatenate([part.lengths for part in parts]),
+        np.concatenate(masks) if masks else None,
+    )

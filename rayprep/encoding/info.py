@@ -10,7 +10,7 @@ class TokenizerInfo(msgspec.Struct, frozen=True):
     name: str
     """A hub name, or the last part of a local path."""
     fingerprint: str
-    """Of all that turns text into ids, less the ids around a document."""
+    """Of the vocabulary: where two are equal, each id stands for the same token."""
     vocab_size: int
     """The largest id plus one, added tokens included."""
     prefix: tuple[int, ...]

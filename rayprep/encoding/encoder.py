@@ -1,0 +1,132 @@
+"""The fastest engine that gives the reference's ids, and the two guards that keep it to them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import xxhash
+
+from rayprep.encoding.documents import Documents, concatenate
+from rayprep.encoding.engines import Engine, FastEngine, reference_engine
+from rayprep.encoding.probes import probe_texts
+from rayprep.encoding.spec import TokenizerSpec
+
+# The reference is some 80 times slower, so this stride costs about 4% of the encoding time.
+AUDIT_STRIDE = 2000
+AUDIT_MAX_BYTES = 64_000
+AUDIT_OPENING_BYTES = 32_000  # so that a small job is audited too
+
+
+class DocumentError(Exception):
+    """The text at this position must stop the run, whatever --on-error says."""
+
+    def __init__(self, position: int, cause: str) -> None:
+        super().__init__(position, cause)
+        self.position = position
+        self.cause = cause
+
+
+@dataclass
+class EngineUse:
+    """What an encoder did, for the summary."""
+
+    name: str
+    slow_reason: str | None = None
+    num_audited: int = 0
+    num_fallbacks: int = 0
+
+
+class Encoder:
+    def __init__(self, spec: TokenizerSpec) -> None:
+        self.spec = spec
+        self.reference = reference_engine(spec)
+        self._engine, self._slow_reason = _choose_engine(spec, self.reference)
+        self._opening_bytes = AUDIT_OPENING_BYTES
+        self.begin("")
+
+    def begin(self, shard: str) -> None:
+        """Start on a shard. Its name picks the audited documents, so that tiny shards get their share."""
+        self._until_audit = xxhash.xxh3_64_intdigest(shard.encode()) % AUDIT_STRIDE
+        self.use = EngineUse(self._engine.name, self._slow_reason)
+
+    def encode(self, texts: list[str]) -> Documents:
+        """Each text's own ids, with nothing around them."""
+        documents = self._encode_or_halve(texts, 0)
+        if self._engine is not self.reference:
+            self._audit(texts, documents)
+        return documents
+
+    def _encode_or_halve(self, texts: list[str], position: int) -> Documents:
+        """Only the one text that the engine cannot take goes to the reference."""
+        try:
+            return self._engine.encode(texts)
+        except Exception:  # tokenizers raises a bare Exception
+            if len(texts) == 1:
+                self.use.num_fallbacks += 1
+                return self._reference_ids(texts[0], position)
+        half = len(texts) // 2
+        return concatenate(
+            [
+                self._encode_or_halve(texts[:half], position),
+                self._encode_or_halve(texts[half:], position + half),
+            ]
+        )
+
+    def _reference_ids(self, text: str, position: int) -> Documents:
+        try:
+            return self.reference.encode([text])
+        except Exception as error:
+            raise DocumentError(position, f"the tokenizer cannot encode this text: {error}") from error
+
+    def _audit(self, texts: list[str], documents: Documents) -> None:
+        sample = list(range(self._until_audit, len(texts), AUDIT_STRIDE))
+        self._until_audit = (self._until_audit - len(texts)) % AUDIT_STRIDE
+        for position, text in enumerate(texts):
+            if self._opening_bytes <= 0:
+                break
+            if len(text) <= AUDIT_MAX_BYTES:
+                self._opening_bytes -= len(text)
+                sample.append(position)
+        offsets = documents.offsets
+        for position in sorted(set(sample)):
+            text = texts[position]
+            if not text or len(text) > AUDIT_MAX_BYTES or len(text.encode()) > AUDIT_MAX_BYTES:
+                continue
+            self.use.num_audited += 1
+            ids = documents.ids[offsets[position] : offsets[position + 1]]
+            if not np.array_equal(ids, self._reference_ids(text, position).ids):
+                raise DocumentError(
+                    position,
+                    f"{self._engine.name} and the reference tokenizer give different ids for this document; "
+                    "run again with --engine reference --overwrite",
+                )
+
+
+class _AddedTokens(msgspec.Struct):
+    added_tokens: list[dict[str, Any]]
+
+
+def _choose_engine(spec: TokenizerSpec, reference: Engine) -> tuple[Engine, str | None]:
+    """The engine, and why it is not the fast one."""
+    if spec.engine == "reference":
+        return reference, "--engine reference was given"
+    if spec.pipeline is None:
+        return reference, "this tokenizer runs in Python"
+    try:
+        fast = FastEngine(spec.pipeline, spec.split_special_tokens)
+    except ValueError as error:
+        return reference, f"fastokens cannot load this tokenizer ({error})"
+    probes = probe_texts(msgspec.json.decode(spec.pipeline, type=_AddedTokens).added_tokens)
+    for text in probes:
+        if _differs(fast, reference, text):
+            return reference, f"fastokens gives other ids for the probe text {text[:60]!r}"
+    return fast, None
+
+
+def _differs(engine: Engine, reference: Engine, text: str) -> bool:
+    try:
+        ids = engine.encode([text]).ids
+    except ValueError:  # a refusal is no wrong answer: such a text goes to the reference
+        return False
+    return not np.array_equal(ids, reference.encode([text]).ids)

@@ -1,0 +1,35 @@
+"""The real tokenizers of the tests. Run as a script, it downloads them; the tests themselves are offline."""
+
+import functools
+
+GPT2 = "openai-community/gpt2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PYTHIA = "EleutherAI/pythia-70m"
+ROBERTA = "FacebookAI/roberta-base"
+T5 = "google-t5/t5-small"
+BERT = "google-bert/bert-base-uncased"
+ALL = [GPT2, SMOLLM2, PYTHIA, ROBERTA, T5, BERT]
+MODEL = "distilbert/distilgpt2"
+
+
+@functools.cache
+def auto(name):
+    """Shared between tests: do not change it."""
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(name)
+
+
+def expected_ids(name, texts, **options):
+    """What the first invariant promises, worked out with transformers alone."""
+    tokenizer = auto(name)
+    ending = [] if name in (ROBERTA, T5, BERT) else [tokenizer.eos_token_id]
+    return [tokenizer(text, verbose=False, **options).input_ids + ending if text else [] for text in texts]
+
+
+if __name__ == "__main__":
+    from huggingface_hub import hf_hub_download
+
+    for name in [*ALL, MODEL]:
+        auto(name)
+    hf_hub_download(MODEL, "model.safetensors")
