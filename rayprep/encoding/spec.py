@@ -100,16 +100,16 @@ def _ending(tokenizer: Any, suffix: list[int], options: EncodingOptions) -> tupl
         eos_id = tokenizer.get_vocab().get(options.eos_token)
         require(eos_id is not None, f'--eos-token "{options.eos_token}" is not a token of this tokenizer')
         return (suffix if suffix[-1:] == [eos_id] else [*suffix, eos_id]), eos_id
-    for id_ in suffix:
-        if id_ in (tokenizer.eos_token_id, tokenizer.sep_token_id) or id_ == suffix[-1]:
-            return suffix, id_
+    ends = [id_ for id_ in suffix if id_ in (tokenizer.eos_token_id, tokenizer.sep_token_id)]
+    if ends or (suffix and tokenizer.eos_token_id is None):  # a bare tokenizer.json names no end token
+        return suffix, (ends or suffix)[-1]
     if not options.eos:
         return suffix, None
     require(
         tokenizer.eos_token_id is not None,
         "this tokenizer has no EOS token to end documents with; name one with --eos-token, or pass --no-eos",
     )
-    return [tokenizer.eos_token_id], tokenizer.eos_token_id
+    return [*suffix, tokenizer.eos_token_id], tokenizer.eos_token_id
 
 
 def _pipeline(tokenizer: Any) -> dict[str, Any] | None:

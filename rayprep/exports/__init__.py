@@ -1,0 +1,1 @@
+"""A corpus, rewritten in the formats of other trainers."""
