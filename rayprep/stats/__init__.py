@@ -1,0 +1,1 @@
+"""What is in the tokens: checks to make before training on them."""
