@@ -1,8 +1,15 @@
 """What every source gives: shards that are read as chunks of records."""
 
+import codecs
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
+
+from rayprep.errors import RayprepError, require
+
+FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text")
+TEXT_UNITS = ("file", "line", "paragraph")
 
 
 @dataclass(frozen=True)
@@ -19,11 +26,37 @@ class ReadOptions:
     """What one document of a plain text file is: "file", "line" or "paragraph"."""
     max_record_bytes: int = 64 << 20
     chunk_bytes: int = 2 << 20
+    field_flag: str = "--text-field"
+    """The flag to suggest when the only required field is missing."""
+
+    def __post_init__(self) -> None:
+        require(self.fields and all(self.all_fields), "a field's name is empty")
+        require(self.format in (None, *FORMATS), f"--format must be one of {', '.join(FORMATS)}")
+        require(self.text_unit in TEXT_UNITS, f"--text-unit must be one of {', '.join(TEXT_UNITS)}")
+        require(self.max_record_bytes > 0, "--max-record-mb must be above 0")
+        require(self.chunk_bytes > 0, "chunk_bytes must be above 0")
+        try:
+            "".encode(self.encoding)
+        except (LookupError, ValueError):
+            message = f'"{self.encoding}" is not a text encoding; try --encoding utf-8, utf-16 or cp1252'
+            raise RayprepError(message) from None
+
+    @cached_property
+    def all_fields(self) -> tuple[str, ...]:
+        """The required fields, then the optional ones, each once."""
+        return tuple(dict.fromkeys((*self.fields, *self.optional_fields)))
+
+    @cached_property
+    def is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
 
 @dataclass
 class Chunk:
-    """Consecutive records, by column. A bad record keeps its place, as nulls."""
+    """Consecutive records, by column. A bad record keeps its place, as nulls.
+
+    A stretch of blank lines can give a chunk of no records.
+    """
 
     columns: dict[str, Any]
     """For each field, a list of Python values or, from Arrow sources, a `pyarrow.Array`."""
@@ -75,3 +108,20 @@ class Shard(Protocol):
 
     def read(self, options: ReadOptions) -> Iterator[Chunk]:
         """Raises `RayprepError` if the shard cannot be read to its end."""
+
+
+class Unreadable(Exception):
+    """Why a reader cannot go on. The shard adds its own name and makes it a `RayprepError`."""
+
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        super().__init__(cause)
+        self.line = line
+
+    @classmethod
+    def too_large(cls, line: int, options: ReadOptions) -> "Unreadable":
+        limit = f"{options.max_record_bytes / (1 << 20):g} MB"
+        return cls(f"a record is larger than {limit}; raise --max-record-mb if that is intended", line)
+
+    @classmethod
+    def cut_short(cls, line: int | None = None) -> "Unreadable":
+        return cls("the file is cut short; copy or download it again", line)

@@ -1,0 +1,66 @@
+"""The user's own shards: a callable that yields texts or records."""
+
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rayprep.errors import RayprepError, require
+from rayprep.sources.records import LONE_SURROGATE, Row, checked, gather, pick
+from rayprep.sources.shard import Chunk, ReadOptions
+
+
+@dataclass(frozen=True)
+class CallableShard:
+    name: str
+    stamp: str | None
+    produce: Callable[[], Iterable[Any]]
+    unit = "record"
+    size = None
+
+    @property
+    def label(self) -> str:
+        return f'shard "{self.name}"'
+
+    def split(self, part_bytes: int) -> Sequence[Self]:
+        return [self]
+
+    def lines_before(self) -> int:
+        return 0
+
+    def read(self, options: ReadOptions) -> Iterator[Chunk]:
+        return gather(self._rows(options), options)
+
+    def _rows(self, options: ReadOptions) -> Iterator[Row]:
+        with user_errors(self.label):
+            items = self.produce()
+            require(
+                isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping),
+                f"{self.label} must yield texts or records, but returned a {type(items).__name__}",
+            )
+            for number, item in enumerate(items, 1):
+                # Anything but a record is the value of the first field: a text, or a list of messages.
+                values = pick(item if isinstance(item, Mapping) else {options.fields[0]: item}, options)
+                yield number, _weight(values), checked(values, LONE_SURROGATE)
+
+
+@contextmanager
+def user_errors(label: str) -> Iterator[None]:
+    """Report an exception in the user's code with its place, since no traceback leaves an actor."""
+    try:
+        yield
+    except RayprepError:
+        raise
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{frame.filename} line {frame.lineno}"
+        raise RayprepError(f"{label} raised {type(error).__name__}: {error} ({place})") from error
+
+
+def _weight(value: Any) -> int:
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, Mapping):
+        return sum(map(_weight, value.values()))
+    return sum(map(_weight, value)) if isinstance(value, list | tuple) else getattr(value, "nbytes", 8)

@@ -1,0 +1,113 @@
+"""From what the user names as input to a sorted list of shards."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rayprep.errors import RayprepError, require
+from rayprep.sources import suffixes
+from rayprep.sources.callables import CallableShard
+from rayprep.sources.files import FileShard
+from rayprep.sources.huggingface import DatasetShard, dataset_shards, is_dataset
+from rayprep.sources.listing import OWN_FOLDER, Found, Lister
+from rayprep.sources.records import is_unicode
+from rayprep.sources.shard import Chunk, ReadOptions, Shard
+from rayprep.storage import Location, storage_errors
+from rayprep.terminal import printable, some
+
+PREVIEW_BYTES = 64 << 10
+KINDS_OF_INPUT = "a path, a list of paths, a Hugging Face dataset, or a mapping from shard name to callable"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    shards: list[Shard]
+    """Sorted by name, bytewise."""
+    passed_over: list[str]
+    """Files that were met and are not input. A folder ends in a slash."""
+
+
+def discover(
+    inputs: Any, options: ReadOptions, *, fingerprint: str | None = None, exclude: Location | None = None
+) -> Inputs:
+    """List the shards of `inputs`, opening no file.
+
+    `fingerprint` stands for the contents of datasets and callables. `exclude` is the output folder.
+    """
+    lister = Lister(any_suffix=options.format is not None, exclude=exclude)
+    if is_dataset(inputs):
+        shards = dataset_shards(inputs, "", options, fingerprint)
+    elif isinstance(inputs, Mapping):
+        shards = [shard for item in inputs.items() for shard in _named_shards(*item, options, fingerprint)]
+    else:
+        shards = [_file_shard(found, options) for found in _files(inputs, lister)]
+    passed = f" (passed over: {some(lister.passed_over)})" if lister.passed_over else ""
+    require(shards, f"there is no input{passed}")
+    _check_names(shards)
+    # Code points sort as their UTF-8 bytes do.
+    return Inputs(sorted(shards, key=lambda shard: shard.name), lister.passed_over)
+
+
+def preview(shard: Shard, options: ReadOptions) -> Chunk | None:
+    """The first few records; None if there are none, or if reading them would run the user's code."""
+    if not isinstance(shard, FileShard | DatasetShard):
+        return None
+    return next(filter(len, shard.read(replace(options, chunk_bytes=PREVIEW_BYTES))), None)
+
+
+def _files(inputs: Any, lister: Lister) -> list[Found]:
+    is_list = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
+    paths = list(inputs) if is_list else [inputs]
+    for path in paths:
+        require(isinstance(path, str | os.PathLike), f"give {KINDS_OF_INPUT}, not a {type(path).__name__}")
+    with storage_errors():
+        files = [found for path in paths for found in lister.files(Location.of(path), alone=len(paths) == 1)]
+    seen: set[Location] = set()
+    for found in files:
+        require(found.location not in seen, f"{found.location} is among the inputs twice; give it once")
+        seen.add(found.location)
+    return files
+
+
+def _file_shard(found: Found, options: ReadOptions) -> Shard:
+    name, format, compression = suffixes.parse(found.relative)
+    format = options.format or format
+    assert format, "the lister passes over files of no known format"
+    return FileShard(name, found.location, format, compression, found.size, found.stamp, options.is_utf8)
+
+
+def _named_shards(name: Any, source: Any, options: ReadOptions, fingerprint: str | None) -> list[Shard]:
+    require(isinstance(name, str), f"a shard's name must be a string, not {name!r}")
+    if is_dataset(source):
+        return dataset_shards(source, f"{name}/", options, fingerprint)
+    require(
+        callable(source),
+        f'shard "{name}" is a {type(source).__name__}; give a function that yields its texts or records',
+    )
+    return [CallableShard(name, fingerprint, source)]
+
+
+def _check_names(shards: list[Shard]) -> None:
+    by_name: dict[str, Shard] = {}
+    for shard in shards:
+        if problem := _name_problem(shard.name):
+            raise RayprepError(f"{printable(shard.label, keep='')}: its output's name {problem}; rename it")
+        if (other := by_name.setdefault(shard.name, shard)) is not shard:
+            raise RayprepError(
+                f'{other.label} and {shard.label} would both be written as "{shard.name}"; '
+                "rename one, or give the folder above them as the input"
+            )
+
+
+def _name_problem(name: str) -> str | None:
+    segments = name.split("/")
+    if not is_unicode(name) or "\0" in name:
+        return "is not valid UTF-8 text"
+    if name.startswith("/") or ".." in segments:
+        return "leads outside the output folder"
+    if "" in segments or "." in segments:
+        return "is empty, or has an empty part"
+    if OWN_FOLDER in segments:
+        return f"leads into {OWN_FOLDER}/, which holds rayprep's own files"
+    return None

@@ -1,0 +1,45 @@
+"""Finding a field by its name, and saying what there is instead."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rayprep.sources.shard import ReadOptions, Unreadable
+from rayprep.terminal import printable, some
+
+MISSING: Any = object()
+LIKELY_TEXT_FIELDS = ("text", "content", "body", "document", "raw_content", "code", "article", "sentence")
+
+
+def value_at(record: Any, field: str) -> Any:
+    """The key "a.b" if there is one, else `record["a"]["b"]`, else MISSING. All is null inside a null."""
+    if not isinstance(record, Mapping):
+        return None if record is None else MISSING
+    if field in record:
+        return record[field]
+    head, dot, rest = field.partition(".")
+    return value_at(record[head], rest) if dot and head in record else MISSING
+
+
+def column_index(names: Sequence[str], field: str) -> int | None:
+    """The column of this name, or else of this name in another letter case or with spaces around it."""
+    matches = [index for index, name in enumerate(names) if name == field] or [
+        index for index, name in enumerate(names) if name.strip().casefold() == field.casefold()
+    ]
+    if len(matches) > 1:
+        raise Unreadable(f'{len(matches)} columns are named "{field}"; rename all but one')
+    return matches[0] if matches else None
+
+
+def no_field(field: str, found: Iterable[str], texts: Sequence[str], options: ReadOptions) -> str:
+    """The cause for a missing field. `texts` are the fields that could stand in for it, best first."""
+    names = [printable(name[:40], keep="") for name in found]
+    cause = f'no field "{field}" (found: {some(names, 12) or "nothing"})'
+    if len(options.fields) > 1 or not texts:
+        return cause
+    likely = [name for like in (field, *LIKELY_TEXT_FIELDS) for name in texts if name.lower() == like.lower()]
+    return f"{cause}; try {options.field_flag} {printable((likely or texts)[0][:80], keep='')}"
+
+
+def wants_text(options: ReadOptions) -> bool:
+    """Whether a string could stand in for the required field; if not, a list could."""
+    return options.field_flag == "--text-field"

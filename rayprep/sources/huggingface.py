@@ -1,0 +1,163 @@
+"""Hugging Face `Dataset` and `IterableDataset` objects. `datasets` is never imported here."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rayprep.errors import RayprepError, require
+from rayprep.sources import arrow
+from rayprep.sources.callables import CallableShard, user_errors
+from rayprep.sources.shard import Chunk, ReadOptions, Shard, Unreadable
+
+SHARD_BYTES = 256 << 20
+BATCH_ROWS = 256
+
+# Steps that give other records when they run on each shard alone: take(10) would take a few from each.
+_SPANS_SHARDS = ("Skip", "Take", "Step", "Cycling", "RandomlyCycling", "Horizontally")
+
+
+def is_dataset(value: object) -> bool:
+    datasets = sys.modules.get("datasets")  # whoever holds one has imported it
+    return any(isinstance(value, getattr(datasets, name, ())) for name in ("Dataset", "IterableDataset"))
+
+
+def dataset_shards(dataset: Any, prefix: str, options: ReadOptions, fingerprint: str | None) -> list[Shard]:
+    """Shards named `prefix` + part-00000 and so on."""
+    if isinstance(dataset, sys.modules["datasets"].Dataset):
+        whole = _whole(dataset, prefix, options, fingerprint)
+        parts = whole.split(SHARD_BYTES)
+        names = _names(prefix, len(parts))
+        return [replace(part, name=name, offset=0) for name, part in zip(names, parts, strict=True)]
+    count = 1 if dataset._distributed or _spans_shards(dataset._ex_iterable) else dataset.num_shards
+    return [
+        IterableShard(
+            name,
+            fingerprint and f"{fingerprint}[{index}/{count}]",
+            _Records(dataset.shard(count, index) if count > 1 else dataset),
+        )
+        for index, name in enumerate(_names(prefix, count))
+    ]
+
+
+@dataclass(frozen=True)
+class DatasetShard:
+    """Some rows of a `Dataset`. Pickled, it holds the paths of mapped files, or else just its own rows."""
+
+    name: str
+    size: int
+    stamp: str | None
+    table: Any
+    """A table of `datasets`; from `__getstate__`, a plain Arrow table."""
+    rows: range | np.ndarray
+    offset: int = 0
+    unit = "row"
+
+    @property
+    def label(self) -> str:
+        return f'shard "{self.name}"'
+
+    def split(self, part_bytes: int) -> Sequence["DatasetShard"]:
+        total = len(self.rows)
+        count = min(-(-self.size // part_bytes), total)
+        if count < 2:
+            return [self]
+        return [
+            replace(
+                self,
+                size=self.size * stop // total - self.size * start // total,
+                stamp=self.stamp and f"{self.stamp}[{start}:{stop}]",
+                rows=self.rows[start:stop],
+                offset=self.offset + start,
+            )
+            for start, stop in pairwise(total * index // count for index in range(count + 1))
+        ]
+
+    def lines_before(self) -> int:
+        return self.offset
+
+    def read(self, options: ReadOptions) -> Iterator[Chunk]:
+        chunks = arrow.table_chunks(self._batches(), options, label=self.label)
+        return arrow.sharing(self.size, len(self.rows), chunks)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if _is_mapped(self.table):
+            if not isinstance(self.rows, range):
+                return vars(self)
+            # Slicing drops the files that hold none of these rows.
+            table = self.table.slice(self.rows.start, len(self.rows))
+        else:
+            # A slice would be pickled with the buffers of the whole; concatenating copies it out.
+            table = pa.Table.from_batches(
+                [pa.concat_batches([b]) for b in self._batches()], self.table.schema
+            )
+        return vars(self) | {"table": table, "rows": range(len(self.rows))}
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        if isinstance(self.rows, range):
+            table = self.table if isinstance(self.table, pa.Table) else self.table.table
+            yield from table.slice(self.rows.start, len(self.rows)).to_batches()
+            return
+        for start in range(0, len(self.rows), BATCH_ROWS):
+            # Table.take would first concatenate the whole column.
+            yield pa.concat_batches(
+                self.table.fast_gather(self.rows[start : start + BATCH_ROWS]).to_batches()
+            )
+
+
+@dataclass(frozen=True)
+class _Records:
+    dataset: Any
+
+    def __call__(self) -> Any:
+        return self.dataset.with_format(None)
+
+
+@dataclass(frozen=True)
+class IterableShard(CallableShard):
+    produce: _Records
+
+    def read(self, options: ReadOptions) -> Iterator[Chunk]:
+        if self.produce.dataset._ex_iterable.iter_arrow is None:
+            return super().read(options)
+        return arrow.table_chunks(self._batches(), options, label=self.label)
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        with user_errors(self.label):
+            for table in self.produce.dataset.with_format("arrow").iter(BATCH_ROWS):
+                yield from table.to_batches()
+
+
+def _whole(dataset: Any, prefix: str, options: ReadOptions, fingerprint: str | None) -> DatasetShard:
+    require(
+        dataset.format["type"] != "custom",
+        "the dataset has a transform, which its stored rows do not show; apply it with dataset.map() instead",
+    )
+    try:
+        paths = arrow.column_paths(dataset.data.schema, options)
+    except Unreadable as error:
+        raise RayprepError(f"{prefix.rstrip('/') or 'the dataset'}: {error}") from None
+    table = dataset.data.select(list({path[0]: None for path in paths.values()}))
+    # select(), shuffle() and filter() leave the table as it is, and list its rows.
+    rows = range(len(table)) if dataset._indices is None else dataset._indices.column(0).to_numpy()
+    return DatasetShard(prefix, table.nbytes * len(rows) // max(len(table), 1), fingerprint, table, rows)
+
+
+def _is_mapped(table: Any) -> bool:
+    if hasattr(table, "blocks"):
+        return all(_is_mapped(block) for blocks in table.blocks for block in blocks)
+    return hasattr(table, "path")
+
+
+def _spans_shards(step: Any) -> bool:
+    inner = [step.ex_iterable] if hasattr(step, "ex_iterable") else getattr(step, "ex_iterables", [])
+    return type(step).__name__.startswith(_SPANS_SHARDS) or any(map(_spans_shards, inner))
+
+
+def _names(prefix: str, count: int) -> list[str]:
+    digits = max(5, len(str(count - 1)))  # so that they sort in order
+    return [f"{prefix}part-{index:0{digits}}" for index in range(count)]

@@ -1,0 +1,38 @@
+"""Arrow IPC, one record batch at a time: the file format (Feather) and the stream format (`datasets`)."""
+
+import io
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+FILE_MAGIC = b"ARROW1"
+
+
+def batches(stream: io.BufferedReader) -> Iterator[pa.RecordBatch]:
+    # The file format is the stream format between a padded magic word and an index.
+    is_file = stream.peek(len(FILE_MAGIC)).startswith(FILE_MAGIC)
+    if is_file:
+        stream.read(8)
+        while stream.peek(8).startswith(bytes(8)):
+            stream.read(8)
+    for batch in pa.ipc.open_stream(_Exact(stream), options=pa.ipc.IpcReadOptions(use_threads=False)):
+        batch.validate()
+        yield batch
+    if is_file and not stream.read().endswith(FILE_MAGIC):
+        raise EOFError
+
+
+class _Exact(io.RawIOBase):
+    """Refuses a short read: pyarrow would take a stream that stops between two batches for a whole one."""
+
+    def __init__(self, stream: io.BufferedReader) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._stream.read(size)
+        if len(data) < size:
+            raise EOFError
+        return data

@@ -1,0 +1,56 @@
+"""Parquet, a few pages at a time, however large its row groups are."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from rayprep.sources import arrow
+from rayprep.sources.shard import Chunk, ReadOptions
+from rayprep.sources.streams import block_bytes
+from rayprep.storage import Location
+
+BATCH_ROWS = 1024  # at most: repeated texts are far larger decoded than the metadata says
+
+
+def chunks(location: Location, span: range | None, size: int, options: ReadOptions) -> Iterator[Chunk]:
+    """The rows of this span of row groups, or of all. Each chunk takes its rows' share of `size`."""
+    with _open(location) as file:
+        groups = range(file.num_row_groups) if span is None else span
+        rows = sum(file.metadata.row_group(group).num_rows for group in groups)
+        if rows:
+            yield from arrow.sharing(size, rows, arrow.chunks(_batches(file, groups, options), options))
+
+
+def row_groups(location: Location) -> list[tuple[int, int]]:
+    """The rows and the stored bytes of each row group."""
+    with _open(location) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        return [(group.num_rows, sum(c.total_compressed_size for c in _columns(group))) for group in groups]
+
+
+def _open(location: Location) -> Any:
+    from pyarrow.parquet import ParquetFile  # slow to import, and most runs never need it
+
+    return ParquetFile(
+        location.path,
+        filesystem=location.filesystem,
+        buffer_size=block_bytes(location),  # without these two, a row group is read whole
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+
+def _batches(file: Any, groups: range, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    names = list({".".join(path): None for path in arrow.column_paths(file.schema_arrow, options).values()})
+    prefixes = tuple(f"{name}." for name in names)
+    for index in groups:
+        group = file.metadata.row_group(index)
+        wanted = [column for column in _columns(group) if f"{column.path_in_schema}.".startswith(prefixes)]
+        size = sum(column.total_uncompressed_size for column in wanted)
+        rows = min(max(options.chunk_bytes * group.num_rows // (size + 1), 1), BATCH_ROWS)
+        yield from file.iter_batches(rows, row_groups=[index], columns=names, use_threads=False)
+
+
+def _columns(group: Any) -> list[Any]:
+    return [group.column(index) for index in range(group.num_columns)]

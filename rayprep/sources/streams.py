@@ -1,0 +1,102 @@
+"""A stored file as a stream: buffered, decompressed, and decoded."""
+
+import bz2
+import io
+import lzma
+import sys
+from collections.abc import Callable
+from typing import Any, BinaryIO, TextIO, cast
+
+import pyarrow as pa
+from isal import igzip, isal_zlib
+
+from rayprep.sources.shard import ReadOptions
+from rayprep.storage import Location
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+LOCAL_BLOCK_BYTES = 1 << 20
+REMOTE_BLOCK_BYTES = 8 << 20  # each block is a request
+INFLATE_BYTES = 120 << 10  # small enough to stay in the cache, and for malloc to reuse
+ZSTD_WINDOW_LOG = 31  # the most that `zstd --long` writes
+
+DAMAGE = (OSError, lzma.LZMAError, zstd.ZstdError, isal_zlib.error, pa.ArrowException)
+"""What reading raises on corrupt data. Data that is cut short raises EOFError."""
+
+
+def block_bytes(location: Location) -> int:
+    return LOCAL_BLOCK_BYTES if location.is_local else REMOTE_BLOCK_BYTES
+
+
+def open_buffered(location: Location, size: int) -> io.BufferedReader:
+    """Open a file of which about `size` bytes will be read. A tiny file gets a tiny buffer."""
+    raw: Any = io.FileIO(location.path) if location.is_local else location.open()
+    return io.BufferedReader(raw, min(block_bytes(location), size + io.DEFAULT_BUFFER_SIZE))
+
+
+def decompressed(file: io.BufferedReader, compression: str | None) -> io.BufferedReader:
+    if compression is None:
+        return file
+    if not file.peek(1):
+        raise EOFError  # even no data compresses to a header
+    raw: Any = (
+        igzip.IGzipFile(fileobj=file, mode="rb")  # type: ignore[no-untyped-call]
+        if compression == "gzip"
+        else _Frames(file, _DECOMPRESSORS[compression])
+    )
+    return io.BufferedReader(raw, INFLATE_BYTES)
+
+
+def decoded(stream: BinaryIO, options: ReadOptions, *, newline: str | None) -> TextIO:
+    """Text less its BOM. Undecodable bytes become surrogates, so that they spoil one record only."""
+    encoding = "utf-8-sig" if options.is_utf8 else options.encoding
+    return cast(TextIO, _Text(stream, encoding, errors="surrogateescape", newline=newline))
+
+
+class _Text(io.TextIOWrapper):
+    def close(self) -> None:
+        """Leave the stream open for its owner, who still asks for its position."""
+
+
+class _Frames(io.RawIOBase):
+    """Every frame of a compressed file. BZ2File and LZMAFile take a corrupt later frame for the end."""
+
+    def __init__(self, file: BinaryIO, new_decompressor: Callable[[], Any]) -> None:
+        self._file = file
+        self._new_decompressor = new_decompressor
+        self._decompressor = new_decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            data = b""
+            if self._decompressor.eof:
+                if not (data := self._next_frame()):
+                    return 0
+                self._decompressor = self._new_decompressor()
+            elif self._decompressor.needs_input and not (data := self._file.read(INFLATE_BYTES)):
+                raise EOFError
+            if output := self._decompressor.decompress(data, len(buffer)):
+                buffer[: len(output)] = output
+                return len(output)
+
+    def _next_frame(self) -> bytes:
+        """The first bytes of the next frame, past the zeros that xz allows between two."""
+        data: bytes = self._decompressor.unused_data.lstrip(b"\0")
+        while not data and (block := self._file.read(INFLATE_BYTES)):
+            data = block.lstrip(b"\0")
+        return data
+
+
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "bzip2": bz2.BZ2Decompressor,
+    "xz": lzma.LZMADecompressor,
+    "zstd": lambda: zstd.ZstdDecompressor(
+        options={zstd.DecompressionParameter.window_log_max: ZSTD_WINDOW_LOG}
+    ),
+}

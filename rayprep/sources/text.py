@@ -1,0 +1,61 @@
+"""Plain text: a document per file, line or paragraph. Every line ending reads as "\\n"."""
+
+from collections.abc import Iterator
+from typing import BinaryIO, TextIO
+
+from rayprep.sources.records import Row, checked, undecodable
+from rayprep.sources.shard import ReadOptions, Unreadable
+from rayprep.sources.streams import INFLATE_BYTES, decoded
+
+
+def rows(stream: BinaryIO, options: ReadOptions) -> Iterator[Row]:
+    if len(set(options.fields)) > 1:
+        raise Unreadable(f"plain text has no fields, and {' and '.join(options.fields)} are needed")
+    file = decoded(stream, options, newline=None)
+    nulls, cause = (None,) * (len(options.all_fields) - 1), undecodable(options)
+    documents = {"file": _whole, "line": _lines, "paragraph": _paragraphs}[options.text_unit]
+    for line, text in documents(file, options):
+        yield line, len(text), checked((text, *nulls), cause)
+
+
+def _whole(file: TextIO, options: ReadOptions) -> Iterator[tuple[int, str]]:
+    blocks, size = [], 0
+    while block := file.read(INFLATE_BYTES):
+        blocks.append(block)
+        size += len(block)
+        if size > options.max_record_bytes:
+            too_large = Unreadable.too_large(1, options)
+            raise Unreadable(f"{too_large}, or cut the file up with --text-unit line or paragraph")
+    yield 1, "".join(blocks)
+
+
+def _lines(file: TextIO, options: ReadOptions) -> Iterator[tuple[int, str]]:
+    for number, line in numbered_lines(file, options):
+        if not line.isspace():
+            yield number, line.removesuffix("\n")
+
+
+def _paragraphs(file: TextIO, options: ReadOptions) -> Iterator[tuple[int, str]]:
+    held: list[str] = []
+    first = size = 0
+    for number, line in _lines(file, options):
+        if number != first + len(held):  # a blank line came between
+            if held:
+                yield first, "\n".join(held)
+            held, first, size = [], number, 0
+        held.append(line)
+        size += len(line) + 1
+        if size > options.max_record_bytes:
+            raise Unreadable.too_large(first, options)
+    if held:
+        yield first, "\n".join(held)
+
+
+def numbered_lines(file: TextIO, options: ReadOptions) -> Iterator[tuple[int, str]]:
+    """Each line with its ending. One that is too long is refused before it is read whole."""
+    number = 0
+    while line := file.readline(options.max_record_bytes + 1):
+        number += 1
+        if len(line) > options.max_record_bytes:
+            raise Unreadable.too_large(number, options)
+        yield number, line
