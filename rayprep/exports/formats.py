@@ -1,0 +1,21 @@
+"""From the name of a format to its export."""
+
+from rayprep.corpus.reader import Corpus
+from rayprep.errors import require
+from rayprep.exports.datatrove import DatatroveExport
+from rayprep.exports.export import Export
+from rayprep.exports.megatron import SHARD_TOKENS, MegatronExport
+from rayprep.exports.parquet import ParquetExport
+from rayprep.packing.options import whole_number
+
+FORMATS = ("parquet", "datatrove", "megatron")
+
+
+def export_of(corpus: Corpus, *, to: str, shard_tokens: int | None) -> Export:
+    """What the format cannot hold is refused here, before anything is written."""
+    require(to in FORMATS, f'--to must be parquet, datatrove or megatron, not "{to}"')
+    if to == "megatron":
+        limit = SHARD_TOKENS if shard_tokens is None else shard_tokens
+        return MegatronExport(corpus, whole_number("--shard-tokens", limit, minimum=1))
+    require(shard_tokens is None, f"--shard-tokens is for --to megatron; {to} keeps the corpus's shards")
+    return ParquetExport(corpus) if to == "parquet" else DatatroveExport(corpus)
