@@ -1,0 +1,80 @@
+"""Compact rows to the fields that a model takes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayprep.errors import RayprepError
+from rayprep.packing.options import BatchFormat
+from rayprep.packing.rows import Rows
+
+Batch = dict[str, Any]
+
+IGNORE = -100  # the label that torch's cross-entropy skips
+
+
+def to_batch(rows: Rows, batch_size: int, form: BatchFormat) -> Batch:
+    """At most `batch_size` rows as a batch of exactly that many, in arrays that the caller may change.
+
+    `[1, 2, 3], [4]` at length 6 has the positions `[0, 1, 2, 0, 0, 1]`: padding is a piece of its own,
+    so that no token attends to it. Its labels are `[-100, 2, 3, -100, -100, -100]`.
+    """
+    rows = rows.padded(batch_size)
+    size, seq_len = rows.ids.size, rows.seq_len
+    restarts = _piece_starts(rows) if form.reset_positions else np.arange(0, size, seq_len)
+    bounds = np.append(restarts, size)
+    lengths = bounds[1:] - restarts
+
+    ids = rows.ids.astype(np.int64)
+    positions = np.arange(size)
+    positions -= restarts.repeat(lengths)
+    labels = ids.copy()
+    labels.put(restarts, IGNORE)
+    if rows.mask is None:
+        _fill_padding(labels, rows, IGNORE)
+    else:
+        np.copyto(labels, IGNORE, where=rows.mask == 0)
+
+    fields = {"input_ids": ids, "position_ids": positions, "labels": labels}
+    if form.segment_ids:
+        fields["segment_ids"] = _segment_ids(rows, across_rows=form.flatten)
+    shape = (1, size) if form.flatten else ids.shape
+    batch: Batch = {name: values.reshape(shape) for name, values in fields.items()}
+    if form.flatten:
+        for side in "qk":
+            batch[f"cu_seq_lens_{side}"] = bounds.astype(np.int32)
+            batch[f"max_length_{side}"] = int(lengths.max(initial=0))
+    return _as_torch(batch) if form.return_tensors == "pt" else batch
+
+
+def _piece_starts(rows: Rows) -> NDArray[np.int64]:
+    """With the start of each row's padding."""
+    (short,) = (rows.filled < rows.seq_len).nonzero()
+    if not len(short):
+        return rows.starts
+    return np.sort(np.concatenate([rows.starts, short * rows.seq_len + rows.filled[short]]))
+
+
+def _fill_padding(field: NDArray[np.int64], rows: Rows, value: int) -> None:
+    for row in (rows.filled < rows.seq_len).nonzero()[0].tolist():
+        field[row, rows.filled[row] :] = value
+
+
+def _segment_ids(rows: Rows, *, across_rows: bool) -> NDArray[np.int64]:
+    segments = np.zeros(rows.ids.shape, np.int64)
+    segments.put(rows.starts, 1)
+    segments = segments.cumsum(axis=None if across_rows else 1).reshape(rows.ids.shape)
+    _fill_padding(segments, rows, 0)
+    return segments
+
+
+def _as_torch(batch: Batch) -> Batch:
+    try:
+        import torch
+    except ImportError as error:
+        raise RayprepError('return_tensors="pt" needs torch; install it, or use "np"') from error
+    return {
+        name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+        for name, value in batch.items()
+    }

@@ -1,0 +1,80 @@
+"""How documents become rows, and how rows become a batch. Field names are the public keyword names."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal, get_args
+
+from rayprep.errors import require
+
+Strategy = Literal["concat", "best-fit"]
+LongDocuments = Literal["split", "truncate", "drop"]
+Tensors = Literal["np", "pt"]
+
+
+def whole_number(name: str, value: Any, *, minimum: int) -> int:
+    """The option as a Python int, which neither overflows nor upsets JSON as NumPy's do."""
+    require(
+        isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum,
+        f"{name} must be a whole number, {minimum} or more, not {value!r}",
+    )
+    return int(value)
+
+
+def require_choice(name: str, value: object, literal: Any) -> None:
+    choices = get_args(literal)
+    require(value in choices, f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Packing:
+    seq_len: int
+    strategy: Strategy | None = None
+    long_documents: LongDocuments | None = None
+    """What becomes of a document of more than `seq_len` tokens."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "seq_len", whole_number("seq_len", self.seq_len, minimum=1))
+        if self.strategy is not None:
+            require_choice("strategy", self.strategy, Strategy)
+        if self.long_documents is not None:
+            require_choice("long_documents", self.long_documents, LongDocuments)
+        require(
+            self.strategy != "concat" or self.long_documents in (None, "split"),
+            f"concat keeps every token; to {self.long_documents} long documents, use the strategy best-fit",
+        )
+
+    def resolved(self, *, has_masks: bool) -> "Packing":
+        """With the defaults filled in: text loses no token, and a conversation is never split."""
+        if not has_masks:
+            return Packing(
+                seq_len=self.seq_len,
+                strategy=self.strategy or "concat",
+                long_documents=self.long_documents or "split",
+            )
+        require(
+            self.strategy != "concat",
+            "concat would split the conversations of fine-tuning data; use the strategy best-fit",
+        )
+        require(
+            self.long_documents != "split",
+            "the conversations of fine-tuning data are never split; truncate or drop the long ones",
+        )
+        return Packing(
+            seq_len=self.seq_len, strategy="best-fit", long_documents=self.long_documents or "truncate"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchFormat:
+    return_tensors: Tensors = "np"
+    reset_positions: bool = True
+    """Whether positions restart at each document, or only at each row."""
+    segment_ids: bool = False
+    """Adds a field that numbers the documents of a row from 1, with 0 on padding."""
+    flatten: bool = False
+    """Joins the rows into one, and adds FlashAttention's `cu_seq_lens_*` and `max_length_*`."""
+
+    def __post_init__(self) -> None:
+        require_choice("return_tensors", self.return_tensors, Tensors)
+        for name in ("reset_positions", "segment_ids", "flatten"):
+            require_choice(name, getattr(self, name), Literal[True, False])

@@ -1,0 +1,88 @@
+"""Best-fit rows, worked out from the documents' lengths alone."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayprep.encoding.documents import offsets_of
+from rayprep.packing.best_fit import best_fit, ranges
+from rayprep.packing.options import Packing
+from rayprep.packing.stats import PackingStats
+
+
+class Layout(NamedTuple):
+    """Piece i is `lengths[i]` tokens, from `sources[i]` in the documents to `starts[i]` in some rows."""
+
+    sources: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    filled: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Row r holds the pieces from `first_pieces[r]` to `first_pieces[r + 1]`, in the documents' order."""
+
+    seq_len: int
+    sources: NDArray[np.int64]
+    """Where each piece starts, counting through all the documents' tokens."""
+    lengths: NDArray[np.int32]
+    first_pieces: NDArray[np.int64]
+    stats: PackingStats
+
+    def layout(self, rows: NDArray[np.int64]) -> Layout:
+        firsts = self.first_pieces[rows]
+        counts = self.first_pieces[rows + 1] - firsts
+        pieces = ranges(firsts, counts)
+        lengths = self.lengths[pieces].astype(np.int64)
+        offsets = offsets_of(lengths)
+        row_offsets = offsets[offsets_of(counts)]
+        padding_before = np.arange(len(rows)) * self.seq_len - row_offsets[:-1]
+        starts = offsets[:-1] + padding_before.repeat(counts)
+        return Layout(self.sources[pieces], lengths, starts, row_offsets[1:] - row_offsets[:-1])
+
+
+def window_bounds(offsets: NDArray[np.int64], window: int) -> list[int]:
+    """0, then the end of each full window: the fewest documents that hold `window` tokens."""
+    bounds = [0]
+    while offsets[-1] - offsets[bounds[-1]] >= window:
+        bounds.append(int(offsets.searchsorted(offsets[bounds[-1]] + window)))
+    return bounds
+
+
+def plan_rows(offsets: NDArray[np.int64], packing: Packing, window: int) -> Plan:
+    """Pack the documents between these offsets. A row takes its pieces from one window."""
+    sources, lengths, counts, stats = [], [], [], PackingStats()
+    for first, end in pairwise([*window_bounds(offsets, window), len(offsets) - 1]):
+        piece_sources, piece_lengths, lost = _pieces(offsets[first : end + 1], packing)
+        rows = best_fit(piece_lengths, packing.seq_len)
+        by_row = rows.argsort(kind="stable")
+        sources.append(piece_sources[by_row])
+        lengths.append(piece_lengths[by_row].astype(np.int32))
+        counts.append(np.bincount(rows))
+        num_rows, kept = len(counts[-1]), int(piece_lengths.sum())
+        padding = num_rows * packing.seq_len - kept
+        stats += lost + PackingStats(num_rows=num_rows, kept_tokens=kept, padding_tokens=padding)
+    first_pieces = offsets_of(np.concatenate(counts))
+    return Plan(packing.seq_len, np.concatenate(sources), np.concatenate(lengths), first_pieces, stats)
+
+
+def _pieces(
+    offsets: NDArray[np.int64], packing: Packing
+) -> tuple[NDArray[np.int64], NDArray[np.int64], PackingStats]:
+    """The documents as the starts and lengths of pieces that fit in a row, and what that loses."""
+    seq_len, lengths = packing.seq_len, np.diff(offsets)
+    long = lengths[lengths > seq_len]
+    if packing.long_documents == "split":
+        counts, lost = -(-lengths // seq_len), PackingStats()
+    elif packing.long_documents == "truncate":
+        counts = np.minimum(lengths, 1)
+        lost = PackingStats(truncated_documents=len(long), truncated_tokens=int((long - seq_len).sum()))
+    else:
+        counts = np.minimum(lengths, 1) * (lengths <= seq_len)
+        lost = PackingStats(dropped_documents=len(long), dropped_tokens=int(long.sum()))
+    sources = offsets[:-1].repeat(counts) + seq_len * ranges(np.zeros_like(counts), counts)
+    return sources, np.minimum(offsets[1:].repeat(counts) - sources, seq_len), lost

@@ -1,0 +1,27 @@
+"""Where every token went."""
+
+from typing import Self
+
+import msgspec
+
+
+class PackingStats(msgspec.Struct, frozen=True, kw_only=True):
+    """Kept, truncated and dropped tokens add up to the input; kept and padding tokens fill the rows."""
+
+    num_rows: int = 0
+    kept_tokens: int = 0
+    padding_tokens: int = 0
+    truncated_tokens: int = 0
+    dropped_tokens: int = 0
+    truncated_documents: int = 0
+    dropped_documents: int = 0
+
+    @classmethod
+    def of_concat(cls, num_tokens: int, seq_len: int) -> Self:
+        padding = -num_tokens % seq_len
+        return cls(num_rows=(num_tokens + padding) // seq_len, kept_tokens=num_tokens, padding_tokens=padding)
+
+    def __add__(self, other: "PackingStats") -> Self:
+        return type(self)(
+            **{name: getattr(self, name) + getattr(other, name) for name in self.__struct_fields__}
+        )

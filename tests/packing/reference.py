@@ -1,0 +1,99 @@
+"""Packing done the slow and obvious way. A row is a list of pieces, and a piece a list of (id, in loss)."""
+
+import numpy as np
+
+
+def random_documents(random, count, longest):
+    """Every id is different, and above the pad id, so that each token can be traced."""
+    lengths = [
+        random.choice([0, 1, random.randint(0, longest), random.randint(0, longest)]) for _ in range(count)
+    ]
+    ids = iter(range(1, sum(lengths) + 1))
+    return [[next(ids) for _ in range(length)] for length in lengths]
+
+
+def random_masks(random, documents):
+    return [[random.randint(0, 1) for _ in document] for document in documents]
+
+
+def pack(documents, seq_len, strategy="concat", long_documents="split", masks=None, window=float("inf")):
+    masks = masks or [[1] * len(document) for document in documents]
+    documents = [list(zip(*pair, strict=True)) for pair in zip(documents, masks, strict=True)]
+    if strategy == "concat":
+        return concat(documents, seq_len)
+    windows = [[]]
+    for document in documents:
+        if sum(map(len, windows[-1])) >= window:
+            windows.append([])
+        windows[-1].append(document)
+    return [row for documents in windows for row in best_fit(documents, seq_len, long_documents)]
+
+
+def concat(documents, seq_len):
+    rows, count = [], 0
+    for document in documents:
+        for position, token in enumerate(document):
+            if count % seq_len == 0:
+                rows.append([])
+            if count % seq_len == 0 or position == 0:
+                rows[-1].append([])
+            rows[-1][-1].append(token)
+            count += 1
+    return rows
+
+
+def best_fit(documents, seq_len, long_documents):
+    pieces = []
+    for document in documents:
+        parts = [document[start : start + seq_len] for start in range(0, len(document), seq_len)]
+        pieces += (
+            parts if len(parts) == 1 else {"split": parts, "truncate": parts[:1], "drop": []}[long_documents]
+        )
+
+    def used(row):
+        return sum(len(pieces[piece]) for piece in row)
+
+    rows = []
+    for piece in sorted(range(len(pieces)), key=lambda piece: -len(pieces[piece])):
+        with_room = [row for row in rows if used(row) + len(pieces[piece]) <= seq_len]
+        if with_room:
+            max(with_room, key=used).append(piece)
+        else:
+            rows.append([piece])
+    return [[pieces[piece] for piece in row] for row in sorted(map(sorted, rows))]
+
+
+def fields(rows, seq_len, pad_id=0, reset_positions=True, segment_ids=False):
+    batch = {"input_ids": [], "position_ids": [], "labels": [], "segment_ids": []}
+    for row in rows:
+        padding = [(pad_id, 0)] * (seq_len - sum(map(len, row)))
+        column = 0
+        for segment, piece in [*enumerate(row, 1), (0, padding)]:
+            for offset, (token, in_loss) in enumerate(piece):
+                position = offset if reset_positions else column
+                batch["input_ids"].append(token)
+                batch["position_ids"].append(position)
+                batch["labels"].append(token if in_loss and position else -100)
+                batch["segment_ids"].append(segment)
+                column += 1
+    if not segment_ids:
+        del batch["segment_ids"]
+    return {name: np.array(values, np.int64).reshape(-1, seq_len) for name, values in batch.items()}
+
+
+def stats(documents, rows, seq_len, long_documents="split"):
+    kept = sum(len(piece) for row in rows for piece in row)
+    lost, long = sum(map(len, documents)) - kept, sum(len(document) > seq_len for document in documents)
+    counts = {"num_rows": len(rows), "kept_tokens": kept, "padding_tokens": len(rows) * seq_len - kept}
+    if long_documents == "truncate":
+        return counts | {"truncated_tokens": lost, "truncated_documents": long}
+    if long_documents == "drop":
+        return counts | {"dropped_tokens": lost, "dropped_documents": long}
+    assert lost == 0
+    return counts
+
+
+def assert_same(batch, expected):
+    assert batch.keys() == expected.keys()
+    for name in batch:
+        np.testing.assert_array_equal(batch[name], expected[name], err_msg=name, strict=True)
