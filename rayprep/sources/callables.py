@@ -37,11 +37,11 @@ class CallableShard:
             items = self.produce()
             require(
                 isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping),
-                f"{self.label} must yield texts or records, but returned a {type(items).__name__}",
+                f"{self.label} must yield texts or records, but returned {type(items).__name__}",
             )
             for number, item in enumerate(items, 1):
                 # Anything but a record is the value of the first field: a text, or a list of messages.
-                values = pick(item if isinstance(item, Mapping) else {options.fields[0]: item}, options)
+                values = pick(item if isinstance(item, Mapping) else {options.all_fields[0]: item}, options)
                 yield number, _weight(values), checked(values, LONE_SURROGATE)
 
 

@@ -19,6 +19,7 @@ QUOTING = 'a cell that holds a quote must be in quotes, with its own doubled: "s
 
 class Header(NamedTuple):
     line: int
+    text: str
     delimiter: str
     names: list[str]
 
@@ -26,6 +27,11 @@ class Header(NamedTuple):
     def width(self) -> int:
         """How many of its cells are filled."""
         return sum(bool(name.strip()) for name in self.names)
+
+    @property
+    def is_spaced(self) -> bool:
+        """Whether it is typed as `id, text`, so that a space after a delimiter is no part of a cell."""
+        return len(self.names) > 1 and self.text.count(f"{self.delimiter} ") >= len(self.names) - 1
 
 
 def rows(stream: BinaryIO, options: ReadOptions, *, delimiter: str) -> Iterator[Row]:
@@ -41,11 +47,11 @@ def rows(stream: BinaryIO, options: ReadOptions, *, delimiter: str) -> Iterator[
     body = chain((line for line in top if line[0] > header.line), lines)
     width, cause = len(header.names), undecodable(options)
     least = max(index for index, name in enumerate(header.names) if name.strip()) + 1
-    for number, text, cells in _records(body, header.delimiter, options):
+    for number, text, cells in _records(body, header, options):
         values: Values
         if cells is None:
             values = QUOTING
-        elif not any(map(str.strip, cells)) and '"' not in text[: width == 1]:
+        elif not any(map(str.strip, cells)) and not (width == 1 and text.startswith('"')):
             continue  # an empty row; but "" is how a lone column spells an empty text
         elif len(cells) < least and not text.endswith(("\n", "\r")):
             raise Unreadable.cut_short(number)
@@ -60,7 +66,7 @@ def rows(stream: BinaryIO, options: ReadOptions, *, delimiter: str) -> Iterator[
 
 
 def _records(
-    lines: Iterable[tuple[int, str]], delimiter: str, options: ReadOptions
+    lines: Iterable[tuple[int, str]], header: Header, options: ReadOptions
 ) -> Iterator[tuple[int, str, list[str] | None]]:
     """Each record's first line, its text as written, and its cells; None if it is wrongly quoted."""
     held: list[str] = []
@@ -79,7 +85,7 @@ def _records(
         if held:
             raise Unreadable("a quote is never closed: the file is cut short, or " + QUOTING, first)
 
-    reader = csv.reader(feed(), delimiter=delimiter, strict=True)
+    reader = csv.reader(feed(), delimiter=header.delimiter, skipinitialspace=header.is_spaced, strict=True)
     while True:
         try:
             cells = next(reader)
@@ -95,38 +101,47 @@ def _records(
 
 def _find_header(top: list[tuple[int, str]], usual: str, options: ReadOptions) -> Header | None:
     """The first line that names the required fields and has only titles above it; None in an empty file."""
-    candidates = [
-        header for number, line in top if (header := _as_header(number, line, usual, options)).width
-    ]
-    if not candidates:
+    lines = [line for number, text in top if (line := _best_reading(number, text, usual, options)).width]
+    if not lines:
         return None
-    for index, header in enumerate(candidates):
-        # A title is narrower than the table. Any other line is a header, and what follows it is data.
-        titles_above = all(above.width < header.width for above in candidates[:index])
-        set_apart = index and candidates[index - 1].line < header.line - 1
-        is_title = any(
-            below.width > header.width and not _missing(below, options)
-            for below in candidates[index + 1 : index + 2]
+    for index, header in enumerate(lines):
+        # A title may be "Text" itself; then the real header follows.
+        outdone = any(
+            row.width > header.width and not _missing(row, options) for row in lines[index + 1 :][:1]
         )
-        if not _missing(header, options) and (titles_above or set_apart) and not is_title:
+        if not outdone and not _missing(header, options) and _are_titles(lines[:index], header):
             return header
-    header = max(candidates[:3], key=lambda header: header.width)
-    if not is_unicode(header.names):
+    header, *below = sorted(lines[:3], key=lambda line: line.width < 2)
+    if not options.fields:
+        return header
+    if not is_unicode(header.text):
         raise Unreadable(undecodable(options), header.line)
-    names = [name.strip() for name in header.names if name.strip()]
+    names = [name.strip() for name in header.names]
+    cells = dict(zip(names, below[0].names if below else names, strict=False))
+    texts = sorted(filter(None, names), key=lambda name: -len(cells.get(name, "")))
     field = (_missing(header, options) or options.fields)[0]
-    raise Unreadable(no_field(field, names, names[::-1], options))
+    raise Unreadable(no_field(field, filter(None, names), texts, options))
 
 
-def _as_header(number: int, line: str, usual: str, options: ReadOptions) -> Header:
+def _are_titles(above: list[Header], header: Header) -> bool:
+    """Titles are narrower than the table. Otherwise the header is among them, and this line is data."""
+    if header.width == 1:
+        return not above or (len(above) == 1 and above[0].line < header.line - 1)
+    return all(_reading(line.line, line.text, header.delimiter).width < header.width for line in above)
+
+
+def _best_reading(number: int, text: str, usual: str, options: ReadOptions) -> Header:
     """A line cut at the delimiter that brings out the required fields, or else the most cells."""
-    readings = [
-        Header(number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-        for delimiter in dict.fromkeys(usual + DELIMITERS)
-    ]
+    readings = [_reading(number, text, delimiter) for delimiter in dict.fromkeys(usual + DELIMITERS)]
     return max(readings, key=lambda header: (not _missing(header, options), len(header.names)))
+
+
+def _reading(number: int, text: str, delimiter: str) -> Header:
+    return Header(
+        number, text, delimiter, next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    )
 
 
 def _missing(header: Header, options: ReadOptions) -> list[str]:
     names = {name.strip().casefold() for name in header.names}
-    return [field for field in options.fields if field.casefold() not in names]
+    return [field for field in options.fields or options.optional_fields if field.casefold() not in names]

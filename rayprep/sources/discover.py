@@ -37,9 +37,9 @@ def discover(
     """
     lister = Lister(any_suffix=options.format is not None, exclude=exclude)
     if is_dataset(inputs):
-        shards = dataset_shards(inputs, "", options, fingerprint)
+        shards = dataset_shards(inputs, "", fingerprint)
     elif isinstance(inputs, Mapping):
-        shards = [shard for item in inputs.items() for shard in _named_shards(*item, options, fingerprint)]
+        shards = [shard for item in inputs.items() for shard in _named_shards(*item, fingerprint)]
     else:
         shards = [_file_shard(found, options) for found in _files(inputs, lister)]
     passed = f" (passed over: {some(lister.passed_over)})" if lister.passed_over else ""
@@ -60,7 +60,7 @@ def _files(inputs: Any, lister: Lister) -> list[Found]:
     is_list = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
     paths = list(inputs) if is_list else [inputs]
     for path in paths:
-        require(isinstance(path, str | os.PathLike), f"give {KINDS_OF_INPUT}, not a {type(path).__name__}")
+        require(isinstance(path, str | os.PathLike), f"give {KINDS_OF_INPUT}, not {type(path).__name__}")
     with storage_errors():
         files = [found for path in paths for found in lister.files(Location.of(path), alone=len(paths) == 1)]
     seen: set[Location] = set()
@@ -74,13 +74,13 @@ def _file_shard(found: Found, options: ReadOptions) -> Shard:
     name, format, compression = suffixes.parse(found.relative)
     format = options.format or format
     assert format, "the lister passes over files of no known format"
-    return FileShard(name, found.location, format, compression, found.size, found.stamp, options.is_utf8)
+    return FileShard(name, found.location, format, compression, found.size, found.stamp, options.encoding)
 
 
-def _named_shards(name: Any, source: Any, options: ReadOptions, fingerprint: str | None) -> list[Shard]:
+def _named_shards(name: Any, source: Any, fingerprint: str | None) -> list[Shard]:
     require(isinstance(name, str), f"a shard's name must be a string, not {name!r}")
     if is_dataset(source):
-        return dataset_shards(source, f"{name}/", options, fingerprint)
+        return dataset_shards(source, f"{name}/", fingerprint)
     require(
         callable(source),
         f'shard "{name}" is a {type(source).__name__}; give a function that yields its texts or records',

@@ -1,6 +1,6 @@
 """Finding a field by its name, and saying what there is instead."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 from rayprep.sources.shard import ReadOptions, Unreadable
@@ -34,12 +34,13 @@ def no_field(field: str, found: Iterable[str], texts: Sequence[str], options: Re
     """The cause for a missing field. `texts` are the fields that could stand in for it, best first."""
     names = [printable(name[:40], keep="") for name in found]
     cause = f'no field "{field}" (found: {some(names, 12) or "nothing"})'
-    if len(options.fields) > 1 or not texts:
+    if not wanted_kind(options) or not texts:
         return cause
     likely = [name for like in (field, *LIKELY_TEXT_FIELDS) for name in texts if name.lower() == like.lower()]
     return f"{cause}; try {options.field_flag} {printable((likely or texts)[0][:80], keep='')}"
 
 
-def wants_text(options: ReadOptions) -> bool:
-    """Whether a string could stand in for the required field; if not, a list could."""
-    return options.field_flag == "--text-field"
+def wanted_kind(options: ReadOptions) -> type[Sized] | None:
+    """What the one required field holds, str or list, where that is known."""
+    kinds: dict[str, type[Sized]] = {"--text-field": str, "--messages-field": list}
+    return kinds.get(options.field_flag) if len(options.fields) == 1 else None

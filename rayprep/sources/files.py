@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -22,8 +22,7 @@ class FileShard:
     compression: str | None
     size: int
     stamp: str | None
-    is_utf8: bool
-    """In other encodings, a newline byte need not end a line."""
+    encoding: str
     span: range | None = None
     """A part's bytes of JSONL, or its row groups of Parquet."""
 
@@ -33,8 +32,9 @@ class FileShard:
 
     @property
     def unit(self) -> str:
-        # A `.json` file holds lines or an array, and only its contents tell which.
-        return {"parquet": "row", "arrow": "row", "json": "record"}.get(self.format, "line")
+        if self.format in ("parquet", "arrow"):
+            return "row"
+        return "record" if self.format == "json" and not self._holds_json_lines() else "line"
 
     def split(self, part_bytes: int) -> Sequence["FileShard"]:
         count = -(-self.size // part_bytes)
@@ -43,7 +43,7 @@ class FileShard:
         with self._named_errors():
             if self.format == "parquet":
                 parts = _runs([size for _, size in parquet.row_groups(self.location)], part_bytes)
-            elif self._is_plain_jsonl():
+            elif self._newline_bytes_end_records():
                 cuts = [self.size * index // count for index in range(count + 1)]
                 parts = [(range(start, stop), stop - start) for start, stop in pairwise(cuts)]
             else:
@@ -86,17 +86,25 @@ class FileShard:
                 rows = delimited.rows(stream, options, delimiter="\t")
             case "text":
                 rows = text.rows(stream, options)
-            case "json" if not json_array.holds_lines(stream, options):
+            case "json" if not json_array.holds_lines(stream, options.encoding):
                 rows = json_array.rows(stream, options)
             case _:
                 rows = jsonl.rows(stream, options)
         return gather(rows, options)
 
-    def _is_plain_jsonl(self) -> bool:
-        if self.compression or not self.is_utf8 or self.format != "json":
-            return not self.compression and self.is_utf8 and self.format == "jsonl"
-        with streams.open_buffered(self.location, 0) as file:
-            return json_array.holds_lines(file, ReadOptions())
+    def _newline_bytes_end_records(self) -> bool:
+        if self.compression or not ReadOptions(encoding=self.encoding).is_utf8:
+            return False
+        return self.format == "jsonl" or (self.format == "json" and self._holds_json_lines())
+
+    def _holds_json_lines(self) -> bool:
+        """Only its contents tell what a `.json` file is. If they cannot be read, `read` will say so."""
+        with (
+            suppress(EOFError, UnicodeError, *streams.DAMAGE),
+            streams.open_buffered(self.location, 0) as file,
+        ):
+            return json_array.holds_lines(streams.decompressed(file, self.compression), self.encoding)
+        return False
 
     def _part(self, span: range, size: int) -> "FileShard":
         stamp = self.stamp and f"{self.stamp}[{span.start}:{span.stop}]"

@@ -1,5 +1,6 @@
-"""Hugging Face `Dataset` and `IterableDataset` objects. `datasets` is never imported here."""
+"""Hugging Face `Dataset` and `IterableDataset` objects. Only their own pickles import `datasets`."""
 
+import pickle
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ import pyarrow as pa
 from rayprep.errors import RayprepError, require
 from rayprep.sources import arrow
 from rayprep.sources.callables import CallableShard, user_errors
-from rayprep.sources.shard import Chunk, ReadOptions, Shard, Unreadable
+from rayprep.sources.shard import Chunk, ReadOptions, Shard
 
 SHARD_BYTES = 256 << 20
 BATCH_ROWS = 256
@@ -26,10 +27,10 @@ def is_dataset(value: object) -> bool:
     return any(isinstance(value, getattr(datasets, name, ())) for name in ("Dataset", "IterableDataset"))
 
 
-def dataset_shards(dataset: Any, prefix: str, options: ReadOptions, fingerprint: str | None) -> list[Shard]:
+def dataset_shards(dataset: Any, prefix: str, fingerprint: str | None) -> list[Shard]:
     """Shards named `prefix` + part-00000 and so on."""
     if isinstance(dataset, sys.modules["datasets"].Dataset):
-        whole = _whole(dataset, prefix, options, fingerprint)
+        whole = _whole(dataset, fingerprint)
         parts = whole.split(SHARD_BYTES)
         names = _names(prefix, len(parts))
         return [replace(part, name=name, offset=0) for name, part in zip(names, parts, strict=True)]
@@ -52,7 +53,7 @@ class DatasetShard:
     size: int
     stamp: str | None
     table: Any
-    """A table of `datasets`; from `__getstate__`, a plain Arrow table."""
+    """A table of `datasets`; once shipped, an Arrow table or the pickle of a mapped one."""
     rows: range | np.ndarray
     offset: int = 0
     unit = "row"
@@ -85,28 +86,33 @@ class DatasetShard:
         return arrow.sharing(self.size, len(self.rows), chunks)
 
     def __getstate__(self) -> dict[str, Any]:
-        if _is_mapped(self.table):
-            if not isinstance(self.rows, range):
-                return vars(self)
-            # Slicing drops the files that hold none of these rows.
-            table = self.table.slice(self.rows.start, len(self.rows))
-        else:
+        if isinstance(self.table, bytes):
+            return vars(self)
+        table, rows = self.table, self.rows
+        if not len(rows) or not _is_mapped(table):
             # A slice would be pickled with the buffers of the whole; concatenating copies it out.
-            table = pa.Table.from_batches(
-                [pa.concat_batches([b]) for b in self._batches()], self.table.schema
-            )
-        return vars(self) | {"table": table, "rows": range(len(self.rows))}
+            batches = [pa.concat_batches([batch]) for batch in self._batches()]
+            return vars(self) | {
+                "table": pa.Table.from_batches(batches, table.schema),
+                "rows": range(len(rows)),
+            }
+        if isinstance(rows, range):  # drop the files that hold none of these rows
+            table, rows = table.slice(rows.start, len(rows)), range(len(rows))
+        # Mapped again only when read, where a missing file can be reported.
+        return vars(self) | {"table": pickle.dumps(table), "rows": rows}
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
+        try:
+            table = pickle.loads(self.table) if isinstance(self.table, bytes) else self.table
+        except OSError as error:
+            raise RayprepError(f"{self.label}: {error}; every node must see the dataset's files") from error
         if isinstance(self.rows, range):
-            table = self.table if isinstance(self.table, pa.Table) else self.table.table
+            table = table if isinstance(table, pa.Table) else table.table
             yield from table.slice(self.rows.start, len(self.rows)).to_batches()
             return
         for start in range(0, len(self.rows), BATCH_ROWS):
             # Table.take would first concatenate the whole column.
-            yield pa.concat_batches(
-                self.table.fast_gather(self.rows[start : start + BATCH_ROWS]).to_batches()
-            )
+            yield pa.concat_batches(table.fast_gather(self.rows[start : start + BATCH_ROWS]).to_batches())
 
 
 @dataclass(frozen=True)
@@ -132,19 +138,15 @@ class IterableShard(CallableShard):
                 yield from table.to_batches()
 
 
-def _whole(dataset: Any, prefix: str, options: ReadOptions, fingerprint: str | None) -> DatasetShard:
+def _whole(dataset: Any, fingerprint: str | None) -> DatasetShard:
     require(
         dataset.format["type"] != "custom",
         "the dataset has a transform, which its stored rows do not show; apply it with dataset.map() instead",
     )
-    try:
-        paths = arrow.column_paths(dataset.data.schema, options)
-    except Unreadable as error:
-        raise RayprepError(f"{prefix.rstrip('/') or 'the dataset'}: {error}") from None
-    table = dataset.data.select(list({path[0]: None for path in paths.values()}))
     # select(), shuffle() and filter() leave the table as it is, and list its rows.
-    rows = range(len(table)) if dataset._indices is None else dataset._indices.column(0).to_numpy()
-    return DatasetShard(prefix, table.nbytes * len(rows) // max(len(table), 1), fingerprint, table, rows)
+    table, indices = dataset.data, dataset._indices
+    rows = range(len(table)) if indices is None else indices.column(0).to_numpy().astype(np.int64)
+    return DatasetShard("", table.nbytes * len(rows) // max(len(table), 1), fingerprint, table, rows)
 
 
 def _is_mapped(table: Any) -> bool:
@@ -155,7 +157,8 @@ def _is_mapped(table: Any) -> bool:
 
 def _spans_shards(step: Any) -> bool:
     inner = [step.ex_iterable] if hasattr(step, "ex_iterable") else getattr(step, "ex_iterables", [])
-    return type(step).__name__.startswith(_SPANS_SHARDS) or any(map(_spans_shards, inner))
+    numbers_rows = getattr(step, "with_indices", False)
+    return numbers_rows or type(step).__name__.startswith(_SPANS_SHARDS) or any(map(_spans_shards, inner))
 
 
 def _names(prefix: str, count: int) -> list[str]:

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from rayprep.sources.shard import Unreadable
+
 FILE_MAGIC = b"ARROW1"
+STREAM_MAGIC = b"\xff\xff\xff\xff"
 
 
 def batches(stream: io.BufferedReader) -> Iterator[pa.RecordBatch]:
@@ -15,6 +18,8 @@ def batches(stream: io.BufferedReader) -> Iterator[pa.RecordBatch]:
         stream.read(8)
         while stream.peek(8).startswith(bytes(8)):
             stream.read(8)
+    elif not stream.peek(len(STREAM_MAGIC)).startswith(STREAM_MAGIC):
+        raise Unreadable("this is not Arrow IPC; name its format with --format")
     for batch in pa.ipc.open_stream(_Exact(stream), options=pa.ipc.IpcReadOptions(use_threads=False)):
         batch.validate()
         yield batch

@@ -15,9 +15,9 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _DECODER = json.JSONDecoder()
 
 
-def holds_lines(stream: io.BufferedReader, options: ReadOptions) -> bool:
+def holds_lines(stream: io.BufferedReader, encoding: str) -> bool:
     """Whether this is JSON Lines under the name `.json`, as C4 is. Nothing is consumed."""
-    start = stream.peek(1)[:4096].decode(options.encoding, "ignore").lstrip("\ufeff \t\r\n")
+    start = stream.peek(1)[:4096].decode(encoding, "ignore").lstrip("\ufeff \t\r\n")
     return not re.match(r"\[|\{[ \t\r]*\n", start)
 
 

@@ -5,6 +5,7 @@ what Python itself writes (NaN, a lone surrogate in another field) and explains 
 """
 
 import functools
+import io
 import json
 import sys
 from collections.abc import Callable, Iterator
@@ -38,8 +39,10 @@ def rows(stream: BinaryIO, options: ReadOptions, *, within: int = sys.maxsize) -
 
 def part_rows(file: BinaryIO, span: range, options: ReadOptions) -> Iterator[Row]:
     """The lines that start in this span of bytes. Parts that adjoin thus share no line and miss none."""
+    if file.seek(0, io.SEEK_END) < span.stop:
+        raise Unreadable.cut_short()
+    file.seek(max(span.start - 1, 0))
     if span.start:
-        file.seek(span.start - 1)
         while file.tell() < span.stop and file.readline(LOCAL_BLOCK_BYTES)[-1:] not in (b"\n", b""):
             pass
     return rows(file, options, within=span.stop - file.tell())
@@ -70,12 +73,21 @@ def _decode_slowly(line: bytes | str, number: int, options: ReadOptions) -> Valu
         return None
     try:
         values = pick(json.loads(text.rstrip("\r\n")), options)
-        return checked(values, LONE_SURROGATE if is_unicode(text) else undecodable(options))
+        values = checked(values, LONE_SURROGATE if is_unicode(text) else undecodable(options))
     except json.JSONDecodeError as error:
-        cause = f"broken JSON: {error.msg.removesuffix(' at')} at column {error.pos + 1}"
-        could_be_cut = error.msg != "Extra data"
+        values = _explain(error, options)
+        if error.msg != "Extra data" and not text.endswith("\n"):
+            raise Unreadable(f"the file is cut short inside this record ({values})", number) from None
     except (ValueError, RecursionError):
-        return "the JSON is nested too deeply, or holds too long a number"
-    if could_be_cut and not text.endswith("\n"):
-        raise Unreadable(f"the file is cut short, or its last line is {cause}", number)
-    return cause if is_unicode(text) else undecodable(options)
+        values = "the JSON is nested too deeply, or holds too long a number"
+    if number == 1 and text.startswith(("[", "{\n", "{\r")):
+        return f"{values}; if the file is one JSON array, or indented, give --format json"
+    return values
+
+
+def _explain(error: json.JSONDecodeError, options: ReadOptions) -> str:
+    if not is_unicode(error.doc):
+        return undecodable(options)
+    if error.msg == "Extra data" and error.doc[error.pos - 1] == "\r":
+        return "lines end in a carriage return alone; save the file with LF or CRLF"
+    return f"broken JSON: {error.msg.removesuffix(' at')} at column {error.pos + 1}"

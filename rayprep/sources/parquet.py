@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from rayprep.sources import arrow
+from rayprep.sources.columns import column_paths
 from rayprep.sources.shard import Chunk, ReadOptions
 from rayprep.sources.streams import block_bytes
 from rayprep.storage import Location
@@ -42,7 +43,7 @@ def _open(location: Location) -> Any:
 
 
 def _batches(file: Any, groups: range, options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    names = list({".".join(path): None for path in arrow.column_paths(file.schema_arrow, options).values()})
+    names = list({".".join(path): None for path in column_paths(file.schema_arrow, options).values()})
     prefixes = tuple(f"{name}." for name in names)
     for index in groups:
         group = file.metadata.row_group(index)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rayprep.sources.fields import MISSING, no_field, value_at, wants_text
+from rayprep.sources.fields import MISSING, no_field, value_at, wanted_kind
 from rayprep.sources.shard import Chunk, ReadOptions
 
 Values = tuple[Any, ...] | str
@@ -78,7 +78,7 @@ def _no_field(field: str, record: Mapping[Any, Any], options: ReadOptions) -> st
     for key, value in record.items():
         nested = isinstance(value, Mapping) and value
         leaves |= {f"{key}.{name}": leaf for name, leaf in value.items()} if nested else {str(key): value}
-    kind = str if wants_text(options) else list
+    kind = wanted_kind(options) or ()
     texts = [name for name, value in leaves.items() if isinstance(value, kind)]
     return no_field(field, leaves, sorted(texts, key=lambda name: -len(leaves[name])), options)
 

@@ -27,10 +27,10 @@ class ReadOptions:
     max_record_bytes: int = 64 << 20
     chunk_bytes: int = 2 << 20
     field_flag: str = "--text-field"
-    """The flag to suggest when the only required field is missing."""
+    """The flag that named the required field, if there is just one. Errors suggest another value for it."""
 
     def __post_init__(self) -> None:
-        require(self.fields and all(self.all_fields), "a field's name is empty")
+        require(self.all_fields and all(self.all_fields), "a field's name is empty")
         require(self.format in (None, *FORMATS), f"--format must be one of {', '.join(FORMATS)}")
         require(self.text_unit in TEXT_UNITS, f"--text-unit must be one of {', '.join(TEXT_UNITS)}")
         require(self.max_record_bytes > 0, "--max-record-mb must be above 0")

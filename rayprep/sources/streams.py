@@ -23,7 +23,13 @@ REMOTE_BLOCK_BYTES = 8 << 20  # each block is a request
 INFLATE_BYTES = 120 << 10  # small enough to stay in the cache, and for malloc to reuse
 ZSTD_WINDOW_LOG = 31  # the most that `zstd --long` writes
 
-DAMAGE = (OSError, lzma.LZMAError, zstd.ZstdError, isal_zlib.error, pa.ArrowException)
+DAMAGE: tuple[Any, ...] = (
+    OSError,
+    lzma.LZMAError,
+    zstd.ZstdError,
+    isal_zlib.error,
+    pa.ArrowException,
+)
 """What reading raises on corrupt data. Data that is cut short raises EOFError."""
 
 

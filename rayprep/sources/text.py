@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 from typing import BinaryIO, TextIO
 
-from rayprep.sources.records import Row, checked, undecodable
+from rayprep.sources.fields import wanted_kind
+from rayprep.sources.records import Row, checked, pick, undecodable
 from rayprep.sources.shard import ReadOptions, Unreadable
 from rayprep.sources.streams import INFLATE_BYTES, decoded
 
 
 def rows(stream: BinaryIO, options: ReadOptions) -> Iterator[Row]:
-    if len(set(options.fields)) > 1:
-        raise Unreadable(f"plain text has no fields, and {' and '.join(options.fields)} are needed")
     file = decoded(stream, options, newline=None)
-    nulls, cause = (None,) * (len(options.all_fields) - 1), undecodable(options)
+    # The document is the text field under any name. Asked for anything else, it is a record of one field.
+    field = options.fields[0] if wanted_kind(options) is str else "text"
+    cause = undecodable(options)
     documents = {"file": _whole, "line": _lines, "paragraph": _paragraphs}[options.text_unit]
     for line, text in documents(file, options):
-        yield line, len(text), checked((text, *nulls), cause)
+        yield line, len(text), checked(pick({field: text}, options), cause)
 
 
 def _whole(file: TextIO, options: ReadOptions) -> Iterator[tuple[int, str]]:

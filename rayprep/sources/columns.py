@@ -1,0 +1,110 @@
+"""Arrow columns: finding them in a schema, and making them plain and valid."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from rayprep.sources.fields import column_index, no_field, wanted_kind
+from rayprep.sources.shard import ReadOptions, Unreadable
+
+
+def column_paths(schema: pa.Schema, options: ReadOptions) -> dict[str, list[str]]:
+    """Where each field is in the schema: "a.b" gives ["a", "b"]. Absent optional fields are left out."""
+    paths = {field: path for field in options.all_fields if (path := _path(list(schema), field))}
+    for field in options.fields:
+        if field not in paths:
+            leaves = {leaf.name: leaf.type for column in schema for leaf in column.flatten()}
+            fits = _is_text if wanted_kind(options) is str else _is_list
+            texts = [name for name in reversed(leaves) if fits(leaves[name])]  # ids tend to come first
+            raise Unreadable(no_field(field, leaves, texts, options))
+    return paths
+
+
+def column_at(batch: pa.RecordBatch, path: list[str] | None) -> pa.Array:
+    if path is None:
+        return pa.nulls(len(batch))
+    column = batch.column(path[0])
+    for name in path[1:]:
+        column = column.flatten()[column.type.get_field_index(name)]  # flatten() passes on the parent's nulls
+    return column
+
+
+def plain(column: pa.Array, *, as_text: bool) -> pa.Array:
+    """Without a dictionary or views; `as_text` makes bytes strings, which `invalid_rows` must then check."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_string_view(column.type):  # a slice of views does not know its size
+        return column.view(pa.binary_view()).cast(pa.large_binary()).view(pa.large_string())
+    if as_text and _is_binary(column.type):
+        return column.cast(pa.large_binary()).view(pa.large_string())
+    return column
+
+
+def invalid_rows(column: pa.Array) -> list[int]:
+    """Arrow's readers trust that strings are UTF-8."""
+    if _is_valid(column):
+        return []
+    return [row for row in range(len(column)) if not _is_valid(column.slice(row, 1))]
+
+
+def json_decoded(column: pa.Array) -> Any:
+    """`datasets` stores messages and tools of mixed shapes as JSON; those columns become Python values."""
+    return [_loads(value, column.type) for value in column.to_pylist()] if _has_json(column.type) else column
+
+
+def _path(columns: list[pa.Field], field: str) -> list[str] | None:
+    names = [column.name for column in columns]
+    if (index := column_index(names, field)) is not None:
+        return [names[index]]
+    head, dot, rest = field.partition(".")
+    if not dot or (index := column_index(names, head)) is None or not pa.types.is_struct(columns[index].type):
+        return None
+    inner = _path(list(columns[index].type), rest)
+    return inner and [names[index], *inner]
+
+
+def _is_valid(column: pa.Array) -> bool:
+    # validate() on a slice of a nested array would check the children of the whole.
+    if pa.types.is_struct(column.type):
+        return all(map(_is_valid, column.flatten()))
+    if _is_list(column.type):
+        return pa.types.is_primitive(column.type.value_type) or _is_valid(column.flatten())
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _has_json(kind: Any) -> bool:
+    return isinstance(kind, pa.JsonType) or any(_has_json(kind.field(i).type) for i in range(kind.num_fields))
+
+
+def _loads(value: Any, kind: Any) -> Any:
+    if value is None:
+        return None
+    if _is_list(kind):
+        return [_loads(item, kind.value_type) for item in value]
+    if pa.types.is_struct(kind):
+        return {field.name: _loads(value[field.name], field.type) for field in kind}
+    if isinstance(kind, pa.JsonType):
+        with suppress(ValueError):  # `datasets` stores a plain string as it is
+            return json.loads(value)
+    return value
+
+
+def _is_list(kind: Any) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(
+        kind
+    )
+
+
+def _is_binary(kind: Any) -> bool:
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
+
+
+def _is_text(kind: Any) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in (pa.string(), pa.large_string(), pa.string_view()) or _is_binary(kind)

@@ -1,0 +1,68 @@
+"""Inputs read to the end, for comparing with what was written."""
+
+import json
+
+from ray import cloudpickle
+
+from rayprep.sources.discover import discover
+from rayprep.sources.shard import ReadOptions
+
+# Texts that a reader could take for another type, for a separator, or for the end of a line.
+TEXTS = [
+    "plain",
+    "007",
+    "NaN",
+    "null",
+    "2024-01-01",
+    ' a, "b"; c\td ',
+    "two\nlines\r\nthree",
+    "é 漢 🙂 \u2028\x85\x0c\0\\",
+    '{"text": [1]}',
+    "",
+    "last",
+]
+
+
+def jsonl(texts):
+    records = ({"id": number, "text": text} for number, text in enumerate(texts))
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
+
+
+def write(path, data=b'{"text": "a"}\n'):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data.encode() if isinstance(data, str) else data)
+    return path
+
+
+def shipped(shard):
+    """The shard as an actor gets it."""
+    return cloudpickle.loads(cloudpickle.dumps(shard))
+
+
+def shards(inputs, **options):
+    return discover(inputs, ReadOptions(**options)).shards
+
+
+def names(inputs, **options):
+    return [shard.name for shard in shards(inputs, **options)]
+
+
+def chunks(inputs, **options):
+    return [
+        chunk for shard in shards(inputs, **options) for chunk in shipped(shard).read(ReadOptions(**options))
+    ]
+
+
+def column(inputs, field="text", **options):
+    """A field's values, where no record may be bad."""
+    read = chunks(inputs, **{"fields": (field,)} | options)
+    assert not any(chunk.bad for chunk in read)
+    return [value for chunk in read for value in chunk.values(field)]
+
+
+def with_causes(inputs, **options):
+    """The texts, and the cause for each bad line."""
+    read = chunks(inputs, **options)
+    field = ReadOptions(**options).fields[0]
+    causes = {chunk.lines[position]: cause for chunk in read for position, cause in chunk.bad.items()}
+    return [value for chunk in read for value in chunk.values(field)], causes

@@ -1,0 +1,82 @@
+import csv
+import io
+
+import pytest
+
+from rayprep.errors import RayprepError
+from tests.sources.reading import TEXTS, chunks, column, with_causes, write
+
+
+def table(header=("id", "text"), **dialect):
+    file = io.StringIO()
+    csv.writer(file, **dialect).writerows([header, *enumerate(TEXTS)])
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        table(),
+        table(lineterminator="\n")[:-1],
+        table(quoting=csv.QUOTE_ALL),
+        table(delimiter=";"),
+        table(delimiter="\t"),
+        table(header=("ID", " Text ")),
+        "\ufeff" + table(),
+        "\n" * 50 + table().replace("plain\r\n", "plain\r\n\r\n,\r\n") + ",,\n",
+        "My corpus\n\n" + table(),
+        "Text,\n" + table(),
+        "Export, March\n" + table(delimiter=";"),
+        "id, text\n" + "".join(f'1, "{text.replace(chr(34), chr(34) * 2)}"\n' for text in TEXTS),
+        "sep=;\n" + table(delimiter=";"),
+    ],
+    ids=lambda data: ascii(data[:16]),
+)
+def test_a_file_as_saved_reads_as_the_clean_one(tmp_path, data):
+    assert column(write(tmp_path / "a.csv", data)) == TEXTS
+
+
+def test_tsv_with_optional_fields(tmp_path):
+    (chunk,) = chunks(write(tmp_path / "a.tsv", table(delimiter="\t")), optional_fields=("id", "url"))
+    assert chunk.values("text") == TEXTS
+    assert chunk.values("id") == [str(number) for number in range(len(TEXTS))]
+    assert chunk.values("url") == [None] * len(TEXTS)
+
+
+def test_one_column_with_an_empty_and_a_long_text(tmp_path):
+    long = "x" * 200_000
+    assert column(write(tmp_path / "a.csv", f'text\na;b\n""\n\n{long}\n')) == ["a;b", "", long]
+
+
+@pytest.mark.parametrize("data", ["", "\n\n", "id,text\n"])
+def test_no_rows(tmp_path, data):
+    assert column(write(tmp_path / "a.csv", data)) == []
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [(b"2,x,y", "3 cells"), (b"2", "1 cell "), (b"2,caf\xe9", "invalid UTF-8"), (b'2,"x" y', "quote")],
+)
+def test_a_bad_row_keeps_its_place(tmp_path, row, cause):
+    texts, causes = with_causes(write(tmp_path / "a.csv", b'id,text\n1,"a\na"\n%s\n3,b\n' % row))
+    assert texts == ["a\na", None, "b"]
+    assert cause in causes[4]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("id;content\n1;a\n", r'no field "text" \(found: id, content\); try --text-field content'),
+        ("Title\nid,review,lang\n1,long words,en\n", "try --text-field review"),
+        ("id,kind,body\n1,text,a\n2,text,b\n", 'no field "text"'),
+        ("id,kind,body\n\n1,text,a\n\n2,text,b\n", 'no field "text"'),
+        ("word\nhello\ntext\nworld\n", 'no field "text"'),
+        ("Text,TEXT\na,b\n", '2 columns are named "text"'),
+        ('id,text\n1,a\n2,"b\nc', "line 3: a quote is never closed"),
+        ("id,text,url\n1,a,u\n2,b", "line 3: the file is cut short"),
+        ('id,text\n1,"a\n2,"b"\n', "line 2: .*quote"),
+    ],
+)
+def test_what_is_ambiguous_or_cut_is_refused(tmp_path, data, message):
+    with pytest.raises(RayprepError, match=r"a\.csv.*" + message):
+        chunks(write(tmp_path / "a.csv", data))

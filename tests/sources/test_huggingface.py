@@ -1,0 +1,136 @@
+import pickle
+
+import datasets
+import pytest
+
+from rayprep.errors import RayprepError
+from rayprep.sources import huggingface
+from rayprep.sources.discover import discover, preview
+from rayprep.sources.shard import ReadOptions
+from tests.sources.reading import chunks, column, names, shards, shipped, with_causes
+
+TEXTS = [f"{number:01000}" for number in range(300)]
+
+VIEWS = {
+    "whole": lambda data: data,
+    "range": lambda data: data.select(range(40, 260)),
+    "shuffled": lambda data: data.shuffle(seed=0),
+    "filtered": lambda data: data.filter(lambda row: row["id"] % 3),
+    "renamed": lambda data: data.remove_columns("id").rename_column("text", "Text").with_format("numpy"),
+    "joined": lambda data: datasets.concatenate_datasets([data, data.select([5, 1])]),
+    "empty": lambda data: data.select([]),
+}
+
+
+@pytest.fixture(autouse=True)
+def small_shards(monkeypatch):
+    monkeypatch.setattr(huggingface, "SHARD_BYTES", 110_000)
+
+
+@pytest.fixture
+def in_memory():
+    return datasets.Dataset.from_dict({"id": range(len(TEXTS)), "text": TEXTS})
+
+
+@pytest.fixture(params=["in memory", "mapped"])
+def data(request, in_memory, tmp_path):
+    if request.param == "in memory":
+        return in_memory
+    in_memory.save_to_disk(tmp_path, num_shards=2)
+    return datasets.load_from_disk(tmp_path)
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_dataset_reads_as_it_iterates_however_it_is_split(data, view):
+    data = VIEWS[view](data)
+    expected = list(data.with_format(None)[data.column_names[-1]])
+    assert column(data) == expected
+    parts = [shipped(part) for shard in shards(data) for part in shard.split(30_000)]
+    read = [chunk for part in parts for chunk in part.read(ReadOptions(chunk_bytes=9000))]
+    assert [text for chunk in read for text in chunk.values("text")] == expected
+
+
+@pytest.mark.parametrize("view", ["whole", "shuffled"])
+def test_a_pickled_shard_holds_no_other_rows(data, view):
+    for shard in shards(VIEWS[view](data)):
+        assert len(pickle.dumps(shard)) < (10_000 if data.cache_files else 110_000)
+
+
+def test_names_stamps_and_places(in_memory):
+    assert names(in_memory) == ["part-00000", "part-00001", "part-00002"]
+    small = in_memory.select(range(3))
+    assert names(datasets.DatasetDict(train=small, test=small)) == ["test/part-00000", "train/part-00000"]
+    assert {shard.stamp for shard in shards(in_memory)} == {None}
+    shard = discover(in_memory, ReadOptions(), fingerprint="v1").shards[1]
+    first, second = shard.split(60_000)
+    assert (first.lines_before(), second.lines_before()) == (0, 50)
+    assert len({shard.stamp, first.stamp, second.stamp, None}) == 4
+    assert preview(shard, ReadOptions()).values("text")[0] == TEXTS[100]
+
+
+def test_a_missing_column_and_a_transform_are_refused(in_memory):
+    with pytest.raises(RayprepError, match="try --text-field body"):
+        preview(shards(in_memory.rename_column("text", "body"))[0], ReadOptions())
+    with pytest.raises(RayprepError, match="has a transform"):
+        shards(in_memory.with_transform(dict))
+
+
+def test_mapped_files_that_a_node_lacks_are_named(in_memory, tmp_path):
+    in_memory.save_to_disk(tmp_path)
+    sent = pickle.dumps(shards(datasets.load_from_disk(tmp_path))[0])
+    next(tmp_path.glob("*.arrow")).unlink()
+    shard = pickle.loads(sent)
+    with pytest.raises(RayprepError, match=r"data-00000.*every node"):
+        list(shard.read(ReadOptions()))
+
+
+def test_json_features_are_decoded():
+    rows = [{"messages": [{"role": "user", "content": "a"}, {"role": "tool", "n": 1}]}, {"messages": None}]
+    data = datasets.Dataset.from_list(rows, datasets.Features(messages=datasets.List(datasets.Json())))
+    assert column(data, "messages") == [row["messages"] for row in rows]
+
+
+def test_a_saved_folder_is_read_without_its_metadata_and_caches(in_memory, tmp_path):
+    datasets.DatasetDict(train=in_memory).save_to_disk(tmp_path, num_shards={"train": 2})
+    datasets.load_from_disk(tmp_path).map(lambda row: {"text": "changed"})
+    assert list(tmp_path.glob("train/cache-*.arrow"))
+    assert names(tmp_path) == ["train/data-00000-of-00002", "train/data-00001-of-00002"]
+    assert column(tmp_path) == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("view", "count"),
+    [
+        (lambda data: data, 4),
+        (lambda data: data.map(lambda row: {"text": row["text"][-3:]}).filter(lambda row: row["id"] % 2), 4),
+        (lambda data: data.skip(5).take(100).map(dict), 1),
+        (lambda data: data.map(lambda row, index: {"text": str(index)}, with_indices=True), 1),
+        (lambda data: datasets.interleave_datasets([data, data.filter(lambda row: row["id"] < 9)]), 1),
+    ],
+    ids=["plain", "mapped", "taken", "numbered", "interleaved"],
+)
+def test_an_iterable_dataset_keeps_its_shards_where_that_keeps_its_records(in_memory, view, count):
+    data = view(in_memory.to_iterable_dataset(num_shards=4))
+    assert len(shards(data)) == count
+    assert column(data) == [row["text"] for row in data]
+
+
+def test_token_ids_of_an_iterable_dataset_stay_in_arrow():
+    (chunk,) = chunks(
+        datasets.Dataset.from_dict({"ids": [[1, 2], []]}).to_iterable_dataset(), fields=("ids",)
+    )
+    assert chunk.columns["ids"].flatten().to_pylist() == [1, 2]
+
+
+def test_a_generator_may_yield_bad_records_or_fail():
+    def generate(groups):
+        for group in groups:
+            yield from ({"text": text} for text in group)
+
+    def dataset(*groups):
+        return datasets.IterableDataset.from_generator(generate, gen_kwargs={"groups": list(groups)})
+
+    texts, causes = with_causes(dataset(["a"], ["b", "\ud800"]))
+    assert (texts, list(causes)) == (["a", "b", None], [2])
+    with pytest.raises(RayprepError, match='shard "part-00001" raised TypeError'):
+        chunks(dataset(["a"], None))

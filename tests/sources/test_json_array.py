@@ -1,0 +1,55 @@
+import json
+
+import pytest
+
+from rayprep.errors import RayprepError
+from rayprep.sources import json_array
+from tests.sources.reading import TEXTS, chunks, column, shards, with_causes, write
+
+RECORDS = [{"n": float("-inf"), "text": text, "m": [1.5e10, {"]": True}]} for text in TEXTS]
+
+
+@pytest.mark.parametrize("window", [1, 7, 1000])
+@pytest.mark.parametrize(
+    "data",
+    [
+        json.dumps(RECORDS),
+        "\ufeff\n" + json.dumps(RECORDS, indent=2, ensure_ascii=False).replace("\n", "\r\n"),
+        "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+    ],
+    ids=["compact", "saved on windows", "as jq writes"],
+)
+def test_records_do_not_depend_on_the_window(tmp_path, monkeypatch, data, window):
+    monkeypatch.setattr(json_array, "INFLATE_BYTES", window)
+    assert column(write(tmp_path / "a.json", data)) == TEXTS
+
+
+def test_places_are_records_in_an_array_and_lines_otherwise(tmp_path):
+    write(tmp_path / "a.json", "[]")
+    write(tmp_path / "b.json", "{}")
+    assert [shard.unit for shard in shards(tmp_path)] == ["record", "line"]
+
+
+def test_an_empty_array_has_no_records(tmp_path):
+    assert column(write(tmp_path / "a.json", "[ ]\n")) == []
+
+
+def test_bad_records_keep_their_places(tmp_path):
+    data = b'[{"text": "a"}, 12, {"text": "\\ud800"}, {"text": "\xff"}, {}, {"text": "b"}]'
+    texts, causes = with_causes(write(tmp_path / "a.json", data))
+    assert texts == ["a", None, None, None, None, "b"]
+    for record, cause in {2: "a number", 3: "surrogate", 4: "invalid UTF-8", 5: "no field"}.items():
+        assert cause in causes[record]
+
+
+def test_an_array_cut_anywhere_is_refused(tmp_path):
+    data = json.dumps(RECORDS[:2])
+    for size in range(1, len(data)):
+        with pytest.raises(RayprepError, match=r"a\.json: (the file is cut short|broken JSON)"):
+            chunks(write(tmp_path / "a.json", data[:size]))
+
+
+def test_broken_json_is_refused_with_its_line(tmp_path):
+    data = "[\n" + '{"text": "a"},\n' * 20_000 + "{text: 1},\n" + '{"text": "a"}]'
+    with pytest.raises(RayprepError, match="broken JSON on line 20002"):
+        chunks(write(tmp_path / "a.json", data))
