@@ -25,6 +25,10 @@ def require_choice(name: str, value: object, literal: Any) -> None:
     require(value in choices, f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
+def require_flag(name: str, value: object) -> None:
+    require(value in (True, False), f"{name} must be True or False, not {value!r}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Packing:
     seq_len: int
@@ -77,4 +81,4 @@ class BatchFormat:
     def __post_init__(self) -> None:
         require_choice("return_tensors", self.return_tensors, Tensors)
         for name in ("reset_positions", "segment_ids", "flatten"):
-            require_choice(name, getattr(self, name), Literal[True, False])
+            require_flag(name, getattr(self, name))

@@ -1,5 +1,6 @@
 """Best-fit rows, worked out from the documents' lengths alone."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -20,6 +21,9 @@ class Layout(NamedTuple):
     lengths: NDArray[np.int64]
     starts: NDArray[np.int64]
     filled: NDArray[np.int64]
+
+    def pieces(self) -> Iterator[tuple[int, int, int]]:
+        return zip(self.sources.tolist(), self.lengths.tolist(), self.starts.tolist(), strict=True)
 
 
 @dataclass(frozen=True)

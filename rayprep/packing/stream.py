@@ -95,7 +95,6 @@ def _join(parts: list[Documents], dtype: np.dtype[Any]) -> Documents:
 def _arrange(values: NDArray[Any], layout: Layout, seq_len: int, padding: int) -> NDArray[Any]:
     rows = np.full(len(layout.filled) * seq_len, padding, values.dtype)
     target, origin = rows.data, values.data  # a memoryview slices faster than an array
-    pieces = zip(layout.sources.tolist(), layout.lengths.tolist(), layout.starts.tolist(), strict=True)
-    for source, length, start in pieces:
+    for source, length, start in layout.pieces():
         target[start : start + length] = origin[source : source + length]
     return rows.reshape(-1, seq_len)

@@ -2,36 +2,15 @@ import pickle
 from itertools import pairwise
 from random import Random
 
-import numpy as np
 import pytest
 
-from rayprep.encoding.documents import Documents
 from rayprep.packing import stream
 from rayprep.packing.batch import to_batch
-from rayprep.packing.options import BatchFormat, Packing
+from rayprep.packing.options import BatchFormat
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
-from rayprep.packing.stream import RowPacker
-from tests.corpora import flat
 from tests.packing import reference
-
-MODES = [
-    ("concat", "split", False),
-    ("best-fit", "split", False),
-    ("best-fit", "truncate", False),
-    ("best-fit", "drop", False),
-    ("best-fit", "truncate", True),
-    ("best-fit", "drop", True),
-]
-
-
-def chunk(documents, masks=None):
-    lengths = np.array([len(document) for document in documents], np.int64)
-    return Documents(flat(documents, np.uint32), lengths, None if masks is None else flat(masks, np.uint8))
-
-
-def packer_for(has_masks=False, pad_id=0, **packing):
-    return RowPacker(Packing(**packing), dtype=np.dtype("<u2"), pad_id=pad_id, has_masks=has_masks)
+from tests.packing.chunks import MODES, chunk, packer_for
 
 
 @pytest.mark.parametrize(("strategy", "long_documents", "has_masks"), MODES)

@@ -1,0 +1,1 @@
+"""Feeding a stored corpus to training: rows, their order, and batches. It needs no Ray."""

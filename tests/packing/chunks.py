@@ -1,0 +1,26 @@
+"""Feeding lists of ids to the streaming packer."""
+
+import numpy as np
+
+from rayprep.encoding.documents import Documents
+from rayprep.packing.options import Packing
+from rayprep.packing.stream import RowPacker
+from tests.corpora import flat
+
+MODES = [
+    ("concat", "split", False),
+    ("best-fit", "split", False),
+    ("best-fit", "truncate", False),
+    ("best-fit", "drop", False),
+    ("best-fit", "truncate", True),
+    ("best-fit", "drop", True),
+]
+
+
+def chunk(documents, masks=None):
+    lengths = np.array([len(document) for document in documents], np.int64)
+    return Documents(flat(documents, np.uint32), lengths, None if masks is None else flat(masks, np.uint8))
+
+
+def packer_for(has_masks=False, pad_id=0, **packing):
+    return RowPacker(Packing(**packing), dtype=np.dtype("<u2"), pad_id=pad_id, has_masks=has_masks)
