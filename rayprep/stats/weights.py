@@ -1,0 +1,150 @@
+"""A model's embedding matrices, read straight from safetensors: no torch, no pickle, no other tensor."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from rayprep.errors import RayprepError, require
+from rayprep.storage import PathLike
+
+SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+# What architectures call the two matrices. Where a model has several, the earliest here is the one.
+MODULES = {
+    "input": "shared embed_tokens wte embed_in word_embeddings tok_embeddings embeddings embedding embed",
+    "output": "lm_head embed_out lm_head.decoder predictions.decoder output_layer output",
+}
+NOT_FOR_TOKENS = re.compile(r"\.\d+\.|vision|visual|audio")
+DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+BLOCK_VALUES = 1 << 20
+
+
+class _Tensor(msgspec.Struct):
+    dtype: str
+    shape: list[int]
+    data_offsets: tuple[int, int]
+
+
+class _Index(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    path: Path
+    start: int
+    dtype: str
+    num_rows: int
+    width: int
+
+    def blocks(self) -> Iterator[NDArray[np.float32]]:
+        """The rows, a few megabytes at a time."""
+        step = max(1, BLOCK_VALUES // self.width)
+        with self.path.open("rb") as file:
+            file.seek(self.start)
+            for first in range(0, self.num_rows, step):
+                values = np.fromfile(file, DTYPES[self.dtype], min(step, self.num_rows - first) * self.width)
+                if self.dtype == "BF16":  # the upper half of a float32
+                    values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+                yield values.astype(np.float32, copy=False).reshape(-1, self.width)
+
+
+def embedding_matrices(model: PathLike) -> dict[str, Matrix]:
+    """The "input" matrix and, unless the model ties it to that one, the "output" matrix."""
+    files, fetch = _tensor_files(os.path.expanduser(model))
+    names = {role: name for role, modules in MODULES.items() if (name := _find(files, modules))}
+    require(
+        "input" in names,
+        f'"{model}" has no tensor that is known as token embeddings, such as model.embed_tokens.weight; '
+        "name a whole language model, not an adapter or one file of several",
+    )
+    return {role: _matrix(fetch(files[name]), name) for role, name in names.items()}
+
+
+def _find(names: Iterable[str], modules: str) -> str | None:
+    candidates = sorted((name for name in names if not NOT_FOR_TOKENS.search(name)), key=len)
+    endings = [f".{module}.weight" for module in modules.split()]
+    return next((name for ending in endings for name in candidates if f".{name}".endswith(ending)), None)
+
+
+def _tensor_files(model: str) -> tuple[dict[str, str], Callable[[str], Path]]:
+    """The file of each tensor, and a way to get a file. Nothing is downloaded before it is needed."""
+    if os.path.isfile(model):
+        fetch, name = Path(model).parent.joinpath, Path(model).name
+    elif os.path.isdir(model):
+        fetch, name = Path(model).joinpath, SINGLE if Path(model, SINGLE).exists() else INDEX
+        require(
+            fetch(name).exists(),
+            f"{model} has neither {SINGLE} nor {INDEX}; save the model as safetensors, or name its file",
+        )
+    else:
+        return _hub_tensor_files(model)
+    return _listed_in(fetch(name)), fetch
+
+
+def _hub_tensor_files(model: str) -> tuple[dict[str, str], Callable[[str], Path]]:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    def fetch(name: str) -> Path:
+        try:
+            return Path(hf_hub_download(model, name))
+        except Exception as error:  # the hub's client raises many kinds
+            cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+            raise RayprepError(
+                f'cannot get the weights of "{model}": {cause}\n'
+                "Give a hub name, a folder or a file, with weights in safetensors. "
+                "A gated model needs `hf auth login`."
+            ) from error
+
+    try:
+        first = fetch(SINGLE)
+    except RayprepError as error:
+        if not isinstance(error.__cause__, EntryNotFoundError):
+            raise
+        first = fetch(INDEX)
+    return _listed_in(first), fetch
+
+
+def _listed_in(path: Path) -> dict[str, str]:
+    if path.suffix != ".json":
+        return dict.fromkeys(_header(path)[0], path.name)
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_Index).weight_map
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise RayprepError(f"{path} is not an index of safetensors files: {error}") from error
+
+
+def _header(path: Path) -> tuple[dict[str, _Tensor], int]:
+    """A file's tensors, and where their data starts."""
+    problem = f"{path} is damaged or not a safetensors file; pickled weights (.bin, .pt) are never read"
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+        require(size <= MAX_HEADER_BYTES, problem)
+        try:
+            entries = msgspec.json.decode(file.read(size), type=dict[str, object])
+            entries.pop("__metadata__", None)
+            return msgspec.convert(entries, dict[str, _Tensor]), 8 + size
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise RayprepError(problem) from error
+
+
+def _matrix(path: Path, name: str) -> Matrix:
+    tensors, data_start = _header(path)
+    require(name in tensors, f"{path} lacks {name}, which the index places there; download the model again")
+    tensor = tensors[name]
+    require(tensor.dtype in DTYPES, f"{name} is quantized ({tensor.dtype}); name the original model")
+    require(len(tensor.shape) == 2 and min(tensor.shape) > 0, f"{name} is not a matrix: {tensor.shape}")
+    (num_rows, width), (start, end) = tensor.shape, tensor.data_offsets
+    size = num_rows * width * np.dtype(DTYPES[tensor.dtype]).itemsize
+    require(
+        start >= 0 and end - start == size and data_start + end <= path.stat().st_size,
+        f"{path} is damaged or cut short; copy or download it again",
+    )
+    return Matrix(path, data_start + start, tensor.dtype, num_rows, width)
