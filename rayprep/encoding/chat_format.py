@@ -25,6 +25,7 @@ SAMPLES = [
     ("user", "tool call", "tool", "assistant"),
     ("user", "tool call", "tool", "assistant", "user", "assistant"),
 ]
+_STEM = "Zqsample"
 _PARAMETERS = {
     "type": "object",
     "properties": {"x": {"type": "string", "description": "X"}},
@@ -38,7 +39,6 @@ class ChatFormat:
     template: Template
     takes_text: bool = True
     takes_parts: bool = True
-    needs_content_key: bool = False
     replies: Replies | None = None
     """None if the template marks them itself."""
     unsafe: dict[Step, str] = field(default_factory=dict)
@@ -66,10 +66,6 @@ class ChatFormat:
             messages = list(map(as_text, messages))
         if not self.takes_text:
             messages = list(map(as_parts, messages))
-        if self.needs_content_key:
-            messages = [
-                message if "content" in message else message | {"content": None} for message in messages
-            ]
         return messages
 
 
@@ -105,7 +101,7 @@ def study(template: Template, special_tokens: list[str], *, needs_tools: bool = 
 def _learn_content(template: Template, tools: Any) -> ChatFormat:
     """Which forms of content the template can write."""
 
-    def shows(messages: list[Message], tools: Any) -> bool:
+    def shows(messages: list[Message]) -> bool:
         try:
             text = template.render(messages, tools).text
         except BadConversation:
@@ -114,21 +110,13 @@ def _learn_content(template: Template, tools: Any) -> ChatFormat:
         return all(word in text and f"'text': '{word}'" not in text for word in words)
 
     plain = [_conversation(SAMPLES[0]), _conversation(SAMPLES[2])]  # some insist on a system prompt
-    takes_parts = any(shows(list(map(as_parts, messages)), tools) for messages in plain)
-    takes_text = not takes_parts or any(shows(messages, tools) for messages in plain)
-    chat = ChatFormat(template, takes_text, takes_parts)
-    for arguments_as_text in False, True:
-        question, call = chat.adapt(_conversation(("user", "tool call"), arguments_as_text))
-        del call["content"]
-        if shows([question, call], TOOLS):
-            break
-        if shows([question, call | {"content": None}], TOOLS):
-            return replace(chat, needs_content_key=True)
-    return chat
+    takes_parts = any(shows(list(map(as_parts, messages))) for messages in plain)
+    takes_text = not takes_parts or any(shows(messages) for messages in plain)
+    return ChatFormat(template, takes_text, takes_parts)
 
 
 def _word(position: int) -> str:
-    return f"Zq{position}sample"
+    return f"{_STEM}{position}"
 
 
 def _conversation(kinds: tuple[str, ...], arguments_as_text: bool = False) -> list[Message]:
@@ -172,7 +160,8 @@ def _sample_turns(chat: ChatFormat, messages: list[Message], tools: Any) -> Iter
     text, turns = chat.template.render(messages, tools)
     for position, turn in itertools.product(range(len(messages)), turns):
         before, word, after = text[turn.start : turn.end].partition(_word(position))
-        if word and turn.role == _kind(messages[position]) == "assistant":
+        alone = word and _STEM not in before + after  # a template may merge messages into one turn
+        if alone and turn.role == _kind(messages[position]) == "assistant":
             # Templates cannot render an empty history, so a first turn borrows another's prompt.
             history = messages[:position] or chat.adapt(_conversation(("user",)))
             yield Sample(turn.previous_role, _generation_prompt(chat.template, history, tools), before, after)

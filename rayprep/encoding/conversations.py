@@ -58,7 +58,7 @@ def messages_of(value: Any, field: str) -> list[Message]:
 
 
 def _message(stored: dict[str, Any], number: int) -> Message:
-    # Templates ask `"tool_calls" in message`, and print a null as "None".
+    # As in transformers: templates ask `"tool_calls" in message`, and print a null as "None".
     message = {key: value for key, value in stored.items() if value is not None}
     if "role" not in message and "from" in message:
         message = _from_sharegpt(message, number)

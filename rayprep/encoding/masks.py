@@ -20,6 +20,7 @@ from rayprep.encoding.engines import PythonEngine
 Span = tuple[int, int]
 """`text[start:end]`. The spans of a text are in order."""
 
+_UNKNOWN = b"\xff"  # no text holds this byte
 _spellings: WeakKeyDictionary[Encoder, Any] = WeakKeyDictionary()
 
 
@@ -38,8 +39,10 @@ def encode_with_mask(texts: list[str], spans: Sequence[Sequence[Span]], encoder:
     for position, (text, its_spans) in enumerate(zip(texts, spans, strict=True)):
         if not its_spans:
             continue
-        if spelled[bounds[position] : bounds[position + 1]] == text.encode():
-            byte_spans += _in_bytes(text, its_spans, bounds[position])
+        spelling, data = spelled[bounds[position] : bounds[position + 1]], text.encode()
+        # SentencePiece puts a space before a text. It moves no edge, unless a span starts there.
+        if spelling == data or (its_spans[0][0] and spelling == b" " + data):
+            byte_spans += _in_bytes(text, its_spans, bounds[position + 1] - len(data))
         else:
             own = slice(offsets[position], offsets[position + 1])
             mask[own] = _reference_mask(text, its_spans, documents.ids[own], encoder, position)
@@ -95,14 +98,15 @@ def _count_tokens(opening: str, ids: Ids, encoder: Encoder, position: int) -> in
 
 def _spell_vocabulary(encoder: Encoder) -> Any:
     """The bytes that each id stands for. It is a guess, which every document checks."""
-    spellings = [b"\xff"] * encoder.spec.info.vocab_size  # no text holds this byte
-    if not isinstance(encoder.reference, PythonEngine):
-        tokenizer = encoder.reference.tokenizer
-        spell = _spell_byte_level if "ByteLevel" in repr(tokenizer.pre_tokenizer) else _spell_sentencepiece
+    spellings = [_UNKNOWN] * encoder.spec.info.vocab_size
+    tokenizer = None if isinstance(encoder.reference, PythonEngine) else encoder.reference.tokenizer
+    # A blank that is stripped and then put back, as T5's are, is spelled right but has another offset.
+    if tokenizer is not None and "Whitespace" not in (splitter := repr(tokenizer.pre_tokenizer)):
+        spell = _spell_byte_level if "ByteLevel" in splitter else _spell_sentencepiece
         for token, id_ in tokenizer.get_vocab(with_added_tokens=False).items():
-            spellings[id_] = spell(token) or b"\xff"
+            spellings[id_] = spell(token) or _UNKNOWN
         for id_, added in tokenizer.get_added_tokens_decoder().items():
-            spellings[id_] = added.content.encode()
+            spellings[id_] = _UNKNOWN if added.lstrip or added.rstrip else added.content.encode()
     return pa.array(spellings, pa.large_binary())
 
 
