@@ -15,7 +15,7 @@ NEAR_ZERO = 0.1  # of the median length of a row
 NEAR_MEAN = 0.1  # of the median distance from the mean row
 NEAR_COPY = 0.01  # of that same distance
 
-# Distances are taken between random projections: right to about an eighth, at 256 bytes a row.
+# Distances are taken between random projections: right to about an eighth, and small enough to hold.
 SKETCH_WIDTH = 32
 COMPARED_ROWS = 256
 MAX_NEIGHBOURS = 8192  # keeps a huge group of copies from taking quadratic time

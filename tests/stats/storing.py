@@ -1,0 +1,31 @@
+"""Corpora that have a tokenizer, as `rayprep.tokenize` stores them."""
+
+import json
+
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+import rayprep
+
+WORDS = {"<eos>": 0, "one": 1, "two": 2, "three": 3, "<unk>": 4}
+
+
+def word_tokenizer():
+    """It knows `WORDS`, and loads much faster than a real one."""
+    backend = Tokenizer(models.WordLevel(WORDS, unk_token="<unk>"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<eos>", unk_token="<unk>")
+
+
+def store(folder, files, *, tokenizer=None, name="corpus", **options):
+    """`files` holds the records of each JSONL file. A string is written as it is, to make a bad record."""
+    for file, records in files.items():
+        path = folder / "in" / f"{file}.jsonl"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(f"{r if isinstance(r, str) else json.dumps(r)}\n" for r in records))
+    tokenizer = tokenizer or word_tokenizer()
+    return rayprep.tokenize(folder / "in", folder / name, tokenizer=tokenizer, workers=0, **options)
+
+
+def store_texts(folder, texts, **options):
+    return store(folder, {"texts": [{"text": text} for text in texts]}, **options)
