@@ -9,15 +9,35 @@ from typing import TYPE_CHECKING, Any
 from rayprep.errors import RayprepError
 
 if TYPE_CHECKING:
+    from rayprep.api.exporting import export as export
+    from rayprep.api.exporting import pack as pack
+    from rayprep.api.streaming import stream as stream
+    from rayprep.api.tokenizing import count as count
+    from rayprep.api.tokenizing import tokenize as tokenize
+    from rayprep.api.tokenizing import tokenize_dataset as tokenize_dataset
     from rayprep.corpus.counts import TokenCounts as TokenCounts
     from rayprep.corpus.reader import Corpus as Corpus
     from rayprep.corpus.reader import load as load
+    from rayprep.corpus.verify import DamagedCorpusError as DamagedCorpusError
+    from rayprep.corpus.verify import verify as verify
     from rayprep.feed.dataset import PackedDataset as PackedDataset
     from rayprep.feed.loader import Loader as Loader
     from rayprep.feed.mixture import mix as mix
+    from rayprep.stats.report import report as report
+    from rayprep.stats.untrained import untrained as untrained
 
 # Loaded on first use, so that `import rayprep` costs nothing.
 _MODULES = {
+    "tokenize": "api.tokenizing",
+    "count": "api.tokenizing",
+    "tokenize_dataset": "api.tokenizing",
+    "stream": "api.streaming",
+    "export": "api.exporting",
+    "pack": "api.exporting",
+    "report": "stats.report",
+    "untrained": "stats.untrained",
+    "verify": "corpus.verify",
+    "DamagedCorpusError": "corpus.verify",
     "Corpus": "corpus.reader",
     "TokenCounts": "corpus.counts",
     "load": "corpus.reader",

@@ -1,0 +1,42 @@
+"""The `rayprep` command. Nothing heavy is imported until a command runs."""
+
+import os
+import signal
+import sys
+from types import FrameType
+
+from rayprep.errors import RayprepError
+from rayprep.terminal import printable
+
+RESUMABLE = {"tokenize", "export", "pack"}
+
+
+class Stopped(SystemExit):
+    """Ctrl-C or SIGTERM. No handler of ordinary exceptions can swallow it."""
+
+
+def main() -> None:
+    from rayprep.cli.commands import app
+
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # No command needs torch, and transformers would spend seconds on importing it.
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, _stop)
+    try:
+        app(prog_name="rayprep")
+    except RayprepError as error:
+        sys.exit(f"error: {printable(str(error))}")
+    except Stopped:
+        advice = " Finished shards are kept: run the same command again to resume."
+        if "--overwrite" in sys.argv:
+            advice = " Finished shards are kept: run the command again, without --overwrite, to resume."
+        print("Stopped." + (advice if RESUMABLE & set(sys.argv[1:2]) else ""), file=sys.stderr)
+        raise
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    raise Stopped(128 + number)

@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 from filelock import FileLock
 
-from rayprep.errors import require
 from rayprep.storage import Draft, Location, Seal
 
 SUFFIX = ".cached"
@@ -45,9 +44,8 @@ class Cache:
         scratch = Location(f"{copy}.scratch")
         scratch.delete_folder()  # what a killed process left; ours alone under the lock
         with Draft(copy, scratch) as draft:
-            for block in source.blocks():
+            for block in seal.checked(source):
                 draft.write(block)
-            require(draft.seal == seal, f"{source} differs from its checksum; run rayprep verify")
             draft.publish()
         scratch.delete_folder()
 

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from rayprep.corpus.tally import Tally
 from rayprep.encoding.documents import Ids
 
-# bincount widens its input to int64 first, which is only fast while that copy stays in the cache.
+# bincount needs int64, and is only fast while that wider copy stays in the cache.
 COUNTING_BLOCK = 1 << 17
 
 
 def add_counts(per_id: NDArray[np.int64], ids: Ids) -> None:
     step = max(COUNTING_BLOCK, 2 * len(per_id))
     for start in range(0, len(ids), step):
-        found = np.bincount(ids[start : start + step])
+        found = np.bincount(ids[start : start + step].astype(np.int64, copy=False))
         per_id[: len(found)] += found
 
 
@@ -48,6 +48,8 @@ class TokenCounts:
         self.num_bytes = tally.num_bytes
         self.num_supervised_tokens = tally.num_supervised_tokens
         self.num_unsupervised = tally.num_unsupervised
+        self.summary: dict[str, Any] = {}
+        """The facts that `--json` prints."""
         self._load_tokenizer = load_tokenizer
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
 """An output folder and rayprep's bookkeeping in it, for corpora and exports alike."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ JOB = f"{STATE}/job.json"
 LOCK = f"{STATE}/lock"
 RECEIPTS = f"{STATE}/receipts"
 SCRATCH = f"{STATE}/scratch"
+DONE = f"{STATE}/done.json"
 PARTS = f"{STATE}/parts"
 
 
@@ -33,6 +35,17 @@ class Job(Versioned, frozen=True, kw_only=True):
     suffixes: list[str]
     files: list[str]
     """Those that belong to no shard. The first one says that the job is finished."""
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    """For messages: a readable name for a setting that is a digest."""
+
+    def all_files(self) -> list[str]:
+        return [*self.files, *self.shard_files(self.shards)]
+
+    def shard_files(self, names: Iterable[str]) -> list[str]:
+        """Each shard's receipt comes before its other files: deleted in this order, none is left valid."""
+        return [
+            file for name in names for file in (receipt_path(name), *(name + end for end in self.suffixes))
+        ]
 
 
 class Receipt(Versioned, frozen=True, kw_only=True):

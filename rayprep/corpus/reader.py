@@ -20,7 +20,7 @@ from rayprep.corpus.manifest import BIN, COUNTS, IDX, MANIFEST, MASK, TOKENIZER,
 from rayprep.corpus.versioned import read_record
 from rayprep.encoding.documents import Ids, offsets_of
 from rayprep.errors import RayprepError, require
-from rayprep.storage import Location, PathLike, seal_of, storage_errors
+from rayprep.storage import Location, PathLike, storage_errors
 
 
 class Corpus:
@@ -30,6 +30,8 @@ class Corpus:
         self.path = root.uri
         self.shards = manifest.shards
         self.num_tokens = manifest.total.num_tokens
+        self.summary: dict[str, Any] = {}
+        """From `tokenize`: the facts about the run that `--json` prints."""
         self._root = root
         self._manifest = manifest
         self._files = ShardFiles(root, manifest.tokenizer.dtype, cache)
@@ -125,6 +127,4 @@ def as_corpus(corpus: Corpus | PathLike) -> Corpus:
 
 def _read_sealed(root: Location, manifest: Manifest, name: str) -> bytes:
     with storage_errors():
-        data = (root / name).read()
-    require(seal_of([data]) == manifest.files[name], f"{root / name} is damaged; run rayprep verify")
-    return data
+        return b"".join(manifest.files[name].checked(root / name))

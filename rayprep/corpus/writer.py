@@ -9,7 +9,7 @@ import numpy as np
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.index import index_blocks
 from rayprep.corpus.manifest import BIN, IDX, MASK
-from rayprep.encoding.documents import Documents
+from rayprep.encoding.documents import Documents, Ids
 from rayprep.storage import Draft, Seal
 
 
@@ -51,7 +51,11 @@ class TokenWriter:
         self._ids.write(np.ascontiguousarray(documents.ids, self._dtype))
         if self._mask is not None:
             self._mask.write(documents.mask)
-        self._lengths.frombytes(documents.lengths.astype(np.int64).tobytes())
+        self.add_lengths(documents.lengths)
+
+    def add_lengths(self, lengths: Ids) -> None:
+        """For documents whose bytes were copied into the drafts."""
+        self._lengths.frombytes(lengths.astype(np.int64).tobytes())
 
     def finish(self) -> None:
         for block in index_blocks(np.frombuffer(self._lengths, np.int64), self._dtype):

@@ -43,12 +43,16 @@ class Encoder:
         self.reference = reference_engine(spec)
         self._engine, self._slow_reason = _choose_engine(spec, self.reference)
         self._opening_bytes = AUDIT_OPENING_BYTES
-        self.begin("")
-
-    def begin(self, shard: str) -> None:
-        """Start on a shard. Its name picks the audited documents, so that tiny shards get their share."""
-        self._until_audit = xxhash.xxh3_64_intdigest(shard.encode()) % AUDIT_STRIDE
+        self._until_audit = 0
         self.use = EngineUse(self._engine.name, self._slow_reason)
+
+    def seek(self, shard: str, document: int) -> None:
+        """Say where the next texts are. The name shifts the audit, so that tiny shards get their share."""
+        self._until_audit = (xxhash.xxh3_64_intdigest(shard.encode()) - document) % AUDIT_STRIDE
+
+    def take_use(self) -> EngineUse:
+        use, self.use = self.use, EngineUse(self._engine.name, self._slow_reason)
+        return use
 
     def encode(self, texts: list[str]) -> Documents:
         """Each text's own ids, with nothing around them."""
@@ -81,7 +85,6 @@ class Encoder:
 
     def _audit(self, texts: list[str], documents: Documents) -> None:
         sample = list(range(self._until_audit, len(texts), AUDIT_STRIDE))
-        self._until_audit = (self._until_audit - len(texts)) % AUDIT_STRIDE
         for position, text in enumerate(texts):
             if self._opening_bytes <= 0:
                 break

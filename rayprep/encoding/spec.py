@@ -71,6 +71,12 @@ def describe(tokenizer: Any, options: EncodingOptions) -> TokenizerSpec:
     )
 
 
+def unnamed_tokenizer() -> TokenizerSpec:
+    """For ids that come without one: any int32 passes, and 0 pads."""
+    info = TokenizerInfo("unnamed", "", 2**31 - 1, (), (), None, 0, {})
+    return TokenizerSpec(info, None, None, "", False, "auto")
+
+
 def bare_ids(tokenizer: Any, texts: list[str], **options: Any) -> list[list[int]]:
     """A transformers tokenizer's ids for each text, with nothing around them."""
     ids: list[list[int]] = tokenizer(

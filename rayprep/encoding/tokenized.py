@@ -13,15 +13,22 @@ from rayprep.encoding.recipe import Encoded
 from rayprep.sources.shard import Chunk
 
 IDS_FIELD = "input_ids"
+MASK_FIELD = "assistant_masks"  # as transformers and TRL name it
 
 
 @dataclass(frozen=True)
 class IdsRecipe:
     field: str
     vocab_size: int
+    has_masks: bool = False
 
-    kind = "text"
-    optional_fields = ()
+    @property
+    def kind(self) -> str:
+        return "chat" if self.has_masks else "text"
+
+    @property
+    def optional_fields(self) -> tuple[str, ...]:
+        return (MASK_FIELD,) if self.has_masks else ()
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -32,10 +39,9 @@ class IdsRecipe:
         return {"ids_field": self.field}
 
     def encode(self, chunk: Chunk, encoder: Callable[[], Encoder]) -> Encoded:
-        bad, column = dict(chunk.bad), chunk.columns[self.field]
-        lists = column if _holds_lists_of_ids(column) else self._to_arrow(chunk.values(self.field), bad)
-        ids = lists.flatten().to_numpy()
-        documents = Documents(ids, lists.value_lengths().fill_null(0).to_numpy().astype(np.int64))
+        bad = dict(chunk.bad)
+        documents = _flattened(chunk, self.field, bad)
+        ids = documents.ids
         if len(ids) and not 0 <= ids.min() <= ids.max() < self.vocab_size:
             place = int(np.argmax((ids < 0) | (ids >= self.vocab_size)))
             raise DocumentError(
@@ -43,20 +49,31 @@ class IdsRecipe:
                 f"id {ids[place]} is outside this tokenizer's {self.vocab_size:,} ids; "
                 "name the tokenizer that made the data",
             )
+        if self.has_masks:
+            masks = _flattened(chunk, MASK_FIELD, {})
+            for position in np.flatnonzero(masks.lengths != documents.lengths)[:1].tolist():
+                raise DocumentError(position, f"{MASK_FIELD} is not as long as {self.field}")
+            documents = Documents(ids, documents.lengths, (masks.ids != 0).view(np.uint8))
         return Encoded(documents, bad, 0)
 
-    def _to_arrow(self, values: list[Any], bad: dict[int, str]) -> Any:
-        rows = []
-        for position, value in enumerate(values):
-            try:
-                row = np.asarray([] if value is None else value)
-            except ValueError:  # nested lists of unequal lengths
-                row = np.asarray(None)
-            if row.ndim != 1 or (len(row) and row.dtype.kind not in "iu"):
-                bad[position] = f'field "{self.field}" is not a list of ids: {repr(value)[:40]}'
-                row = np.empty(0)
-            rows.append(row.astype(np.int64))
-        return pa.array(rows, pa.large_list(pa.int64()))
+
+def _flattened(chunk: Chunk, field: str, bad: dict[int, str]) -> Documents:
+    column = chunk.columns[field]
+    if _holds_lists_of_ids(column):
+        lengths = column.value_lengths().fill_null(0).to_numpy().astype(np.int64)
+        return Documents(column.flatten().to_numpy(), lengths)
+    rows = [np.empty(0, np.int64)] * len(chunk)
+    for position, value in enumerate(chunk.values(field)):
+        try:
+            row = np.asarray([] if value is None else value)
+        except ValueError:  # nested lists of unequal lengths
+            row = np.asarray(None)
+        if row.ndim == 1 and (not len(row) or row.dtype.kind in "iu"):
+            rows[position] = row.astype(np.int64)
+        else:
+            bad[position] = f'field "{field}" is not a list of ids: {repr(value)[:40]}'
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return Documents(np.concatenate([np.empty(0, np.int64), *rows]), lengths)
 
 
 def _holds_lists_of_ids(column: Any) -> bool:

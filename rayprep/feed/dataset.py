@@ -1,19 +1,16 @@
 """A stored corpus as rows of one length, read in place."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Self
-
-import numpy as np
 
 from rayprep.corpus.folder import digest
 from rayprep.corpus.reader import Corpus, as_corpus
 from rayprep.errors import require
 from rayprep.feed.source import RowSource
 from rayprep.feed.split import split_tape
-from rayprep.feed.tape import Tape
+from rayprep.feed.tape import Span, Tape
 from rayprep.packing.options import BatchFormat, LongDocuments, Packing, Strategy, whole_number
 from rayprep.packing.plan import Plan, plan_rows
 from rayprep.packing.rows import Rows
@@ -98,17 +95,9 @@ class PackedDataset(RowSource):
             self.stats = self._plan.stats
 
     def _rows(self, numbers: Sequence[int], epoch: int = 0) -> Rows:
-        tokenizer, seq_len, tape = self._tokenizer, self.seq_len, self._tape
-        rows = Rows.blank(len(numbers), seq_len, tokenizer.dtype, tokenizer.pad_id, has_masks=self._has_masks)
-        if self._plan is not None:
-            layout = self._plan.layout(np.array(numbers, np.int64))
-            for source, length, start in layout.pieces():
-                tape.copy(source, source + length, rows, start)
-            return replace(rows, starts=layout.starts, filled=layout.filled)
-        starts = []
-        for row, number in enumerate(numbers):
-            start, stop = number * seq_len, min((number + 1) * seq_len, tape.num_tokens)
-            tape.copy(start, stop, rows, row * seq_len)
-            starts += tape.piece_starts(start, stop, row * seq_len)
-            rows.filled[row] = stop - start
-        return replace(rows, starts=np.array(starts, np.int64))
+        dtype, pad_id = self._tokenizer.dtype, self._tokenizer.pad_id
+        blank = Rows.blank(len(numbers), self.seq_len, dtype, pad_id, has_masks=self._has_masks)
+        return self._tape.read(map(self._plan.spans if self._plan else self._concat_spans, numbers), blank)
+
+    def _concat_spans(self, row: int) -> Iterable[Span]:
+        return [(row * self.seq_len, min((row + 1) * self.seq_len, self._tape.num_tokens))]

@@ -1,17 +1,22 @@
 """A corpus's tokens end to end, across its shards."""
 
+import functools
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.corpus.files import ShardFiles
-from rayprep.corpus.manifest import ShardEntry
+from rayprep.corpus.manifest import MASK, ShardEntry
 from rayprep.corpus.reader import Corpus
 from rayprep.packing.rows import Rows
+
+Span = tuple[int, int]
+
+OPEN_EXTENTS = 4096
 
 
 class Extent(NamedTuple):
@@ -25,7 +30,7 @@ class Extent(NamedTuple):
 class Tape:
     """Extents of whole documents, laid end to end. A position counts tokens from the start of the first.
 
-    Only `copy` touches a `.bin`, and only those that hold the tokens asked for.
+    Only `read` touches a `.bin`, and only those that hold the tokens asked for. It pickles without them.
     """
 
     def __init__(self, files: ShardFiles, extents: list[Extent]) -> None:
@@ -33,61 +38,78 @@ class Tape:
         self._extents = extents
         self._origins = list(accumulate((stop - start for _, start, stop in extents), initial=0))
         self.num_tokens = self._origins[-1]
+        # A view keeps its file on the disk, which would defeat the limit of a remote corpus's cache.
+        keep = functools.lru_cache(OPEN_EXTENTS if files.root.is_local else 0)
+        self._open = keep(lambda number: _open(files, extents[number]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tape, (self._files, self._extents)
 
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
         extents = [Extent(shard, 0, shard.num_tokens) for shard in corpus.shards if shard.num_tokens]
         return cls(corpus._files, extents)
 
-    def select(self, spans: Iterable[tuple[int, int]]) -> "Tape":
+    def select(self, spans: Iterable[Span]) -> "Tape":
         """A tape of these spans of whole documents."""
-        return Tape(self._files, [extent for span in spans for extent in self._extents_of(*span)])
-
-    def copy(self, start: int, stop: int, rows: Rows, target: int) -> None:
-        """Write a span's ids and mask into the rows, from the flat index `target` on."""
-        for shard, first, end in self._extents_of(start, stop):
-            place = slice(target, target + end - first)
-            rows.ids.ravel()[place] = self._files.ids(shard)[first:end]
-            if rows.mask is not None:
-                rows.mask.ravel()[place] = self._files.mask(shard)[first:end]
-            target = place.stop
-
-    def piece_starts(self, start: int, stop: int, target: int) -> list[int]:
-        """Where the documents of a span start, were it copied to `target`. The first may be a part of one."""
-        width, starts = self._files.dtype.itemsize, []
-        for extent in self._extents_of(start, stop):
-            shift = target - extent.start
-            starts.append(target)
-            starts += [offset // width + shift for offset in self._byte_offsets(extent).tolist()]
-            target = extent.stop + shift
-        return list(dict.fromkeys(starts))  # empty documents repeat an offset
+        parts = (part for span in spans for part in self._locate(*span))
+        return Tape(self._files, [Extent(self._extents[n].shard, first, end) for n, first, end in parts])
 
     def count_documents(self) -> int:
-        return sum(len(self._byte_offsets(extent)) for extent in self._extents)
+        return sum(len(_byte_offsets(self._files, extent)) for extent in self._extents)
 
     def offsets(self, every: int = 1) -> NDArray[np.int64]:
         """The position of each document, or of every nth, and then of the end."""
         parts, skip = [], 0
         for extent, origin in zip(self._extents, self._origins, strict=False):
-            offsets = np.asarray(self._byte_offsets(extent))
+            offsets = np.asarray(_byte_offsets(self._files, extent))
             parts.append(offsets[skip::every] // self._files.dtype.itemsize + (origin - extent.start))
             skip = (skip - len(offsets)) % every
         return np.concatenate([*parts, [self.num_tokens]], dtype=np.int64)
 
-    def _extents_of(self, start: int, stop: int) -> Iterator[Extent]:
+    def read(self, rows: Iterable[Iterable[Span]], blank: Rows) -> Rows:
+        """Fill blank rows with these spans. The loop runs for every row of training, so it avoids NumPy."""
+        seq_len, width = blank.seq_len, blank.ids.itemsize
+        row_ids, row_mask = blank.ids.ravel().data, None if blank.mask is None else blank.mask.ravel().data
+        starts, filled = [], []
+        for row, spans in enumerate(rows):
+            target = row * seq_len
+            for start, stop in spans:
+                for number, first, end in self._locate(start, stop):
+                    ids, mask, offsets = self._open(number)
+                    shift = target - first
+                    row_ids[target : end + shift] = ids[first:end]
+                    if row_mask is not None:
+                        row_mask[target : end + shift] = mask[first:end]
+                    starts.append(target)
+                    document = bisect_right(offsets, first * width)
+                    while document < len(offsets) and (offset := offsets[document] // width) < end:
+                        if offset + shift != starts[-1]:  # empty documents repeat an offset
+                            starts.append(offset + shift)
+                        document += 1
+                    target = end + shift
+            filled.append(target - row * seq_len)
+        return Rows(
+            blank.ids, np.array(starts, np.int64), np.array(filled, np.int64), blank.mask, blank.pad_id
+        )
+
+    def _locate(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        """Each extent that the span is in, and the span's range in that extent's shard."""
         number = bisect_right(self._origins, start) - 1
         while start < stop:
-            shard, first, end = self._extents[number]
-            first += start - self._origins[number]
-            end = min(end, first + stop - start)
-            yield Extent(shard, first, end)
-            start += end - first
-            number += 1
+            shift = self._extents[number].start - self._origins[number]
+            end = min(stop, self._origins[number + 1])
+            yield number, start + shift, end + shift
+            start, number = end, number + 1
 
-    def _byte_offsets(self, extent: Extent) -> memoryview:
-        """Of the documents that start in the extent."""
-        # The index is not aligned, so np.searchsorted would copy all of it on every call.
-        offsets = self._files.byte_offsets(extent.shard).view(np.uint8).data.cast("q")
-        width = self._files.dtype.itemsize
-        first = bisect_left(offsets, extent.start * width)
-        return offsets[first : bisect_left(offsets, extent.stop * width, first)]
+
+def _open(files: ShardFiles, extent: Extent) -> tuple[memoryview, memoryview, memoryview]:
+    mask = files.mask(extent.shard).data if MASK in extent.shard.files else memoryview(b"")
+    return files.ids(extent.shard).data, mask, _byte_offsets(files, extent)
+
+
+def _byte_offsets(files: ShardFiles, extent: Extent) -> memoryview:
+    """Of the documents that start in the extent."""
+    # The index is not aligned, so np.searchsorted would copy all of it on every call.
+    offsets, width = files.byte_offsets(extent.shard).view(np.uint8).data.cast("q"), files.dtype.itemsize
+    return offsets[bisect_left(offsets, extent.start * width) : bisect_left(offsets, extent.stop * width)]

@@ -1,5 +1,6 @@
 """Compact rows to the fields that a model takes."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,12 @@ def to_batch(rows: Rows, batch_size: int, form: BatchFormat) -> Batch:
     rows = rows.padded(batch_size)
     size, seq_len = rows.ids.size, rows.seq_len
     restarts = _piece_starts(rows) if form.reset_positions else np.arange(0, size, seq_len)
-    bounds = np.append(restarts, size)
+    bounds = np.concatenate([restarts, [size]])
     lengths = bounds[1:] - restarts
 
     ids = rows.ids.astype(np.int64)
-    positions = np.arange(size)
-    positions -= restarts.repeat(lengths)
+    positions = restarts.repeat(lengths)
+    np.subtract(_count_to(size), positions, out=positions)
     labels = ids.copy()
     labels.put(restarts, IGNORE)
     if rows.mask is None:
@@ -46,6 +47,11 @@ def to_batch(rows: Rows, batch_size: int, form: BatchFormat) -> Batch:
             batch[f"cu_seq_lens_{side}"] = bounds.astype(np.int32)
             batch[f"max_length_{side}"] = int(lengths.max(initial=0))
     return _as_torch(batch) if form.return_tensors == "pt" else batch
+
+
+@functools.lru_cache(maxsize=1)
+def _count_to(size: int) -> NDArray[np.int64]:
+    return np.arange(size)
 
 
 def _piece_starts(rows: Rows) -> NDArray[np.int64]:

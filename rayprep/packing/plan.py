@@ -1,9 +1,7 @@
 """Best-fit rows, worked out from the documents' lengths alone."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,18 +10,6 @@ from rayprep.encoding.documents import offsets_of
 from rayprep.packing.best_fit import best_fit, ranges
 from rayprep.packing.options import Packing
 from rayprep.packing.stats import PackingStats
-
-
-class Layout(NamedTuple):
-    """Piece i is `lengths[i]` tokens, from `sources[i]` in the documents to `starts[i]` in some rows."""
-
-    sources: NDArray[np.int64]
-    lengths: NDArray[np.int64]
-    starts: NDArray[np.int64]
-    filled: NDArray[np.int64]
-
-    def pieces(self) -> Iterator[tuple[int, int, int]]:
-        return zip(self.sources.tolist(), self.lengths.tolist(), self.starts.tolist(), strict=True)
 
 
 @dataclass(frozen=True)
@@ -37,16 +23,18 @@ class Plan:
     first_pieces: NDArray[np.int64]
     stats: PackingStats
 
-    def layout(self, rows: NDArray[np.int64]) -> Layout:
-        firsts = self.first_pieces[rows]
-        counts = self.first_pieces[rows + 1] - firsts
-        pieces = ranges(firsts, counts)
-        lengths = self.lengths[pieces].astype(np.int64)
-        offsets = offsets_of(lengths)
-        row_offsets = offsets[offsets_of(counts)]
-        padding_before = np.arange(len(rows)) * self.seq_len - row_offsets[:-1]
-        starts = offsets[:-1] + padding_before.repeat(counts)
-        return Layout(self.sources[pieces], lengths, starts, row_offsets[1:] - row_offsets[:-1])
+    def spans(self, row: int) -> list[tuple[int, int]]:
+        """Where each of the row's pieces starts and ends in the documents."""
+        pieces = slice(*self.first_pieces.data[row : row + 2])
+        sources, lengths = self.sources.data[pieces], self.lengths.data[pieces]
+        return [(source, source + length) for source, length in zip(sources, lengths, strict=True)]
+
+    def layout(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The `starts` and `filled` of all the rows."""
+        offsets = offsets_of(self.lengths)
+        row_offsets = offsets[self.first_pieces]
+        padding_before = np.arange(self.stats.num_rows) * self.seq_len - row_offsets[:-1]
+        return offsets[:-1] + padding_before.repeat(np.diff(self.first_pieces)), np.diff(row_offsets)
 
 
 def window_bounds(offsets: NDArray[np.int64], window: int) -> list[int]:

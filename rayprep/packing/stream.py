@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from rayprep.encoding.documents import Documents
 from rayprep.packing.options import Packing
-from rayprep.packing.plan import Layout, plan_rows, window_bounds
+from rayprep.packing.plan import Plan, plan_rows, window_bounds
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
 
 # Best-fit holds this much back. More would pack a little tighter, and delay the first row.
-WINDOW_ROWS = 2048
+WINDOW_ROWS = 4096
 MAX_WINDOW_TOKENS = 1 << 25
 
 
@@ -75,11 +75,9 @@ class RowPacker:
     def _best_fit(self, held: Documents, offsets: NDArray[np.int64]) -> Rows:
         plan, pad_id = plan_rows(offsets, self._packing, self._window), self._no_rows.pad_id
         self.stats += plan.stats
-        layout = plan.layout(np.arange(plan.stats.num_rows))
-        mask = None if held.mask is None else _arrange(held.mask, layout, plan.seq_len, 0)
-        return Rows(
-            _arrange(held.ids, layout, plan.seq_len, pad_id), layout.starts, layout.filled, mask, pad_id
-        )
+        starts, filled = plan.layout()
+        mask = None if held.mask is None else _arrange(held.mask, plan, starts, 0)
+        return Rows(_arrange(held.ids, plan, starts, pad_id), starts, filled, mask, pad_id)
 
 
 def _join(parts: list[Documents], dtype: np.dtype[Any]) -> Documents:
@@ -92,9 +90,9 @@ def _join(parts: list[Documents], dtype: np.dtype[Any]) -> Documents:
     )
 
 
-def _arrange(values: NDArray[Any], layout: Layout, seq_len: int, padding: int) -> NDArray[Any]:
-    rows = np.full(len(layout.filled) * seq_len, padding, values.dtype)
-    target, origin = rows.data, values.data  # a memoryview slices faster than an array
-    for source, length, start in layout.pieces():
+def _arrange(values: NDArray[Any], plan: Plan, starts: NDArray[np.int64], padding: int) -> NDArray[Any]:
+    rows = np.full((plan.stats.num_rows, plan.seq_len), padding, values.dtype)
+    target, origin = rows.ravel().data, values.data  # a memoryview slices faster than an array
+    for source, length, start in zip(plan.sources.data, plan.lengths.data, starts.data, strict=True):
         target[start : start + length] = origin[source : source + length]
-    return rows.reshape(-1, seq_len)
+    return rows

@@ -2,16 +2,21 @@
 
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Self
 
 import msgspec
 import xxhash
 
+from rayprep.errors import RayprepError
 from rayprep.storage.location import Location
 
 S3_COPY_LIMIT = 5 << 30
+
+
+class DamagedFileError(RayprepError):
+    """A file does not match its seal."""
 
 
 class Seal(msgspec.Struct, frozen=True):
@@ -20,13 +25,17 @@ class Seal(msgspec.Struct, frozen=True):
     size: int
     xxh3: str
 
-
-def seal_of(blocks: Iterable[bytes]) -> Seal:
-    size, digest = 0, xxhash.xxh3_64()
-    for block in blocks:
-        size += len(block)
-        digest.update(block)
-    return Seal(size, digest.hexdigest())
+    def checked(self, file: Location) -> Iterator[bytes]:
+        """The file's blocks. Raises after the last one, unless they match."""
+        size, digest = 0, xxhash.xxh3_64()
+        for block in file.blocks():
+            size += len(block)
+            digest.update(block)
+            yield block
+        if size != self.size:
+            raise DamagedFileError(f"{file} has {size:,} bytes, not {self.size:,}")
+        if digest.hexdigest() != self.xxh3:
+            raise DamagedFileError(f"{file} differs from its checksum")
 
 
 class Draft:
@@ -62,10 +71,6 @@ class Draft:
         self._digest.update(view)
         self._size += view.nbytes
 
-    @property
-    def seal(self) -> Seal:
-        return Seal(self._size, self._digest.hexdigest())
-
     def publish(self) -> Seal:
         if self._target.is_local:
             self._file.flush()
@@ -73,7 +78,7 @@ class Draft:
         self._file.close()
         _move(self._temporary, self._target, self._size)
         self.closed = True
-        return self.seal
+        return Seal(self._size, self._digest.hexdigest())
 
 
 def _create(location: Location) -> Any:

@@ -65,4 +65,4 @@ def test_best_fit_is_pinned(tmp_path):
     rows = PackedDataset(write_corpus(tmp_path, [documents]), seq_len=4, strategy="best-fit")
     expected = [[1, 1, 3, 3], [2, 2, 2, 4], [3, 3, 3, 3], [5, 5, 5, 7], [6, 6, 0, 0]]
     assert [row["input_ids"].tolist() for row in rows] == expected
-    assert (dataset.WINDOW_TOKENS, stream.WINDOW_ROWS, stream.MAX_WINDOW_TOKENS) == (2**31, 2048, 2**25)
+    assert (dataset.WINDOW_TOKENS, stream.WINDOW_ROWS, stream.MAX_WINDOW_TOKENS) == (2**31, 4096, 2**25)

@@ -45,7 +45,7 @@ def test_concat_gives_a_row_as_soon_as_it_is_full():
 
 def test_best_fit_holds_back_less_than_a_window():
     packer = packer_for(seq_len=4, strategy="best-fit")
-    for added in range(1, 40):
+    for added in range(1, 60):
         packer.add(chunk([[1, 2, 3]] * 300))
         assert added * 900 - packer.stats.kept_tokens < 4 * stream.WINDOW_ROWS
 

@@ -1,0 +1,3 @@
+from rayprep.cli import main
+
+main()

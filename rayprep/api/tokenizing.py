@@ -1,0 +1,138 @@
+"""`tokenize`, `count` and `tokenize_dataset`."""
+
+import copy
+import functools
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from rayprep.api.inputs import find_shards, is_ray_dataset, with_ids_if_present
+from rayprep.api.options import RecordOptions, RunOptions
+from rayprep.api.summary import token_facts
+from rayprep.corpus.counts import TokenCounts
+from rayprep.corpus.finish import npy_bytes
+from rayprep.corpus.folder import OutputFolder
+from rayprep.corpus.reader import Corpus, load
+from rayprep.encoding.loading import load_tokenizer, saved_files
+from rayprep.errors import require
+from rayprep.sources.discover import Inputs
+from rayprep.storage import Draft, Location, PathLike, storage_errors
+from rayprep.work.claim import ResumeOptions
+from rayprep.work.jobs import count_shards, tokenize_shards
+from rayprep.work.ledger import Ledger
+from rayprep.work.preflight import check_fields
+from rayprep.work.progress import Progress, displayed
+from rayprep.work.reading import Tokenizing
+
+if TYPE_CHECKING:
+    import ray.data
+
+
+@storage_errors()
+def tokenize(
+    inputs: Any,
+    output: PathLike,
+    *,
+    tokenizer: Any,
+    keep: str | Sequence[str] = (),
+    fingerprint: str | None = None,
+    overwrite: bool = False,
+    prune: bool = False,
+    repair: bool = False,
+    workers: int | None = None,
+    address: str | None = None,
+    progress: bool = True,
+    verbose: bool = False,
+    **options: Any,
+) -> Corpus:
+    """Tokenize `inputs` into the folder `output`, shard for shard. Called again, it resumes.
+
+    `inputs` is a path, glob or URI, a list of those, a Hugging Face or Ray dataset, or a mapping from
+    shard name to a function that yields texts or records. The last three resume only under a
+    `fingerprint`, a string that you change whenever their contents change.
+
+    `tokenizer` is a hub name, a folder, a `tokenizer.json` or a tokenizer object. Every flag of
+    `rayprep tokenize --help` is a keyword here, such as `text_field="content"` or `on_error="skip"`.
+    """
+    started = time.monotonic()
+    records, run, root = RecordOptions(**options), RunOptions(workers, address, verbose), Location.of(output)
+    names = [name.strip() for name in keep.split(",")] if isinstance(keep, str) else keep
+    found = find_shards(inputs, records, fingerprint=fingerprint, exclude=root)
+    loaded = load_tokenizer(tokenizer)
+    tokenizing = records.tokenizing(loaded, list(dict.fromkeys(names)))
+    check_fields(found.shards, tokenizing)
+    with displayed(Progress("tokenizing"), progress) as state:
+        ledger, num_reused = tokenize_shards(
+            found.shards,
+            tokenizing,
+            saved_files(loaded),
+            OutputFolder(root),
+            ResumeOptions(overwrite, prune, repair),
+            run.open_runner,
+            state,
+        )
+    corpus = load(output)
+    corpus.summary = _summary(found, tokenizing, ledger, started)
+    corpus.summary |= {"output": root.uri, "num_shards_reused": num_reused}
+    return corpus
+
+
+@storage_errors()
+def count(
+    inputs: Any,
+    *,
+    tokenizer: Any,
+    save: PathLike | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    progress: bool = True,
+    verbose: bool = False,
+    **options: Any,
+) -> TokenCounts:
+    """Count each token id, and write no tokens. `save` stores the counts as a `.npy` file.
+
+    It takes the inputs and options of `tokenize`. Data with an `input_ids` column is counted as it is.
+    """
+    started = time.monotonic()
+    records, run = RecordOptions(**options), RunOptions(workers, address, verbose)
+    target = None if save is None else Location.of(save)
+    require(not (target and target.is_folder()), f"--save needs a file's name, and {target} is a folder")
+    inputs = inputs.materialize() if is_ray_dataset(inputs) else inputs  # so that it runs only once
+    found = find_shards(inputs, records)
+    loaded = load_tokenizer(tokenizer)
+    tokenizing = with_ids_if_present(records, inputs, found).tokenizing(loaded)
+    check_fields(found.shards, tokenizing)
+    with displayed(Progress("counting"), progress) as state:
+        ledger = count_shards(found.shards, tokenizing, run.open_runner, state)
+    if target:
+        with Draft(target, target.parent) as draft:
+            draft.write(npy_bytes(ledger.per_id))
+            draft.publish()
+    counts = TokenCounts(ledger.per_id, ledger.total, functools.partial(copy.copy, loaded))
+    counts.summary = _summary(found, tokenizing, ledger, started)
+    return counts
+
+
+def tokenize_dataset(
+    dataset: "ray.data.Dataset", *, tokenizer: Any, workers: int | None = None, **options: Any
+) -> "ray.data.Dataset":
+    """Add a stage of tokenizing actors to a Ray Dataset. It gives each row an `input_ids` list.
+
+    Fine-tuning data also gets `assistant_masks`. The options are those of `tokenize`.
+    """
+    require(is_ray_dataset(dataset), f"expected a ray.data.Dataset, not a {type(dataset).__name__}")
+    require(workers is None or workers > 0, "a Ray Data stage needs at least one worker")
+    from rayprep.runtime.datasets import add_tokens
+
+    return add_tokens(dataset, RecordOptions(**options).tokenizing(load_tokenizer(tokenizer)), workers)
+
+
+def _summary(found: Inputs, tokenizing: Tokenizing, ledger: Ledger, started: float) -> dict[str, Any]:
+    info, kind = tokenizing.spec.info, tokenizing.recipe.kind
+    return {
+        **token_facts(ledger.per_id, ledger.total, len(found.shards), info, kind),
+        **ledger.facts(found.shards),
+        "ids_field": tokenizing.recipe.settings.get("ids_field"),
+        "passed_over": found.passed_over,
+        "seconds": round(time.monotonic() - started, 2),
+    }

@@ -1,0 +1,103 @@
+"""Checking a corpus against its manifest."""
+
+import io
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayprep.corpus import index
+from rayprep.corpus.counts import add_counts
+from rayprep.corpus.manifest import BIN, COUNTS, IDX, MANIFEST, ShardEntry
+from rayprep.corpus.reader import Corpus, as_corpus
+from rayprep.corpus.tally import Tally
+from rayprep.errors import RayprepError
+from rayprep.storage import DamagedFileError, Location, PathLike, Seal, storage_errors
+from rayprep.terminal import plural
+
+THREADS = 8
+
+
+class DamagedCorpusError(RayprepError):
+    """`problems` has the cause for each damaged shard or file, by name."""
+
+    __module__ = "rayprep"
+
+    def __init__(self, path: str, problems: dict[str, str]) -> None:
+        super().__init__(path, problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [
+                f"{self.args[0]} is damaged, in {plural(len(self.problems), 'place')}:",
+                *(f"  {name}: {cause}" for name, cause in self.problems.items()),
+                "To rebuild only these, run the tokenize command that made it again, with --repair.",
+            ]
+        )
+
+
+def verify(corpus: Corpus | PathLike) -> Corpus:
+    """Read every byte, and check sizes, checksums, indexes and counts. Raises `DamagedCorpusError`."""
+    corpus = as_corpus(corpus)
+    root, manifest = corpus._root, corpus._manifest
+    problems: dict[str, str] = {}
+
+    def check_share(shards: list[ShardEntry]) -> NDArray[np.int64]:
+        per_id = np.zeros(manifest.tokenizer.vocab_size, np.int64)
+        for shard in shards:
+            if problem := _problem(_check_shard, root, shard, manifest.tokenizer.dtype, per_id):
+                problems[shard.name] = problem
+        return per_id
+
+    with storage_errors(), ThreadPoolExecutor(THREADS) as threads:
+        per_id = sum(threads.map(check_share, [manifest.shards[i::THREADS] for i in range(THREADS)]))
+        for name, seal in manifest.files.items():
+            if problem := file_problem(root / name, seal):
+                problems[name] = problem
+        if not problems and not np.array_equal(per_id, np.load(io.BytesIO((root / COUNTS).read()))):
+            problems[COUNTS] = "differs from a count of the tokens"
+    if sum((shard.tally for shard in manifest.shards), Tally()) != manifest.total:
+        problems[MANIFEST] = "its totals are not the sum of its shards"
+    if problems:
+        raise DamagedCorpusError(corpus.path, dict(sorted(problems.items())))
+    return corpus
+
+
+def file_problem(file: Location, seal: Seal) -> str | None:
+    return _problem(lambda: deque(seal.checked(file), maxlen=0))
+
+
+def _problem(check: Callable[..., object], *arguments: object) -> str | None:
+    try:
+        check(*arguments)
+    except FileNotFoundError as error:
+        return f"a file is missing: {error.filename or error}"
+    except DamagedFileError as error:
+        return str(error)
+    return None
+
+
+def _check_shard(root: Location, shard: ShardEntry, dtype: np.dtype[Any], per_id: NDArray[np.int64]) -> None:
+    in_vocabulary = True
+    for suffix, seal in shard.files.items():
+        for block in seal.checked(root / (shard.name + suffix)):
+            if suffix == BIN and len(block) >= dtype.itemsize:
+                ids = np.frombuffer(block, dtype, len(block) // dtype.itemsize)
+                in_vocabulary = in_vocabulary and 0 <= ids.min() <= ids.max() < len(per_id)
+                if in_vocabulary:
+                    add_counts(per_id, ids)
+    if not in_vocabulary:
+        raise DamagedFileError("it holds an id outside the vocabulary")
+    stored = (root / (shard.name + IDX)).read()
+    lengths = index.read_lengths(stored)
+    num_stored = shard.files[BIN].size // dtype.itemsize
+    if (
+        stored != b"".join(index.index_blocks(lengths, dtype))
+        or len(lengths) != shard.num_documents
+        or not lengths.sum() == shard.num_tokens == num_stored
+    ):
+        raise DamagedFileError("its index, its tokens and the manifest disagree")

@@ -1,0 +1,108 @@
+"""Inside a pool's actor: running a block of tasks, and telling the board."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import ray
+
+from rayprep.encoding.engines import ONE_THREAD
+from rayprep.errors import RayprepError, require
+from rayprep.runtime.board import Board, Status
+from rayprep.storage import storage_errors
+from rayprep.work.runner import Task, Worker
+
+MAX_CRASHES = 3
+GRACE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class BlockResult:
+    results: list[Any]
+    node: str
+    num_bytes: int
+    num_tokens: int
+
+
+def use_one_thread() -> None:
+    os.environ.update(ONE_THREAD)
+    pa.set_cpu_count(1)
+
+
+@dataclass(frozen=True)
+class BlockRunner:
+    worker: Worker[Any, Any]
+    board: Board
+    blocks: list["ray.ObjectRef[list[Task]]"]
+
+    def run(self, block: int) -> BlockResult:
+        use_one_thread()
+        require(self.board.is_open(), "the run was stopped")
+        tasks = ray.get(self.blocks[block])
+        status = Status(ray.get_runtime_context().get_node_id(), crashes=self._crashes(block, tasks))
+        results = []
+        with self._heartbeat(block, status) as stopped, storage_errors():
+
+            def report(num_bytes: int, num_tokens: int) -> None:
+                require(not stopped.is_set(), "the run was stopped")
+                status.num_bytes += num_bytes
+                status.num_tokens += num_tokens
+
+            for status.task, task in enumerate(tasks):
+                self.board.post(block, status)
+                _require_visible(self.worker.needs(task))
+                results.append(self.worker(task, report))
+        return BlockResult(results, status.node, status.num_bytes, status.num_tokens)
+
+    def _crashes(self, block: int, tasks: list[Task]) -> list[int]:
+        last = self.board.status(block)
+        if last is None:
+            return []
+        if not any(node["NodeID"] == last.node and node["Alive"] for node in ray.nodes()):  # type: ignore[no-untyped-call]
+            return last.crashes  # a lost node is no fault of the shard's
+        crashes = [*last.crashes, last.task]
+        if crashes.count(last.task) >= MAX_CRASHES:
+            self.board.remove(block)
+            raise RayprepError(
+                f'shard "{tasks[last.task].name}" crashed its worker {MAX_CRASHES} times, perhaps for lack '
+                "of memory; try fewer --workers or a lower --max-record-mb, or see Ray's logs with --verbose"
+            )
+        return crashes
+
+    @contextmanager
+    def _heartbeat(self, block: int, status: Status) -> Iterator[threading.Event]:
+        done, stopped = threading.Event(), threading.Event()
+
+        def beat() -> None:
+            while not done.wait(self.board.beat_seconds):
+                if not self.board.is_open():
+                    stopped.set()
+                    if not done.wait(GRACE_SECONDS):  # stuck in the user's code, or in a huge document
+                        self.board.remove(block)
+                        os._exit(0)
+                    return
+                self.board.post(block, status)
+
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield stopped
+        finally:
+            done.set()
+            thread.join()
+            self.board.remove(block)
+
+
+def _require_visible(paths: list[str]) -> None:
+    for path in paths:
+        if os.path.isabs(path) and not os.path.exists(path):
+            raise RayprepError(
+                f"the node {socket.gethostname()} cannot see {path}\n"
+                "On a cluster, inputs and output must be on storage that every node shares: "
+                "s3://, gs://, or a network file system mounted at the same path."
+            )

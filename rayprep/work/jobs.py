@@ -1,0 +1,113 @@
+"""The two main jobs, from a list of shards to their result."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+from rayprep.corpus.finish import finish_corpus
+from rayprep.corpus.folder import Job, OutputFolder
+from rayprep.corpus.manifest import COUNTS, MANIFEST, SHARD_SUFFIXES, TOKENIZER
+from rayprep.sources.shard import Shard
+from rayprep.work.claim import Claim, ResumeOptions, claim
+from rayprep.work.joining import JoinTask, JoinWorker
+from rayprep.work.ledger import Ledger
+from rayprep.work.planning import ShardTask, balanced_tasks, largest_first, total_size
+from rayprep.work.progress import Progress
+from rayprep.work.reading import Tokenizing
+from rayprep.work.runner import Runner, SerialRunner
+from rayprep.work.worker import Outcome, ShardWorker
+
+OpenRunner = Callable[[], AbstractContextManager[Runner]]
+
+DRIVER_JOIN_BYTES = 4 << 30  # up to here, the driver is done before a second pool would have started
+
+
+def count_shards(
+    shards: Sequence[Shard], tokenizing: Tokenizing, open_runner: OpenRunner, progress: Progress
+) -> Ledger:
+    ledger = Ledger(tokenizing.spec.info.vocab_size)
+    progress.total_bytes = total_size(shards)
+    with open_runner() as runner:
+        tasks = balanced_tasks(shards, runner.cpus, progress.total_bytes or 0)
+        ledger.add_all(runner.run(ShardWorker(tokenizing), tasks, progress))
+    return ledger
+
+
+def tokenize_shards(
+    shards: Sequence[Shard],
+    tokenizing: Tokenizing,
+    tokenizer_files: dict[str, bytes],
+    folder: OutputFolder,
+    resume: ResumeOptions,
+    open_runner: OpenRunner,
+    progress: Progress,
+) -> tuple[Ledger, int]:
+    """Write a corpus. Also returns how many shards an earlier run had finished."""
+    info = tokenizing.spec.info
+    job = Job(
+        settings=tokenizing.settings,
+        shards=[shard.name for shard in shards],
+        suffixes=list(SHARD_SUFFIXES),
+        files=[MANIFEST, COUNTS, *(f"{TOKENIZER}/{name}" for name in sorted(tokenizer_files))],
+        labels={"tokenizer": info.name},
+    )
+    ledger = Ledger(info.vocab_size)
+    with claim(folder, job, resume) as claimed:
+        todo = [task.shard for task in _unfinished([*map(ShardTask, shards)], tokenizing, claimed, ledger)]
+        if todo:
+            with open_runner() as runner:
+                tasks = balanced_tasks(todo, runner.cpus, total_size(shards) or 0)
+                _write(todo, tasks, tokenizing, claimed, ledger, runner, progress)
+        else:
+            claimed.begin([])
+        claimed.confirm(ledger.entries.values())
+        finish_corpus(
+            folder,
+            ledger.entries.values(),
+            ledger.per_id,
+            kind=tokenizing.recipe.kind,
+            settings=job.settings,
+            tokenizer=info,
+            tokenizer_files=tokenizer_files,
+        )
+    return ledger, len(shards) - len(todo)
+
+
+def _unfinished(
+    tasks: list[ShardTask], tokenizing: Tokenizing, claimed: Claim, ledger: Ledger
+) -> list[ShardTask]:
+    """Enter in the ledger what is done already, and return the rest."""
+    left = {task.output_name: task for task in tasks}
+    for receipt in claimed.finished({name: task.shard.stamp for name, task in left.items()}):
+        if tokenizing.skip_bad or not receipt.tally.num_skipped:
+            task = left.pop(receipt.name)
+            ledger.add(Outcome(task.name, task.part, receipt))
+    return list(left.values())
+
+
+def _write(
+    shards: list[Shard],
+    tasks: list[ShardTask],
+    tokenizing: Tokenizing,
+    claimed: Claim,
+    ledger: Ledger,
+    runner: Runner,
+    progress: Progress,
+) -> None:
+    parts = sorted((task for task in tasks if task.part is not None), key=lambda task: task.part or 0)
+    todo = [task for task in tasks if task.part is None] + _unfinished(parts, tokenizing, claimed, ledger)
+    destination = claimed.begin(shard.name for shard in shards)
+    worker = ShardWorker(tokenizing, destination)
+    progress.total_bytes = total_size(todo)
+    ledger.add_all(runner.run(worker, largest_first(todo), progress))
+
+    part_names = defaultdict(list)
+    for task in parts:
+        part_names[task.name].append(task.output_name)
+    joins = [JoinTask.of(shard, part_names[shard.name]) for shard in shards if shard.name in part_names]
+    if len(joins) <= 1 or (total_size(joins) or 0) <= DRIVER_JOIN_BYTES:
+        runner = SerialRunner()
+    progress.status = "joining parts"
+    joiner = JoinWorker(destination, worker.layout, len(ledger.per_id))
+    for entry in runner.run(joiner, largest_first(joins), Progress()):
+        ledger.entries[entry.name] = entry

@@ -1,0 +1,44 @@
+"""A look at the first records of a few shards, to catch a wrong field name before Ray starts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rayprep.errors import RayprepError
+from rayprep.sources.discover import preview
+from rayprep.sources.shard import Chunk, ReadOptions, Shard
+from rayprep.work.reading import Tokenizing, place
+
+PREVIEWED_SHARDS = 8
+MISSING_FIELD = "no field "
+
+
+def check_fields(shards: Sequence[Shard], tokenizing: Tokenizing) -> None:
+    options = replace(tokenizing.read_options, optional_fields=())
+    _check(shards, options, some_may_lack=tokenizing.skip_bad)
+    for name in tokenizing.keep:
+        _check(shards, replace(options, fields=(name,), field_flag="--keep"), some_may_lack=True)
+
+
+def has_field(shards: Sequence[Shard], options: ReadOptions, name: str) -> bool:
+    """Whether the first records hold a value for it."""
+    previews = _previews(shards, replace(options, fields=(), optional_fields=(name,)))
+    return any(value is not None for _, chunk in previews for value in chunk.values(name))
+
+
+def _check(shards: Sequence[Shard], options: ReadOptions, *, some_may_lack: bool) -> None:
+    previews = _previews(shards, options)
+    lacking = [
+        (shard, chunk.lines[position], cause)
+        for shard, chunk in previews
+        for position, cause in sorted(chunk.bad.items())
+        if cause.startswith(MISSING_FIELD)
+    ]
+    any_has = any(len(chunk.bad) < len(chunk) for _, chunk in previews)
+    if lacking and not (some_may_lack and any_has):
+        shard, line, cause = lacking[0]
+        raise RayprepError(f"{place(shard, line)}: {cause}")
+
+
+def _previews(shards: Sequence[Shard], options: ReadOptions) -> list[tuple[Shard, Chunk]]:
+    spread = shards[:: len(shards) // PREVIEWED_SHARDS + 1]
+    return [(shard, chunk) for shard in spread if (chunk := preview(shard, options))]

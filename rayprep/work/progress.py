@@ -1,0 +1,85 @@
+"""Progress on stderr: a bar on a terminal, and a plain line now and then elsewhere."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rayprep.terminal import quantity
+
+BAR_SECONDS = 0.2
+LINE_SECONDS = 10.0
+
+
+class Progress:
+    """How far a job is. The runner updates it, and the display reads it."""
+
+    def __init__(self, action: str = "", total_bytes: int | None = None) -> None:
+        self.action = action
+        self.total_bytes = total_bytes
+        self.status = ""
+        """Such as the number of workers, or what the job is waiting for."""
+        self.num_bytes = self.num_tokens = 0
+        self._first: tuple[float, int, int] | None = None
+
+    def advance(self, num_bytes: int, num_tokens: int) -> None:
+        self.update(self.num_bytes + num_bytes, self.num_tokens + num_tokens)
+
+    def update(self, num_bytes: int, num_tokens: int) -> None:
+        self.num_bytes, self.num_tokens = num_bytes, num_tokens
+        if self._first is None and num_tokens:  # rates leave out the wait for workers
+            self._first = time.monotonic(), num_bytes, num_tokens
+
+    def __str__(self) -> str:
+        facts = []
+        if self.total_bytes:
+            facts.append(f"{quantity(self.num_bytes, 'B')} of {quantity(self.total_bytes, 'B')}")
+        facts.append(f"{quantity(self.num_tokens)} tokens")
+        if self._first and self.num_tokens > self._first[2]:
+            started, first_bytes, first_tokens = self._first
+            seconds = max(time.monotonic() - started, BAR_SECONDS)
+            facts.append(f"{quantity((self.num_tokens - first_tokens) / seconds)} tokens/s")
+            if self.total_bytes and self.num_bytes > first_bytes:
+                left = seconds * max(self.total_bytes - self.num_bytes, 0) / (self.num_bytes - first_bytes)
+                facts.append(f"{timedelta(seconds=round(left))} left")
+        return ", ".join([*facts, self.status] if self.status else facts)
+
+
+@contextmanager
+def displayed(progress: Progress, enabled: bool) -> Iterator[Progress]:
+    stop = threading.Event()
+    display = _draw_bar if sys.stderr.isatty() else _print_lines
+    thread = threading.Thread(target=display, args=(progress, stop), daemon=True)
+    if enabled:
+        thread.start()
+    try:
+        yield progress
+    finally:
+        stop.set()
+        if enabled:
+            thread.join()
+
+
+def _print_lines(progress: Progress, stop: threading.Event) -> None:
+    status, printed = "", time.monotonic()
+    while not stop.wait(BAR_SECONDS):
+        waiting_began = progress.status != status and progress.status.startswith("waiting")
+        status = progress.status
+        if waiting_began or time.monotonic() - printed >= LINE_SECONDS:
+            print(f"{progress.action}: {progress}", file=sys.stderr, flush=True)
+            printed = time.monotonic()
+
+
+def _draw_bar(progress: Progress, stop: threading.Event) -> None:
+    from rich.console import Console
+    from rich.progress import BarColumn, TextColumn
+    from rich.progress import Progress as Bar
+
+    columns = BarColumn(bar_width=16), TextColumn("{task.description}", markup=False)
+    console = Console(stderr=True)
+    with Bar(*columns, console=console, transient=True, auto_refresh=False, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=progress.total_bytes or None)
+        while not stop.wait(BAR_SECONDS):
+            bar.update(task, completed=progress.num_bytes, description=str(progress), refresh=True)

@@ -1,0 +1,58 @@
+"""Writing a tokenized shard: its tokens, kept columns and list of skipped records, then its receipt."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from rayprep.corpus.folder import OutputFolder
+from rayprep.corpus.kept import KeptWriter
+from rayprep.corpus.manifest import KEPT, SKIPPED
+from rayprep.corpus.writer import ShardDrafts, TokenWriter
+from rayprep.storage import Seal
+from rayprep.work.reading import Skipped
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A folder that this run has claimed."""
+
+    folder: OutputFolder
+    settings_digest: str
+    marker: str
+    """A file made for this run. A node that cannot see it has some other folder under the same path."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which files a shard has."""
+
+    dtype: np.dtype[Any]
+    masks: bool
+    keep: tuple[str, ...]
+
+
+class ShardStore:
+    def __init__(self, drafts: ShardDrafts, layout: Layout, label: str) -> None:
+        self.drafts = drafts
+        self.tokens = TokenWriter(drafts, layout.dtype, masks=layout.masks)
+        self.kept = KeptWriter(drafts[KEPT], layout.keep, label) if layout.keep else None
+
+    def list_skipped(self, skipped: list[Skipped]) -> None:
+        if skipped:
+            self.drafts[SKIPPED].write(msgspec.json.Encoder().encode_lines(skipped))
+
+    def publish(self) -> dict[str, Seal]:
+        self.tokens.finish()
+        if self.kept:
+            self.kept.finish()
+        return self.drafts.publish()
+
+
+@contextmanager
+def open_store(destination: Destination, name: str, layout: Layout, label: str) -> Iterator[ShardStore]:
+    with ShardDrafts(destination.folder, name) as drafts:
+        yield ShardStore(drafts, layout, label)

@@ -1,0 +1,79 @@
+"""The worker that reads, encodes, counts and writes one shard, a chunk at a time."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from rayprep.corpus.counts import SparseCounts, add_counts
+from rayprep.corpus.folder import Receipt
+from rayprep.corpus.tally import Tally
+from rayprep.encoding.encoder import EngineUse
+from rayprep.work.planning import ShardTask
+from rayprep.work.reading import Skipped, Tokenizing, input_paths
+from rayprep.work.runner import Report
+from rayprep.work.storing import Destination, Layout, ShardStore, open_store
+
+LISTED_SKIPS = 100
+
+
+@dataclass(frozen=True)
+class Outcome:
+    shard: str
+    part: int | None
+    receipt: Receipt
+    skipped: list[Skipped] = field(default_factory=list)
+    """The first few."""
+    engine: EngineUse | None = None
+
+
+@dataclass(frozen=True)
+class ShardWorker:
+    tokenizing: Tokenizing
+    destination: Destination | None = None
+    """None to count only."""
+
+    @property
+    def layout(self) -> Layout:
+        tokenizing = self.tokenizing
+        return Layout(tokenizing.spec.info.dtype, tokenizing.recipe.kind != "text", tokenizing.keep)
+
+    def needs(self, task: ShardTask) -> list[str]:
+        return input_paths([task.shard]) + ([self.destination.marker] if self.destination else [])
+
+    def __call__(self, task: ShardTask, report: Report) -> Outcome:
+        if self.destination is None:
+            receipt, skipped = self._tokenize(task, None, report)
+        else:
+            with open_store(self.destination, task.output_name, self.layout, task.shard.label) as store:
+                receipt, skipped = self._tokenize(task, store, report)
+                receipt = msgspec.structs.replace(receipt, files=store.publish())
+            self.destination.folder.write_receipt(receipt)
+        return Outcome(task.name, task.part, receipt, skipped, self.tokenizing.take_engine_use())
+
+    def _tokenize(
+        self, task: ShardTask, store: ShardStore | None, report: Report
+    ) -> tuple[Receipt, list[Skipped]]:
+        per_id = np.zeros(self.tokenizing.spec.info.vocab_size, np.int64)
+        tally, num_lines = Tally(), 0
+        skipped: list[Skipped] = []
+        for chunk in self.tokenizing.chunks(task.shard):
+            add_counts(per_id, chunk.documents.ids)
+            if store:
+                store.tokens.write(chunk.documents)
+                store.list_skipped(chunk.skipped)
+                if store.kept:
+                    store.kept.write(chunk.source.columns)
+            tally, num_lines = tally + chunk.tally, chunk.source.last_line
+            skipped += chunk.skipped[: LISTED_SKIPS - len(skipped)]
+            report(chunk.source.input_bytes, chunk.tally.num_tokens)
+        receipt = Receipt(
+            name=task.output_name,
+            stamp=task.shard.stamp,
+            settings_digest=self.destination.settings_digest if self.destination else "",
+            files={},
+            tally=tally,
+            counts=SparseCounts.of(per_id),
+            num_lines=num_lines,
+        )
+        return receipt, skipped
