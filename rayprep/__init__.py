@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rayprep.errors import RayprepError
+from rayprep.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from rayprep.api.exporting import export as export
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from rayprep.feed.loader import Loader as Loader
     from rayprep.feed.mixture import mix as mix
     from rayprep.stats.report import report as report
+    from rayprep.stats.untrained import UntrainedToken as UntrainedToken
     from rayprep.stats.untrained import untrained as untrained
 
 # Loaded on first use, so that `import rayprep` costs nothing.
@@ -36,6 +38,7 @@ _MODULES = {
     "pack": "api.exporting",
     "report": "stats.report",
     "untrained": "stats.untrained",
+    "UntrainedToken": "stats.untrained",
     "verify": "corpus.verify",
     "DamagedCorpusError": "corpus.verify",
     "Corpus": "corpus.reader",
@@ -46,7 +49,6 @@ _MODULES = {
     "mix": "feed.mixture",
 }
 
-__version__ = "0.1.0"
 __all__ = ["RayprepError", *_MODULES]
 
 

@@ -54,7 +54,7 @@ class RecordOptions:
         else:
             require(
                 not self.split_special_tokens,
-                "--split-special-tokens would take the chat markers apart; leave it out with --messages-field",
+                "--split-special-tokens would take a conversation's markers apart; leave it out",
             )
             require(self.eos_token is None, "a conversation ends as its template does; leave out --eos-token")
         self._encoding_options()

@@ -11,7 +11,7 @@ import msgspec
 from rayprep.api.options import RecordOptions, RunOptions
 from rayprep.api.supply import Supply, supply_of
 from rayprep.corpus.tally import Tally
-from rayprep.errors import require
+from rayprep.errors import RayprepError, require
 from rayprep.packing.batch import Batch, to_batch
 from rayprep.packing.options import BatchFormat, LongDocuments, Packing, Strategy, Tensors, whole_number
 from rayprep.packing.rows import Rows
@@ -81,8 +81,9 @@ class Stream:
         if self._shared:
             self._shared.wait()
             self._result = self._shared.result
-        require(self._result, "a stream has a summary once it has been read to its end")
-        tally, stats = self._result or ()
+        if self._result is None:
+            raise RayprepError("a stream has a summary once it has been read to its end")
+        tally, stats = self._result
         return msgspec.structs.asdict(self._supply.known + tally) | msgspec.structs.asdict(stats)
 
     def close(self) -> None:

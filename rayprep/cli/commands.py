@@ -106,7 +106,7 @@ def verify(corpus: CorpusPath, as_json: Json = False) -> None:
     from rayprep.api.summary import total_facts
 
     loaded = rayprep.load(corpus)
-    facts = total_facts(loaded) | {"problems": {}}
+    facts: dict[str, Any] = total_facts(loaded) | {"problems": {}}
     try:
         rayprep.verify(loaded)
     except rayprep.DamagedCorpusError as error:

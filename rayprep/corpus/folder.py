@@ -11,9 +11,8 @@ from rayprep.corpus.counts import SparseCounts
 from rayprep.corpus.manifest import ShardEntry
 from rayprep.corpus.tally import Tally
 from rayprep.corpus.versioned import DamagedRecordError, Versioned, read_record
-from rayprep.storage import Draft, Location, Seal
+from rayprep.storage import STATE, Draft, Location, Seal
 
-STATE = "_rayprep"
 JOB = f"{STATE}/job.json"
 LOCK = f"{STATE}/lock"
 RECEIPTS = f"{STATE}/receipts"

@@ -67,5 +67,5 @@ class KeptWriter:
             yield
         except (pa.ArrowException, OverflowError, UnicodeError) as error:
             raise RayprepError(
-                f"{self._label}: --keep cannot store {what} in Parquet, which needs one type for each: {error}"
+                f"{self._label}: --keep cannot store {what} in Parquet, which needs one type each: {error}"
             ) from error

@@ -142,7 +142,7 @@ class Flow:
                     ray.get(packer.fail.remote(failure))
             if ray.is_initialized():
                 ray.get(packer.until_all_left.remote())
-                self.result = total and (total, ray.get(packer.stats.remote()))
+                self.result = None if total is None else (total, ray.get(packer.stats.remote()))
                 ray.kill(packer)
 
 

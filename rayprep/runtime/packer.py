@@ -115,8 +115,9 @@ class Packer:
             elif inbox.ended:
                 del self._inboxes[self._current]
                 self._current += 1
-                for shares in self._dealer.finish() if self._ended else []:
-                    self._send(shares)
+                if self._current == self._num_tasks:
+                    for shares in self._dealer.finish():
+                        self._send(shares)
             else:
                 break
         self._changed.notify_all()

@@ -1,23 +1,23 @@
 """A pool of Ray Data actors that runs tasks. Only tasks and receipts pass through Ray, never text."""
 
-import logging
+import pickle
 import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import ray
 import ray.data
-from ray import cloudpickle
 
-from rayprep import __version__
 from rayprep.errors import RayprepError
 from rayprep.runtime.actor import GRACE_SECONDS, BlockResult, BlockRunner
 from rayprep.runtime.board import Board
+from rayprep.runtime.quiet import quiet_ray_data
 from rayprep.runtime.session import cluster_cpus, connected
 from rayprep.terminal import plural
+from rayprep.version import __version__
 from rayprep.work.planning import blocks_of
 from rayprep.work.progress import Progress
 from rayprep.work.runner import Result, Task, Worker
@@ -57,7 +57,7 @@ class Pool:
                 "open files and connections inside each shard's function, or pass workers=0"
             ) from error
         finished: list[tuple[int, int]] = []
-        with quiet_ray_data(not self.verbose), _watching(board, finished, progress):
+        with nullcontext() if self.verbose else quiet_ray_data(), _watching(board, finished, progress):
             for bundle in self._dataset(runner, len(blocks)).iter_internal_ref_bundles():
                 for table in ray.get(list(bundle.block_refs)):
                     for block in map(_unpack, table["outcome"].to_pylist()):
@@ -71,9 +71,8 @@ class Pool:
         context = dataset.context  # a copy of the caller's
         context.enable_progress_bars = context.print_on_execution_start = self.verbose
         context.execution_no_progress_timeout_s = -1  # it would also end a long shard, or a wait for nodes
-        context.autoscaling_config.actor_pool_util_upscaling_threshold = (
-            1.0  # all that one task each can reach
-        )
+        # With one task each, the actors never reach the default of more than full use.
+        context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0
         most = min(self.workers or num_blocks, num_blocks)
         first = min(max(cluster_cpus(), 1), most) if self.reserve_cpus else most
         return dataset.map_batches(
@@ -95,21 +94,6 @@ class Pool:
 def open_pool(address: str | None, workers: int | None, verbose: bool) -> Iterator[Pool]:
     with connected(address, verbose=verbose):
         yield Pool(workers, verbose)
-
-
-@contextmanager
-def quiet_ray_data(quiet: bool) -> Iterator[None]:
-    def silence(_: logging.LogRecord) -> bool:
-        return not quiet
-
-    handlers = [h for h in logging.getLogger("ray.data").handlers if h.name == "console"]
-    for handler in handlers:
-        handler.addFilter(silence)
-    try:
-        yield
-    finally:
-        for handler in handlers:
-            handler.removeFilter(silence)
 
 
 def _entry_point() -> type:
@@ -137,7 +121,7 @@ def _entry_point() -> type:
                 except Exception as error:
                     known = [kind.__name__ for kind in type(error).__mro__].count("RayprepError")
                     outcome = str(error) if known else RuntimeError(traceback.format_exc())
-                outcomes.append(cloudpickle.dumps(outcome))
+                outcomes.append(pickle.dumps(outcome))
             return pyarrow.table({"outcome": pyarrow.array(outcomes, pyarrow.large_binary())})
 
         def _load(self) -> Any:
@@ -155,7 +139,7 @@ def _entry_point() -> type:
 
 
 def _unpack(data: bytes) -> BlockResult:
-    outcome = cloudpickle.loads(data)
+    outcome = pickle.loads(data)
     if isinstance(outcome, BlockResult):
         return outcome
     if isinstance(outcome, ImportError):

@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import ray
@@ -14,6 +14,7 @@ from ray._private import node, ray_constants, utils
 from ray.exceptions import AuthenticationError
 
 from rayprep.errors import RayprepError, require
+from rayprep.runtime.quiet import quiet_core
 
 CONNECT_SECONDS = 5
 LOCAL_ENVIRONMENT = {
@@ -55,7 +56,10 @@ def _connect(address: str | None, verbose: bool) -> None:
         level = logging.INFO if verbose else logging.ERROR
         handler = signal.getsignal(signal.SIGTERM)
         try:
-            with _local_settings() if address == "local" else ExitStack():
+            with (
+                nullcontext() if verbose else quiet_core(),
+                _local_settings() if address == "local" else nullcontext(),
+            ):
                 ray.init(address, logging_level=level, log_to_driver=verbose)
         except AuthenticationError as error:
             raise RayprepError(

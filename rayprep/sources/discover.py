@@ -10,10 +10,10 @@ from rayprep.sources import suffixes
 from rayprep.sources.callables import CallableShard
 from rayprep.sources.files import FileShard
 from rayprep.sources.huggingface import DatasetShard, dataset_shards, is_dataset
-from rayprep.sources.listing import OWN_FOLDER, Found, Lister
+from rayprep.sources.listing import Found, Lister
 from rayprep.sources.records import is_unicode
 from rayprep.sources.shard import Chunk, ReadOptions, Shard
-from rayprep.storage import Location, storage_errors
+from rayprep.storage import STATE, Location, storage_errors
 from rayprep.terminal import printable, some
 
 PREVIEW_BYTES = 64 << 10
@@ -108,6 +108,6 @@ def _name_problem(name: str) -> str | None:
         return "leads outside the output folder"
     if "" in segments or "." in segments:
         return "is empty, or has an empty part"
-    if OWN_FOLDER in segments:
-        return f"leads into {OWN_FOLDER}/, which holds rayprep's own files"
+    if STATE in segments:
+        return f"leads into {STATE}/, which holds rayprep's own files"
     return None

@@ -11,9 +11,8 @@ from pyarrow import fs
 
 from rayprep.errors import RayprepError, require
 from rayprep.sources import suffixes
-from rayprep.storage import Location
+from rayprep.storage import STATE, Location
 
-OWN_FOLDER = "_rayprep"
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _NOT_DATA = re.compile(
     r"""
@@ -77,7 +76,7 @@ class Lister:
         """`patterns` holds what is left of the glob; once one is used up, everything below matches."""
         real = _real(folder)
         children = _children(folder)
-        is_output = OWN_FOLDER in children or (self.exclude is not None and real == _real(self.exclude))
+        is_output = STATE in children or (self.exclude is not None and real == _real(self.exclude))
         if is_output or real in parents:  # the second is a loop of links
             self.passed_over.append(f"{folder}/")
             return

@@ -3,4 +3,7 @@
 from rayprep.storage.draft import DamagedFileError, Draft, Seal
 from rayprep.storage.location import Entry, Location, PathLike, storage_errors
 
-__all__ = ["DamagedFileError", "Draft", "Entry", "Location", "PathLike", "Seal", "storage_errors"]
+# Marks an output folder. With two underscores, `datasets`, pyarrow and Spark all pass over it.
+STATE = "__rayprep__"
+
+__all__ = ["STATE", "DamagedFileError", "Draft", "Entry", "Location", "PathLike", "Seal", "storage_errors"]

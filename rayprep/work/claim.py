@@ -15,7 +15,6 @@ from rayprep.corpus.folder import (
     LOCK,
     PARTS,
     SCRATCH,
-    STATE,
     Job,
     OutputFolder,
     Receipt,
@@ -26,6 +25,7 @@ from rayprep.corpus.manifest import ShardEntry
 from rayprep.corpus.verify import file_problem
 from rayprep.corpus.versioned import to_json
 from rayprep.errors import RayprepError, require
+from rayprep.storage import STATE
 from rayprep.terminal import some
 from rayprep.work.storing import Destination
 

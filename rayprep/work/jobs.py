@@ -107,7 +107,7 @@ def _write(
     joins = [JoinTask.of(shard, part_names[shard.name]) for shard in shards if shard.name in part_names]
     if len(joins) <= 1 or (total_size(joins) or 0) <= DRIVER_JOIN_BYTES:
         runner = SerialRunner()
-    progress.status = "joining parts"
+    progress.status = "joining parts" if joins else ""
     joiner = JoinWorker(destination, worker.layout, len(ledger.per_id))
     for entry in runner.run(joiner, largest_first(joins), Progress()):
         ledger.entries[entry.name] = entry

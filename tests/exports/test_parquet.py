@@ -3,7 +3,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from rayprep import RayprepError
-from rayprep.corpus.folder import STATE
 from tests.corpora import write_corpus
 from tests.exports.exporting import documents_of, export, names_in, random_shards
 from tests.stats.storing import WORDS, store
@@ -24,7 +23,6 @@ def test_datasets_reads_a_row_for_each_record(tmp_path, vocab_size):
     assert list(loaded(out, streaming=True)) == expected
 
 
-@pytest.mark.xfail(not STATE.startswith((".", "__")), reason=f"datasets takes the files in {STATE}/ for data")
 def test_datasets_reads_the_folder_by_its_path_alone(tmp_path):
     out = export(write_corpus(tmp_path / "c", [[[1, 2], [3]]]), tmp_path / "out", "parquet")
     for where in {"path": str(out)}, {"path": "parquet", "data_dir": str(out)}:

@@ -61,7 +61,7 @@ def test_names_are_relative_to_their_own_input(tree, inputs, expected):
         ({"/a": list}, "leads outside"),
         ({"": list}, "is empty"),
         ({"a/./b": list}, "empty part"),
-        ({"_rayprep/a": list}, "leads into _rayprep/"),
+        ({"__rayprep__/a": list}, "leads into __rayprep__/"),
         ({"\udcff": list}, "not valid UTF-8"),
     ],
 )
@@ -85,7 +85,7 @@ def test_a_file_name_that_is_not_utf8_is_refused(tmp_path):
 
 def test_what_is_not_input_is_passed_over_and_listed(tmp_path):
     files = [".a.jsonl", "LICENSE.txt", "README.md", "_SUCCESS", "dataset_info.json", "load.py"]
-    folders = {".git": "a.txt", "_temporary": "a.jsonl", "old": "_rayprep/a.json", "out": "a.parquet"}
+    folders = {".git": "a.txt", "_temporary": "a.jsonl", "old": "__rayprep__/a.json", "out": "a.parquet"}
     for name in [*files, *map("/".join, folders.items()), "_a.jsonl", "license/readme-1.txt"]:
         write(tmp_path / name)
     inputs = discover(tmp_path, ReadOptions(), exclude=Location.of(tmp_path / "out"))
@@ -95,7 +95,7 @@ def test_what_is_not_input_is_passed_over_and_listed(tmp_path):
 
 
 def test_a_glob_that_the_shell_expanded_passes_over_the_same(tmp_path):
-    for name in ["README.txt", "a.jsonl", "out/_rayprep/a.json"]:
+    for name in ["README.txt", "a.jsonl", "out/__rayprep__/a.json"]:
         write(tmp_path / name)
     assert names(sorted(tmp_path.iterdir())) == ["a"]
     assert names(tmp_path / "README.txt") == ["README"]
