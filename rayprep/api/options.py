@@ -49,6 +49,7 @@ class RecordOptions:
             "--prompt-field and --completion-field go together",
         )
         require(self.on_error in ("fail", "skip"), f'--on-error must be fail or skip, not "{self.on_error}"')
+        require(0 < self.max_record_mb <= 1 << 20, "--max-record-mb must be above 0, and at most 1048576")
         if self.messages_field is None:
             require(self.chat_template is None, "--chat-template needs --messages-field")
         else:

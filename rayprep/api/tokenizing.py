@@ -34,7 +34,7 @@ def tokenize(
     output: PathLike,
     *,
     tokenizer: Any,
-    keep: str | Sequence[str] = (),
+    keep: str | Sequence[str] | None = None,
     fingerprint: str | None = None,
     overwrite: bool = False,
     prune: bool = False,
@@ -56,7 +56,8 @@ def tokenize(
     """
     started = time.monotonic()
     records, run, root = RecordOptions(**options), RunOptions(workers, address, verbose), Location.of(output)
-    names = [name.strip() for name in keep.split(",")] if isinstance(keep, str) else keep
+    require(isinstance(fingerprint, str | None), f"fingerprint must be a string, not {fingerprint!r}")
+    names = [name.strip() for name in keep.split(",")] if keep and isinstance(keep, str) else keep or ()
     found = find_shards(inputs, records, fingerprint=fingerprint, exclude=root)
     loaded = load_tokenizer(tokenizer)
     tokenizing = records.tokenizing(loaded, list(dict.fromkeys(names)))
@@ -96,7 +97,10 @@ def count(
     started = time.monotonic()
     records, run = RecordOptions(**options), RunOptions(workers, address, verbose)
     target = None if save is None else Location.of(save)
-    require(not (target and target.is_folder()), f"--save needs a file's name, and {target} is a folder")
+    if target:
+        require(not target.is_folder(), f"--save needs a file's name, and {target} is a folder")
+        with Draft(target, target.parent):  # a place that cannot be written must fail before the work
+            pass
     inputs = inputs.materialize() if is_ray_dataset(inputs) else inputs  # so that it runs only once
     found = find_shards(inputs, records)
     loaded = load_tokenizer(tokenizer)
@@ -122,7 +126,7 @@ def tokenize_dataset(
     """
     require(is_ray_dataset(dataset), f"expected a ray.data.Dataset, not a {type(dataset).__name__}")
     require(workers is None or workers > 0, "a Ray Data stage needs at least one worker")
-    from rayprep.runtime.datasets import add_tokens
+    from rayprep.runtime.stages import add_tokens
 
     return add_tokens(dataset, RecordOptions(**options).tokenizing(load_tokenizer(tokenizer)), workers)
 

@@ -16,25 +16,31 @@ class Stopped(SystemExit):
 
 
 def main() -> None:
-    from rayprep.cli.commands import app
-
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, _stop)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     # No command needs torch, and transformers would spend seconds on importing it.
     sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, _stop)
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> None:
+    """Always ends in `SystemExit`."""
     try:
-        app(prog_name="rayprep")
-    except RayprepError as error:
-        sys.exit(f"error: {printable(str(error))}")
+        from rayprep.cli.commands import app
+
+        app(arguments, prog_name="rayprep")
+    except (RayprepError, OSError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)
     except Stopped:
         advice = " Finished shards are kept: run the same command again to resume."
-        if "--overwrite" in sys.argv:
+        if "--overwrite" in arguments:
             advice = " Finished shards are kept: run the command again, without --overwrite, to resume."
-        print("Stopped." + (advice if RESUMABLE & set(sys.argv[1:2]) else ""), file=sys.stderr)
+        print("Stopped." + (advice if RESUMABLE & set(arguments[:1]) else ""), file=sys.stderr)
         raise
 
 

@@ -55,7 +55,8 @@ def tokenize(
     **options: Any,
 ) -> None:
     """Tokenize and count, shard for shard. Run it again to resume."""
-    options |= {"keep": keep or (), "overwrite": overwrite, "prune": prune, "repair": repair}
+    _check_usage(options)
+    options |= {"keep": keep, "overwrite": overwrite, "prune": prune, "repair": repair}
     facts = rayprep.tokenize(inputs, output, tokenizer=tokenizer, **options).summary
     _print(facts, summaries.of_run(facts), as_json)
 
@@ -70,6 +71,7 @@ def count(
     **options: Any,
 ) -> None:
     """Count every token id, and write no tokens."""
+    _check_usage(options)
     facts = rayprep.count(inputs, tokenizer=tokenizer, save=save, **options).summary
     _print(facts, summaries.of_run(facts), as_json)
 
@@ -175,6 +177,16 @@ def pack(
     _print(facts, summaries.of_packing(facts), as_json)
 
 
+def _check_usage(options: dict[str, Any]) -> None:
+    """Flags that are wrong whatever the data is are bad usage, with its own exit status."""
+    from rayprep.api.options import RecordOptions
+
+    try:
+        RecordOptions(**{flag.name: options[flag.name] for flag in dataclasses.fields(RecordFlags)})
+    except rayprep.RayprepError as error:
+        raise typer.BadParameter(printable(str(error))) from None
+
+
 def _print(facts: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
     if as_json:
         json.dump(facts, sys.stdout)
@@ -182,3 +194,4 @@ def _print(facts: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
     else:
         for line in lines:
             print(printable(line))
+    sys.stdout.flush()  # here a closed pipe or a full disk can still be reported

@@ -1,6 +1,8 @@
 """An output folder and rayprep's bookkeeping in it, for corpora and exports alike."""
 
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,7 @@ from rayprep.corpus.counts import SparseCounts
 from rayprep.corpus.manifest import ShardEntry
 from rayprep.corpus.tally import Tally
 from rayprep.corpus.versioned import DamagedRecordError, Versioned, read_record
+from rayprep.errors import RayprepError
 from rayprep.storage import STATE, Draft, Location, Seal
 
 JOB = f"{STATE}/job.json"
@@ -19,6 +22,7 @@ RECEIPTS = f"{STATE}/receipts"
 SCRATCH = f"{STATE}/scratch"
 DONE = f"{STATE}/done.json"
 PARTS = f"{STATE}/parts"
+RECEIPT = ".receipt"
 
 
 def digest(value: Any) -> str:
@@ -47,7 +51,7 @@ class Job(Versioned, frozen=True, kw_only=True):
         ]
 
 
-class Receipt(Versioned, frozen=True, kw_only=True):
+class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     """Written after a shard's files: which input, under which settings, became which bytes."""
 
     name: str
@@ -63,6 +67,13 @@ class Receipt(Versioned, frozen=True, kw_only=True):
         return ShardEntry(self.name, self.tally, self.files)
 
 
+class _Envelope(Versioned, frozen=True, kw_only=True):
+    """A resumed run trusts a receipt's counts, so they need a checksum too."""
+
+    xxh3: str
+    receipt: bytes
+
+
 @dataclass(frozen=True)
 class OutputFolder:
     root: Location
@@ -75,24 +86,49 @@ class OutputFolder:
             draft.write(data)
             return draft.publish()
 
+    def delete(self, names: list[str]) -> None:
+        """These files, in order, and the folders that they leave empty."""
+        for name in names:
+            (self.root / name).delete()
+        if self.root.is_local:
+            for name in sorted(folders_of(names), reverse=True):
+                with suppress(OSError):
+                    os.rmdir((self.root / name).path)
+
     def sizes(self) -> dict[str, int]:
         return {entry.name: entry.size for entry in self.root.files()}
 
     def read_job(self) -> Job | None:
-        return read_record(self.root / JOB, Job)
+        try:
+            return read_record(self.root / JOB, Job)
+        except DamagedRecordError as error:
+            raise RayprepError(
+                f"{error}\nWithout it rayprep cannot tell its own files from others; "
+                "delete the output folder, or choose another."
+            ) from error
 
     def read_receipt(self, name: str) -> Receipt | None:
         """None also for a damaged receipt: its shard simply does not count as done."""
         try:
-            return read_record(self.root / receipt_path(name), Receipt, msgspec.msgpack)
+            stored = read_record(self.root / receipt_path(name), _Envelope, msgspec.msgpack)
         except DamagedRecordError:
             return None
+        if stored is None or stored.xxh3 != xxhash.xxh3_64_hexdigest(stored.receipt):
+            return None
+        return msgspec.msgpack.decode(stored.receipt, type=Receipt)
 
     def write_receipt(self, receipt: Receipt) -> None:
-        self.publish(receipt_path(receipt.name), msgspec.msgpack.encode(receipt))
+        data = msgspec.msgpack.encode(receipt)
+        envelope = _Envelope(xxh3=xxhash.xxh3_64_hexdigest(data), receipt=data)
+        self.publish(receipt_path(receipt.name), msgspec.msgpack.encode(envelope))
 
 
 def receipt_path(name: str) -> str:
     if name.startswith(f"{PARTS}/"):
-        return f"{name}.receipt"
-    return f"{RECEIPTS}/{digest(name)}.receipt"
+        return name + RECEIPT
+    return f"{RECEIPTS}/{digest(name)}{RECEIPT}"
+
+
+def folders_of(names: Iterable[str]) -> set[str]:
+    """Every folder on the way to these files: "a/b/c" gives "a" and "a/b"."""
+    return {name.rsplit("/", up)[0] for name in names for up in range(1, name.count("/") + 1)}

@@ -14,7 +14,6 @@ COUNTS = "counts.npy"
 TOKENIZER = "tokenizer"
 
 BIN, IDX, MASK, KEPT, SKIPPED = ".bin", ".idx", ".mask", ".parquet", ".skipped.jsonl"
-SHARD_SUFFIXES = (BIN, IDX, MASK, KEPT, SKIPPED)
 
 
 class ShardEntry(msgspec.Struct, frozen=True):
@@ -44,6 +43,19 @@ class Manifest(Versioned, frozen=True, kw_only=True):
     files: dict[str, Seal]
     """The counts and the tokenizer's files, by relative path."""
     shards: list[ShardEntry]
+
+    def __post_init__(self) -> None:
+        """While it is decoded, msgspec reports a ValueError as it does broken JSON."""
+        needed = {BIN, IDX, MASK} if self.has_masks else {BIN, IDX}
+        if COUNTS not in self.files or any(needed - shard.files.keys() for shard in self.shards):
+            raise ValueError("it leaves out a file")
+        for name in [*self.files, *(shard.name + suffix for shard in self.shards for suffix in shard.files)]:
+            if ".." in name.split("/"):
+                raise ValueError(f"it names a file outside its folder: {name}")
+        if self.dtype != self.tokenizer.dtype.name:
+            raise ValueError("its dtype does not fit its vocabulary")
+        if sum((shard.tally for shard in self.shards), Tally()) != self.total:
+            raise ValueError("its totals are not the sum of its shards")
 
     @property
     def has_masks(self) -> bool:

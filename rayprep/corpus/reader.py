@@ -15,12 +15,12 @@ from rayprep.corpus import index
 from rayprep.corpus.cache import Cache, default_cache_dir
 from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.files import ShardFiles
-from rayprep.corpus.folder import JOB, digest
+from rayprep.corpus.folder import DONE, JOB, digest
 from rayprep.corpus.manifest import BIN, COUNTS, IDX, MANIFEST, MASK, TOKENIZER, Manifest, ShardEntry
-from rayprep.corpus.versioned import read_record
+from rayprep.corpus.versioned import DamagedRecordError, read_record
 from rayprep.encoding.documents import Ids, offsets_of
 from rayprep.errors import RayprepError, require
-from rayprep.storage import Location, PathLike, storage_errors
+from rayprep.storage import DamagedFileError, Location, PathLike, storage_errors
 
 
 class Corpus:
@@ -109,15 +109,12 @@ def load(path: PathLike, *, cache_dir: PathLike | None = None, cache_limit: int 
     cache = Cache(Location.of(cache_dir or default_cache_dir()), cache_limit)
     require(cache.folder.is_local, "cache_dir must be a local folder")
     with storage_errors():
-        manifest = read_record(root / MANIFEST, Manifest)
-        if manifest is None and (root / JOB).stat():
-            raise RayprepError(
-                f"{root} is not a finished corpus; if rayprep tokenize was stopped, run it again to resume"
-            )
-    if manifest is None:
-        raise RayprepError(f"{root} is not a corpus: it has no {MANIFEST}")
-    for name in [*manifest.files, *(shard.name for shard in manifest.shards)]:
-        require(".." not in name.split("/"), f"{root / MANIFEST} names a file outside its folder: {name}")
+        try:
+            manifest = read_record(root / MANIFEST, Manifest)
+        except DamagedRecordError as error:
+            raise RayprepError(f"{error}\nTo rebuild it, run the tokenize command again.") from error
+        if manifest is None:
+            raise RayprepError(f"{root} {_why_no_corpus(root)}")
     return Corpus(root, manifest, cache)
 
 
@@ -125,6 +122,17 @@ def as_corpus(corpus: Corpus | PathLike) -> Corpus:
     return corpus if isinstance(corpus, Corpus) else load(corpus)
 
 
+def _why_no_corpus(root: Location) -> str:
+    if (root / DONE).stat():
+        return "is an export, not a corpus; give the output folder of rayprep tokenize"
+    if (root / JOB).stat():
+        return "is not a finished corpus; if rayprep tokenize was stopped, run it again to resume"
+    return f"is not a corpus: it has no {MANIFEST}; give the output folder of rayprep tokenize"
+
+
 def _read_sealed(root: Location, manifest: Manifest, name: str) -> bytes:
     with storage_errors():
-        return b"".join(manifest.files[name].checked(root / name))
+        try:
+            return b"".join(manifest.files[name].checked(root / name))
+        except (DamagedFileError, FileNotFoundError) as error:
+            raise RayprepError(f"{root / name} is damaged or missing; run rayprep verify") from error

@@ -1,9 +1,10 @@
 """Checking a corpus against its manifest."""
 
 import io
+import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,8 @@ from numpy.typing import NDArray
 
 from rayprep.corpus import index
 from rayprep.corpus.counts import add_counts
-from rayprep.corpus.manifest import BIN, COUNTS, IDX, MANIFEST, ShardEntry
+from rayprep.corpus.manifest import BIN, COUNTS, IDX, ShardEntry
 from rayprep.corpus.reader import Corpus, as_corpus
-from rayprep.corpus.tally import Tally
 from rayprep.errors import RayprepError
 from rayprep.storage import DamagedFileError, Location, PathLike, Seal, storage_errors
 from rayprep.terminal import plural
@@ -45,23 +45,25 @@ def verify(corpus: Corpus | PathLike) -> Corpus:
     corpus = as_corpus(corpus)
     root, manifest = corpus._root, corpus._manifest
     problems: dict[str, str] = {}
+    stop = threading.Event()
 
     def check_share(shards: list[ShardEntry]) -> NDArray[np.int64]:
         per_id = np.zeros(manifest.tokenizer.vocab_size, np.int64)
         for shard in shards:
-            if problem := _problem(_check_shard, root, shard, manifest.tokenizer.dtype, per_id):
+            if problem := _problem(_check_shard, root, shard, manifest.tokenizer.dtype, per_id, stop):
                 problems[shard.name] = problem
         return per_id
 
     with storage_errors(), ThreadPoolExecutor(THREADS) as threads:
-        per_id = sum(threads.map(check_share, [manifest.shards[i::THREADS] for i in range(THREADS)]))
+        try:
+            per_id = sum(threads.map(check_share, [manifest.shards[i::THREADS] for i in range(THREADS)]))
+        finally:
+            stop.set()  # or Ctrl-C would wait for the threads to read the whole corpus
         for name, seal in manifest.files.items():
             if problem := file_problem(root / name, seal):
                 problems[name] = problem
         if not problems and not np.array_equal(per_id, np.load(io.BytesIO((root / COUNTS).read()))):
             problems[COUNTS] = "differs from a count of the tokens"
-    if sum((shard.tally for shard in manifest.shards), Tally()) != manifest.total:
-        problems[MANIFEST] = "its totals are not the sum of its shards"
     if problems:
         raise DamagedCorpusError(corpus.path, dict(sorted(problems.items())))
     return corpus
@@ -81,10 +83,14 @@ def _problem(check: Callable[..., object], *arguments: object) -> str | None:
     return None
 
 
-def _check_shard(root: Location, shard: ShardEntry, dtype: np.dtype[Any], per_id: NDArray[np.int64]) -> None:
+def _check_shard(
+    root: Location, shard: ShardEntry, dtype: np.dtype[Any], per_id: NDArray[np.int64], stop: threading.Event
+) -> None:
     in_vocabulary = True
     for suffix, seal in shard.files.items():
         for block in seal.checked(root / (shard.name + suffix)):
+            if stop.is_set():
+                raise CancelledError
             if suffix == BIN and len(block) >= dtype.itemsize:
                 ids = np.frombuffer(block, dtype, len(block) // dtype.itemsize)
                 in_vocabulary = in_vocabulary and 0 <= ids.min() <= ids.max() < len(per_id)

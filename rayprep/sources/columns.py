@@ -51,7 +51,9 @@ def invalid_rows(column: pa.Array) -> list[int]:
 
 def json_decoded(column: pa.Array) -> Any:
     """`datasets` stores messages and tools of mixed shapes as JSON; those columns become Python values."""
-    return [_loads(value, column.type) for value in column.to_pylist()] if _has_json(column.type) else column
+    if not _has_json(column.type):
+        return column
+    return [_loads(value, column.type) for value in column.to_pylist(maps_as_pydicts="lossy")]
 
 
 def _path(columns: list[pa.Field], field: str) -> list[str] | None:
@@ -87,8 +89,12 @@ def _loads(value: Any, kind: Any) -> Any:
         return None
     if _is_list(kind):
         return [_loads(item, kind.value_type) for item in value]
+    if pa.types.is_map(kind):
+        return {key: _loads(item, kind.item_type) for key, item in value.items()}
     if pa.types.is_struct(kind):
-        return {field.name: _loads(value[field.name], field.type) for field in kind}
+        # Arrow gives each row every row's keys, as nulls. Only a null inside JSON was written as one.
+        present = [field for field in kind if value[field.name] is not None]
+        return {field.name: _loads(value[field.name], field.type) for field in present}
     if isinstance(kind, pa.JsonType):
         with suppress(ValueError):  # `datasets` stores a plain string as it is
             return json.loads(value)

@@ -66,6 +66,10 @@ def _files(inputs: Any, lister: Lister) -> list[Found]:
     seen: set[Location] = set()
     for found in files:
         require(found.location not in seen, f"{found.location} is among the inputs twice; give it once")
+        require(
+            not (lister.exclude and found.location.uri.startswith(f"{lister.exclude}/")),
+            f"the input {found.location} is inside the output folder; choose another output folder",
+        )
         seen.add(found.location)
     return files
 

@@ -14,11 +14,13 @@ from rayprep.corpus.folder import (
     JOB,
     LOCK,
     PARTS,
+    RECEIPT,
     SCRATCH,
     Job,
     OutputFolder,
     Receipt,
     digest,
+    folders_of,
     receipt_path,
 )
 from rayprep.corpus.manifest import ShardEntry
@@ -47,6 +49,7 @@ class Claim:
         self._job = job
         self._options = options
         self._digest = digest(job.settings)
+        _refuse_clashes(job)
         self._sizes = folder.sizes()
         self._previous = folder.read_job()
         self._refuse_others_files()
@@ -67,13 +70,7 @@ class Claim:
         """Withdraw the manifest, then delete whatever this run will not keep."""
         root, previous = self.folder.root, self._previous
         if previous:
-            stale = previous.all_files()
-            if not self._options.overwrite:
-                dropped = set(previous.shards) - set(self._job.shards)
-                stale = [*previous.files, *previous.shard_files([*dropped, *unfinished])]
-            for name in stale:
-                if name in self._sizes:
-                    (root / name).delete()
+            self.folder.delete([name for name in self._stale(previous, [*unfinished]) if name in self._sizes])
         for leftovers in [SCRATCH, PARTS] if self._options.overwrite else [SCRATCH]:
             (root / leftovers).delete_folder()
         self.folder.publish(JOB, to_json(self._job))
@@ -87,6 +84,14 @@ class Claim:
         wrong = [shard.name for shard in shards if not _has_sizes(shard, sizes)]
         require(not wrong, f"the files of {some(wrong)} changed during the run; run again to redo them")
         (self.folder.root / PARTS).delete_folder()
+
+    def _stale(self, previous: Job, unfinished: list[str]) -> list[str]:
+        if self._options.overwrite:
+            return previous.all_files()
+        if previous == self._job and not unfinished:
+            return []  # no shard changes, so whoever trains on the corpus keeps its manifest
+        dropped = set(previous.shards) - set(self._job.shards)
+        return [*previous.files, *previous.shard_files([*dropped, *unfinished])]
 
     def _valid(self, name: str, stamp: str | None) -> Receipt | None:
         receipt = self.folder.read_receipt(name)
@@ -120,7 +125,7 @@ class Claim:
             if previous.settings.get(name) != self._job.settings.get(name)
         ]
         # A run that finished nothing has nothing to protect: its mistyped option can simply be mended.
-        if differences and (previous.files[0] in self._sizes or self._done_among(previous.shards)):
+        if differences and any(name == previous.files[0] or name.endswith(RECEIPT) for name in self._sizes):
             raise RayprepError(
                 "\n".join([f"{self.folder.root} was made with other settings:", *differences])
                 + "\nChoose another output folder, or pass --overwrite to replace it."
@@ -129,15 +134,15 @@ class Claim:
             self._options = ResumeOptions(overwrite=True)
 
     def _refuse_shrinking(self, previous: Job) -> None:
-        missing = self._done_among(sorted(set(previous.shards) - set(self._job.shards)))
+        missing = sorted(set(previous.shards) - set(self._job.shards))
+        # Once the job was finished, its shards count even if their receipts are lost.
+        if previous.files[0] not in self._sizes:
+            missing = [name for name in missing if receipt_path(name) in self._sizes]
         require(
             self._options.prune or not missing,
             f"{self.folder.root} has shards whose inputs are now missing ({some(missing)}); "
             "check the inputs, or pass --prune to delete those shards",
         )
-
-    def _done_among(self, names: list[str]) -> list[str]:
-        return [name for name in names if receipt_path(name) in self._sizes]
 
 
 @contextmanager
@@ -175,6 +180,11 @@ def _locked(folder: OutputFolder) -> Iterator[None]:
                     os.rmdir((root / STATE).path)
                     if not existed:
                         os.rmdir(root.path)
+
+
+def _refuse_clashes(job: Job) -> None:
+    clashes = sorted(folders_of(job.shards).intersection(job.all_files()))
+    require(not clashes, f"{some(clashes)} would be both a file and a folder of the output; rename the input")
 
 
 def _has_sizes(shard: ShardEntry, sizes: dict[str, int]) -> bool:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 
 from rayprep.corpus.finish import finish_corpus
 from rayprep.corpus.folder import Job, OutputFolder
-from rayprep.corpus.manifest import COUNTS, MANIFEST, SHARD_SUFFIXES, TOKENIZER
+from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER
 from rayprep.sources.shard import Shard
 from rayprep.work.claim import Claim, ResumeOptions, claim
 from rayprep.work.joining import JoinTask, JoinWorker
@@ -15,6 +15,7 @@ from rayprep.work.planning import ShardTask, balanced_tasks, largest_first, tota
 from rayprep.work.progress import Progress
 from rayprep.work.reading import Tokenizing
 from rayprep.work.runner import Runner, SerialRunner
+from rayprep.work.storing import Layout
 from rayprep.work.worker import Outcome, ShardWorker
 
 OpenRunner = Callable[[], AbstractContextManager[Runner]]
@@ -47,7 +48,7 @@ def tokenize_shards(
     job = Job(
         settings=tokenizing.settings,
         shards=[shard.name for shard in shards],
-        suffixes=list(SHARD_SUFFIXES),
+        suffixes=Layout.of(tokenizing).suffixes,
         files=[MANIFEST, COUNTS, *(f"{TOKENIZER}/{name}" for name in sorted(tokenizer_files))],
         labels={"tokenizer": info.name},
     )
@@ -108,6 +109,6 @@ def _write(
     if len(joins) <= 1 or (total_size(joins) or 0) <= DRIVER_JOIN_BYTES:
         runner = SerialRunner()
     progress.status = "joining parts" if joins else ""
-    joiner = JoinWorker(destination, worker.layout, len(ledger.per_id))
+    joiner = JoinWorker(destination, Layout.of(tokenizing), len(ledger.per_id))
     for entry in runner.run(joiner, largest_first(joins), Progress()):
         ledger.entries[entry.name] = entry

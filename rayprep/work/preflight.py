@@ -16,7 +16,8 @@ def check_fields(shards: Sequence[Shard], tokenizing: Tokenizing) -> None:
     options = replace(tokenizing.read_options, optional_fields=())
     _check(shards, options, some_may_lack=tokenizing.skip_bad)
     for name in tokenizing.keep:
-        _check(shards, replace(options, fields=(name,), field_flag="--keep"), some_may_lack=True)
+        if not has_field(shards, options, name):  # a column that only some shards have is null in the rest
+            _check(shards, replace(options, fields=(name,), field_flag="--keep"), some_may_lack=True)
 
 
 def has_field(shards: Sequence[Shard], options: ReadOptions, name: str) -> bool:

@@ -1,5 +1,6 @@
 """From a shard to chunks of tokenized documents, with every record accounted for."""
 
+import codecs
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -64,7 +65,7 @@ class Tokenizing:
             **self.recipe.settings,
             "keep": list(self.keep),
             "format": self.read_options.format,
-            "encoding": self.read_options.encoding,
+            "encoding": codecs.lookup(self.read_options.encoding).name,
             "text_unit": self.read_options.text_unit,
         }
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.kept import KeptWriter
-from rayprep.corpus.manifest import KEPT, SKIPPED
+from rayprep.corpus.manifest import BIN, IDX, KEPT, MASK, SKIPPED
 from rayprep.corpus.writer import ShardDrafts, TokenWriter
 from rayprep.storage import Seal
-from rayprep.work.reading import Skipped
+from rayprep.work.reading import Skipped, Tokenizing
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,15 @@ class Layout:
     dtype: np.dtype[Any]
     masks: bool
     keep: tuple[str, ...]
+
+    @property
+    def suffixes(self) -> list[str]:
+        """A file with any other is not rayprep's to delete."""
+        return [BIN, IDX, SKIPPED, *[MASK] * self.masks, *[KEPT] * bool(self.keep)]
+
+    @classmethod
+    def of(cls, tokenizing: Tokenizing) -> "Layout":
+        return cls(tokenizing.spec.info.dtype, tokenizing.recipe.kind != "text", tokenizing.keep)
 
 
 class ShardStore:

@@ -33,11 +33,6 @@ class ShardWorker:
     destination: Destination | None = None
     """None to count only."""
 
-    @property
-    def layout(self) -> Layout:
-        tokenizing = self.tokenizing
-        return Layout(tokenizing.spec.info.dtype, tokenizing.recipe.kind != "text", tokenizing.keep)
-
     def needs(self, task: ShardTask) -> list[str]:
         return input_paths([task.shard]) + ([self.destination.marker] if self.destination else [])
 
@@ -45,7 +40,8 @@ class ShardWorker:
         if self.destination is None:
             receipt, skipped = self._tokenize(task, None, report)
         else:
-            with open_store(self.destination, task.output_name, self.layout, task.shard.label) as store:
+            layout = Layout.of(self.tokenizing)
+            with open_store(self.destination, task.output_name, layout, task.shard.label) as store:
                 receipt, skipped = self._tokenize(task, store, report)
                 receipt = msgspec.structs.replace(receipt, files=store.publish())
             self.destination.folder.write_receipt(receipt)
