@@ -1,15 +1,13 @@
-"""The fastest engine that gives the reference's ids, and the two guards that keep it to them."""
+"""Encoding with the chosen engine, while the reference audits it and takes the texts that it refuses."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import msgspec
 import numpy as np
 import xxhash
 
+from rayprep.encoding.choice import choose_engine
 from rayprep.encoding.documents import Documents, concatenate
-from rayprep.encoding.engines import Engine, FastEngine, reference_engine
-from rayprep.encoding.probes import probe_texts
+from rayprep.encoding.engines import reference_engine
 from rayprep.encoding.spec import TokenizerSpec
 
 # The reference is some 80 times slower, so this stride costs about 4% of the encoding time.
@@ -41,7 +39,7 @@ class Encoder:
     def __init__(self, spec: TokenizerSpec) -> None:
         self.spec = spec
         self.reference = reference_engine(spec)
-        self._engine, self._slow_reason = _choose_engine(spec, self.reference)
+        self._engine, self._slow_reason = choose_engine(spec, self.reference)
         self._opening_bytes = AUDIT_OPENING_BYTES
         self._until_audit = 0
         self.use = EngineUse(self._engine.name, self._slow_reason)
@@ -104,32 +102,3 @@ class Encoder:
                     f"{self._engine.name} and the reference tokenizer give different ids for this document; "
                     "run again with --engine reference --overwrite",
                 )
-
-
-class _AddedTokens(msgspec.Struct):
-    added_tokens: list[dict[str, Any]]
-
-
-def _choose_engine(spec: TokenizerSpec, reference: Engine) -> tuple[Engine, str | None]:
-    """The engine, and why it is not the fast one."""
-    if spec.engine == "reference":
-        return reference, "--engine reference was given"
-    if spec.pipeline is None:
-        return reference, "this tokenizer runs in Python"
-    try:
-        fast = FastEngine(spec.pipeline, spec.split_special_tokens)
-    except ValueError as error:
-        return reference, f"fastokens cannot load this tokenizer ({error})"
-    probes = probe_texts(msgspec.json.decode(spec.pipeline, type=_AddedTokens).added_tokens)
-    for text in probes:
-        if _differs(fast, reference, text):
-            return reference, f"fastokens gives other ids for the probe text {text[:60]!r}"
-    return fast, None
-
-
-def _differs(engine: Engine, reference: Engine, text: str) -> bool:
-    try:
-        ids = engine.encode([text]).ids
-    except ValueError:  # a refusal is no wrong answer: such a text goes to the reference
-        return False
-    return not np.array_equal(ids, reference.encode([text]).ids)

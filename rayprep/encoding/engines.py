@@ -8,6 +8,7 @@ import numpy as np
 
 from rayprep.encoding.documents import Documents
 from rayprep.encoding.spec import TokenizerSpec, bare_ids
+from rayprep.encoding.unigram import restore_scores
 
 # Parallelism comes from the actors. The engines read these when they first encode.
 ONE_THREAD = {"RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
@@ -44,6 +45,7 @@ class ReferenceEngine:
         from tokenizers import Tokenizer
 
         self.tokenizer = Tokenizer.from_str(pipeline)
+        restore_scores(self.tokenizer, pipeline)
         self.tokenizer.encode_special_tokens = split_special_tokens
 
     def encode(self, texts: list[str]) -> Documents:

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from rayprep.encoding.unigram import restore_scores
 from rayprep.errors import RayprepError, require
 
 
@@ -15,9 +16,9 @@ def load_tokenizer(source: Any) -> Any:
     from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
     if isinstance(source, PreTrainedTokenizerBase):
-        return copy.deepcopy(source)
+        return _with_scores_of(getattr(source, "backend_tokenizer", None), copy.deepcopy(source))
     if isinstance(source, Tokenizer):
-        return PreTrainedTokenizerFast(tokenizer_object=source)  # which copies it
+        return _with_scores_of(source, PreTrainedTokenizerFast(tokenizer_object=source))  # which copies it
     require(
         isinstance(source, str | os.PathLike),
         f"tokenizer must be a name, a path or a tokenizer object, not {type(source).__name__}",
@@ -34,6 +35,14 @@ def load_tokenizer(source: Any) -> Any:
     # Given a model's config and no vocabulary, transformers makes up an empty tokenizer.
     require(len(tokenizer) > len(tokenizer.all_special_ids) + 1, f'"{source}" holds no tokenizer vocabulary')
     return tokenizer
+
+
+def _with_scores_of(backend: Any, duplicate: Any) -> Any:
+    from tokenizers.models import Unigram
+
+    if backend is not None and isinstance(backend.model, Unigram):
+        restore_scores(duplicate.backend_tokenizer, backend.to_str())
+    return duplicate
 
 
 def _load_named(name: str) -> Any:

@@ -1,6 +1,8 @@
 """A tokenizer as the driver ships it to the actors, which need neither the hub nor transformers."""
 
 import pickle
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +15,8 @@ from rayprep.encoding.probes import TEXTS
 from rayprep.errors import RayprepError, require
 
 ENGINES = ("auto", "reference")
+# Stored digests of tokenizers that run in Python depend on this text.
+SIGNATURE = "The  quick Fox's 12,345 de\u0301jà-vu.\n\t你好"
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ def describe(tokenizer: Any, options: EncodingOptions) -> TokenizerSpec:
         info=info,
         pipeline=msgspec.json.encode(pipeline).decode() if pipeline else None,
         pickled=None if pipeline else pickle.dumps(tokenizer),
-        rules=_digest(pipeline or [type(tokenizer).__name__, vocabulary, bare_ids(tokenizer, TEXTS)]),
+        rules=_digest(pipeline or [type(tokenizer).__name__, vocabulary, _encodable(tokenizer, [SIGNATURE])]),
         split_special_tokens=options.split_special_tokens or tokenizer.split_special_tokens,
         engine=options.engine,
     )
@@ -85,15 +89,26 @@ def bare_ids(tokenizer: Any, texts: list[str], **options: Any) -> list[list[int]
     return ids
 
 
+def _encodable(tokenizer: Any, texts: Iterable[str]) -> list[tuple[str, list[int]]]:
+    """The texts that give ids, and those ids. With no unknown token, some give none, or raise."""
+    found = []
+    for text in texts:
+        with suppress(Exception):  # tokenizers raises a bare Exception
+            found.append((text, bare_ids(tokenizer, [text])[0]))
+    return [(text, ids) for text, ids in found if ids]
+
+
 def _digest(value: Any) -> str:
     return xxhash.xxh3_64_hexdigest(msgspec.json.encode(value))
 
 
 def _template(tokenizer: Any) -> tuple[list[int], list[int]]:
     """The ids that the tokenizer puts before and after a text."""
-    text = "the a 1"
+    last_tokens = tokenizer.convert_ids_to_tokens(list(range(tokenizer.vocab_size)[-8:]))
+    samples = _encodable(tokenizer, ["the a 1", *last_tokens])
+    require(bool(samples), "this tokenizer gives no ids, even for the tokens of its own vocabulary")
+    text, bare = samples[0]
     framed = tokenizer(text, truncation=False, padding=False, return_special_tokens_mask=True)
-    (bare,) = bare_ids(tokenizer, [text])
     start = [*framed.special_tokens_mask, 0].index(0)
     if framed.input_ids[start : start + len(bare)] != bare:
         raise RayprepError("this tokenizer's template does more than put tokens around a text")
@@ -120,13 +135,12 @@ def _ending(tokenizer: Any, suffix: list[int], options: EncodingOptions) -> tupl
 
 def _pipeline(tokenizer: Any) -> dict[str, Any] | None:
     """AutoTokenizer rewrites pipelines, so this comes from the loaded object, never from its file."""
-    texts = [*TEXTS, *(f"a {token} b" for token in tokenizer.all_special_tokens)]
-    expected = bare_ids(tokenizer, texts)
+    samples = _encodable(tokenizer, [*TEXTS, *(f"a {token} b" for token in tokenizer.all_special_tokens)])
     try:
         backend = tokenizer.backend_tokenizer
         pipeline: dict[str, Any] = msgspec.json.decode(backend.to_str())
     except Exception:  # it has no backend, or one with Python parts
         return None
-    if [backend.encode(text, add_special_tokens=False).ids for text in texts] != expected:
+    if any(backend.encode(text, add_special_tokens=False).ids != ids for text, ids in samples):
         return None
     return pipeline | {"truncation": None, "padding": None, "post_processor": None, "decoder": None}
