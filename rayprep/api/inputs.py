@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from rayprep.api.options import RecordOptions
-from rayprep.encoding.tokenized import IDS_FIELD
+from rayprep.encoding.tokenized import IDS_FIELD, MASK_FIELD, IdsRecipe
 from rayprep.sources.discover import Inputs, discover
 from rayprep.sources.huggingface import is_dataset
 from rayprep.storage import Location
 from rayprep.work.preflight import has_field
+from rayprep.work.reading import Tokenizing
 
 
 def is_ray_dataset(value: object) -> bool:
@@ -26,14 +27,30 @@ def find_shards(
     return discover(inputs, options.read_options(), fingerprint=fingerprint, exclude=exclude)
 
 
+def has_column(inputs: Any, found: Inputs, options: RecordOptions, name: str) -> bool:
+    if is_ray_dataset(inputs):
+        return name in (inputs.columns() or [])
+    if is_dataset(inputs):
+        return name in (inputs.column_names or next(iter(inputs), {}))
+    return has_field(found.shards, options.read_options(), name)
+
+
 def with_ids_if_present(options: RecordOptions, inputs: Any, found: Inputs) -> RecordOptions:
     """Data with an `input_ids` column is taken as tokenized, unless the caller names a field."""
-    if options.names_a_field:
+    if options.names_a_field or not has_column(inputs, found, options, IDS_FIELD):
         return options
-    if is_ray_dataset(inputs):
-        has_ids = IDS_FIELD in (inputs.columns() or [])
-    elif is_dataset(inputs):
-        has_ids = IDS_FIELD in (inputs.column_names or next(iter(inputs), {}))
-    else:
-        has_ids = has_field(found.shards, options.read_options(), IDS_FIELD)
-    return replace(options, ids_field=IDS_FIELD) if has_ids else options
+    return replace(options, ids_field=IDS_FIELD)
+
+
+def with_masks_if_present(
+    tokenizing: Tokenizing, options: RecordOptions, inputs: Any, found: Inputs
+) -> Tokenizing:
+    """Tokenized data keeps its loss masks, or a model would train on the prompts."""
+    if not isinstance(tokenizing.recipe, IdsRecipe) or not has_column(inputs, found, options, MASK_FIELD):
+        return tokenizing
+    reading = tokenizing.read_options
+    return replace(
+        tokenizing,
+        recipe=replace(tokenizing.recipe, has_masks=True),
+        read_options=replace(reading, optional_fields=(*reading.optional_fields, MASK_FIELD)),
+    )

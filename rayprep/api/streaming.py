@@ -1,6 +1,6 @@
 """`stream`: batches for training, straight from the inputs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 class StreamShard:
     """One rank's batches. Pickle it to that rank's process, and iterate there."""
 
-    _rows: Callable[[], Iterator[Rows]]
+    _rows: Callable[[], Generator[Rows]]
     _batch_size: int
     _format: BatchFormat
 
     def __iter__(self) -> Iterator[Batch]:
         size = self._batch_size
-        with closing(self._rows()) as runs:  # type: ignore[type-var]
+        with closing(self._rows()) as runs:
             for rows in runs:
                 for first in range(0, len(rows), size):
                     yield to_batch(rows[first : first + size], size, self._format)
@@ -63,7 +63,7 @@ class Stream:
             return
         with closing(self._start()) as flow:
             yield from self._shard(partial(flow.tap.rows, 0))
-            flow.wait()
+            flow.wait(None)
             self._result = flow.result
 
     def shard(self, rank: int) -> StreamShard:
@@ -92,7 +92,7 @@ class Stream:
             self._shared.close()
             self._result, self._shared = self._shared.result, None
 
-    def _shard(self, rows: Callable[[], Iterator[Rows]]) -> StreamShard:
+    def _shard(self, rows: Callable[[], Generator[Rows]]) -> StreamShard:
         return StreamShard(rows, self._dealing.batch_size, self._format)
 
     def _start(self) -> "Flow":
@@ -101,7 +101,7 @@ class Stream:
         supply = self._supply
         return Flow(supply.source, supply.tasks, self._dealing, parallel=supply.parallel, **vars(self._run))
 
-    def _rows_in_process(self, rank: int) -> Iterator[Rows]:
+    def _rows_in_process(self, rank: int) -> Generator[Rows]:
         dealer, total = Dealer(self._dealing), Tally()
         for task in self._supply.tasks:
             for documents, tally in self._supply.source.read(task):

@@ -24,7 +24,7 @@ BLOCK_DOCUMENTS = 1 << 16
 class Block(NamedTuple):
     documents: Documents
     kept: Any
-    """An Arrow table with a row for each document, or None if the corpus has no kept columns."""
+    """An Arrow table with a row for each document, or None if no kept columns are read."""
 
 
 class Source:
@@ -33,10 +33,10 @@ class Source:
     An export reads each byte once, so this reads plainly, where the corpus would map and cache.
     """
 
-    def __init__(self, corpus: Corpus) -> None:
+    def __init__(self, corpus: Corpus, *, with_kept: bool = True) -> None:
         self.root = corpus._root
         self.manifest = corpus._manifest
-        self.kept_schema = kept_schema(self.root, corpus.shards)
+        self.kept_schema = kept_schema(self.root, corpus.shards) if with_kept else None
         self.first_documents = offsets_of(np.array([s.num_documents for s in corpus.shards], np.int64))
 
     def piece(self, name: str, span: range) -> Piece:

@@ -1,9 +1,11 @@
 """One pass of a stream on Ray: a packer actor, the workers that feed it, and its consumers' handles."""
 
 import atexit
+import os
 import threading
+import traceback
 import uuid
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -20,13 +22,19 @@ from rayprep.runtime.packer import Packer
 from rayprep.runtime.pool import Pool
 from rayprep.runtime.session import cluster_cpus, connected
 from rayprep.work.progress import Progress
+from rayprep.work.reading import input_paths
 from rayprep.work.runner import Report, Runner, SerialRunner
 from rayprep.work.streaming import Dealing, DocumentSource, StreamTask
 
-DEFAULT_WORKERS = 8  # more than one packer can keep up with
+MAX_DEFAULT_WORKERS = 8  # one packer keeps up with no more
 NAMESPACE = "rayprep"
 CLOSE_SECONDS = 10
 GONE = "the stream's packer is gone: the stream was closed or has ended, or its process or node died"
+IMPORTED_BY = os.getpid()
+
+
+def default_workers() -> int:
+    return min(max(cluster_cpus(), 1), MAX_DEFAULT_WORKERS)
 
 
 @dataclass(frozen=True)
@@ -36,13 +44,20 @@ class Tap:
     name: str
     address: str
 
-    def rows(self, rank: int) -> Iterator[Rows]:
+    def rows(self, rank: int) -> Generator[Rows]:
+        require(  # a fork has its parent's connection without the threads that serve it, and would hang
+            os.getpid() == IMPORTED_BY or not ray.is_initialized(),
+            'a forked process cannot use Ray; start the ranks with multiprocessing\'s "spawn" method',
+        )
         with connected(self.address):
             try:
                 packer = ray.get_actor(self.name, NAMESPACE)
             except ValueError:
                 raise RayprepError(GONE) from None
-            require(_get(packer.join.remote(rank)), f"rank {rank} of this stream has been read already")
+            require(
+                _get(packer.join.remote(rank)),
+                f"rank {rank} has been read already; to start again, close the stream and take new shards",
+            )
             try:
                 pending = packer.take.remote(rank)
                 while taken := _get(pending):
@@ -62,14 +77,15 @@ class StreamWorker:
     packer: Any
 
     def needs(self, task: StreamTask) -> list[str]:
-        return self.source.needs(task)
+        return input_paths([task.shard] if task.shard else [])
 
     def __call__(self, task: StreamTask, report: Report) -> Tally:
         total, number, sent = Tally(), 0, None
-        for documents, tally in self.source.read(task):
-            self._confirm(sent)  # only now, so that a chunk is encoded while the last one travels
-            sent = self.packer.put.remote(task.number, number, documents)
-            total, number = total + tally, number + 1
+        with closing(self.source.read(task)) as chunks:
+            for documents, tally in chunks:
+                self._confirm(sent)  # only now, so that a chunk is encoded while the last one travels
+                sent = self.packer.put.remote(task.number, number, documents)
+                total, number = total + tally, number + 1
         self._confirm(sent)
         self._confirm(self.packer.put.remote(task.number, number, None))
         return total
@@ -100,7 +116,7 @@ class Flow:
             session.enter_context(connected(address, verbose=verbose))
             context = ray.get_runtime_context()
             self.tap = Tap(f"packer-{uuid.uuid4().hex}", context.gcs_address)
-            workers = workers or min(max(cluster_cpus(), 1), DEFAULT_WORKERS)
+            workers = workers or default_workers()
             self._packer: Any = (
                 ray.remote(Packer)
                 .options(
@@ -118,9 +134,9 @@ class Flow:
             self._session = session.pop_all()
         atexit.register(self.close)
 
-    def wait(self) -> None:
+    def wait(self, seconds: float | None = CLOSE_SECONDS) -> None:
         """For the workers to be freed, once every rank has left."""
-        self._thread.join(CLOSE_SECONDS)
+        self._thread.join(seconds)
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -137,12 +153,12 @@ class Flow:
                     total = sum(tallies, Tally())
             except Exception as error:
                 total = None
-                failure = error if isinstance(error, RayprepError) else RuntimeError(repr(error))
+                failure = error if type(error) is RayprepError else RuntimeError(traceback.format_exc())
                 if ray.is_initialized():
                     ray.get(packer.fail.remote(failure))
             if ray.is_initialized():
-                ray.get(packer.until_all_left.remote())
-                self.result = None if total is None else (total, ray.get(packer.stats.remote()))
+                stats = ray.get(packer.stats.remote())
+                self.result = None if total is None or stats is None else (total, stats)
                 ray.kill(packer)
 
 

@@ -85,12 +85,11 @@ class Packer:
             self._failure = failure
             self._changed.notify_all()
 
-    async def stats(self) -> PackingStats:
-        return self._dealer.packer.stats
-
-    async def until_all_left(self) -> None:
+    async def stats(self) -> PackingStats | None:
+        """Waits until every rank has left. None if they left before the end."""
         async with self._changed:
             await self._changed.wait_for(lambda: not self._outboxes)
+            return self._dealer.packer.stats if self._current == self._num_tasks else None
 
     @property
     def _abandoned(self) -> bool:

@@ -1,9 +1,10 @@
 """A stream's two ends, with no Ray: documents in order, and their rows dealt out to the ranks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from rayprep.corpus.reader import Corpus
 from rayprep.corpus.tally import Tally
 from rayprep.encoding.documents import Documents
 from rayprep.encoding.info import TokenizerInfo
@@ -13,7 +14,7 @@ from rayprep.packing.rows import Rows
 from rayprep.packing.stream import RowPacker
 from rayprep.sources.shard import Shard
 from rayprep.work.planning import MAX_BLOCKS, split, total_size
-from rayprep.work.reading import Tokenizing, input_paths
+from rayprep.work.reading import Tokenizing
 
 # Workers can run only so far ahead of the consumers, so all are busy only if tasks are short.
 PART_BYTES = 16 << 20
@@ -25,37 +26,32 @@ class StreamTask:
     name: str
     size: int | None
     shard: Shard | None = None
+    """None where the source has only one thing to read."""
+
+
+Chunks = Generator[tuple[Documents, Tally]]
 
 
 class DocumentSource(Protocol):
-    def read(self, task: StreamTask) -> Iterator[tuple[Documents, Tally]]: ...
-
-    def needs(self, task: StreamTask) -> list[str]: ...
+    def read(self, task: StreamTask) -> Chunks: ...
 
 
 @dataclass(frozen=True)
 class TokenizingSource:
     tokenizing: Tokenizing
 
-    def read(self, task: StreamTask) -> Iterator[tuple[Documents, Tally]]:
+    def read(self, task: StreamTask) -> Chunks:
         assert task.shard
         return ((chunk.documents, chunk.tally) for chunk in self.tokenizing.chunks(task.shard))
-
-    def needs(self, task: StreamTask) -> list[str]:
-        return input_paths([task.shard] if task.shard else [])
 
 
 @dataclass(frozen=True)
 class StoredSource:
-    source: Source
+    corpus: Corpus
 
-    def read(self, task: StreamTask) -> Iterator[tuple[Documents, Tally]]:
-        total = self.source.manifest.total
-        for block in self.source.blocks(range(total.num_documents)):
+    def read(self, task: StreamTask) -> Chunks:
+        for block in Source(self.corpus, with_kept=False).blocks(range(len(self.corpus))):
             yield block.documents, Tally()
-
-    def needs(self, task: StreamTask) -> list[str]:
-        return []
 
 
 def stream_tasks(shards: Sequence[Shard]) -> list[StreamTask]:

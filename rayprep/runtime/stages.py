@@ -1,0 +1,111 @@
+"""Tokenizing stages in the user's own Ray Data pipeline: one adds a column, and one feeds a stream."""
+
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+
+from rayprep.encoding.documents import offsets_of
+from rayprep.encoding.tokenized import IDS_FIELD, MASK_FIELD
+from rayprep.errors import RayprepError
+from rayprep.runtime.actor import use_one_thread
+from rayprep.runtime.datasets import LABEL, TablesShard, in_order
+from rayprep.runtime.flow import default_workers
+from rayprep.runtime.session import cluster_cpus
+from rayprep.work.reading import TokenizedChunk, Tokenizing
+from rayprep.work.streaming import Chunks, StreamTask
+
+
+def add_tokens(dataset: ray.data.Dataset, tokenizing: Tokenizing, workers: int | None) -> ray.data.Dataset:
+    """The stage starts with CPUs left for its neighbours. Where there are too few, it reserves none."""
+    cpus = cluster_cpus()
+    if cpus in (1, 2):
+        pool = ray.data.ActorPoolStrategy(size=min(workers or cpus, cpus))
+        return _map(dataset, Tokenize, tokenizing, pool, num_cpus=0)
+    first = max(min(cpus * 3 // 4, workers or cpus), 1)
+    pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=first, max_size=workers)
+    return _map(dataset, Tokenize, tokenizing, pool, num_cpus=1)
+
+
+@dataclass(frozen=True)
+class DatasetSource:
+    """A Dataset's documents, in order. Each pass runs its pipeline anew."""
+
+    dataset: ray.data.Dataset
+    tokenizing: Tokenizing
+    workers: int | None
+
+    def read(self, task: StreamTask) -> Chunks:
+        dataset = in_order(self.dataset)
+        dataset.context.execution_no_progress_timeout_s = -1  # a trainer may pause for as long as it likes
+        if self.workers == 0:
+            for chunk in self.tokenizing.chunks(TablesShard(_tables(dataset))):
+                yield chunk.documents, chunk.tally
+            return
+        pool = ray.data.ActorPoolStrategy(size=self.workers or default_workers())
+        for table in _tables(_map(dataset, Encode, self.tokenizing, pool, num_cpus=0)):
+            for outcome in map(pickle.loads, table["outcome"].to_pylist()):
+                if isinstance(outcome, RayprepError):
+                    raise outcome
+                yield outcome
+
+
+class Stage:
+    def __init__(self, tokenizing: Tokenizing) -> None:
+        use_one_thread()
+        self._tokenizing = tokenizing
+
+    def _chunks(self, table: Any) -> Iterator[TokenizedChunk]:
+        name = f"{table.num_rows} {table.nbytes}"  # it decides which documents are audited
+        return self._tokenizing.chunks(TablesShard([table], name, f"a block of {LABEL},"))
+
+
+class Tokenize(Stage):
+    def __call__(self, table: Any) -> Any:
+        documents = [chunk.documents for chunk in self._chunks(table)]
+        columns = {IDS_FIELD: _lists([(part.ids, part.lengths) for part in documents], np.int32)}
+        if self._tokenizing.recipe.kind != "text":
+            columns[MASK_FIELD] = _lists([(part.mask, part.lengths) for part in documents], np.int8)
+        table = table.drop_columns([name for name in columns if name in table.column_names])
+        for name, column in columns.items():
+            table = table.append_column(name, column)
+        return table
+
+
+class Encode(Stage):
+    """Only tokens and tallies come out. So does a user's error, which Ray would wrap and log."""
+
+    def __call__(self, table: Any) -> Any:
+        try:
+            outcomes: list[Any] = [(chunk.documents, chunk.tally) for chunk in self._chunks(table)]
+        except RayprepError as error:
+            outcomes = [error]
+        return pa.table({"outcome": pa.array(map(pickle.dumps, outcomes), pa.large_binary())})
+
+
+def _map(
+    dataset: ray.data.Dataset, stage: type, tokenizing: Tokenizing, pool: Any, *, num_cpus: int
+) -> ray.data.Dataset:
+    return dataset.map_batches(
+        stage,
+        fn_constructor_args=(tokenizing,),
+        batch_size=None,
+        batch_format="pyarrow",
+        num_cpus=num_cpus,
+        compute=pool,
+    )
+
+
+def _tables(dataset: ray.data.Dataset) -> Iterator[Any]:
+    yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")
+
+
+def _lists(parts: list[tuple[Any, Any]], dtype: Any) -> Any:
+    arrays = [
+        pa.LargeListArray.from_arrays(offsets_of(lengths), flat.astype(dtype)) for flat, lengths in parts
+    ]
+    return pa.chunked_array(arrays, pa.large_list(pa.from_numpy_dtype(dtype)))
