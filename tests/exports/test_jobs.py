@@ -1,0 +1,107 @@
+"""`pack` and `export` as jobs: on Ray, from the command line, and after a failure."""
+
+import json
+from random import Random
+
+import datasets
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import rayprep
+from rayprep import RayprepError
+from tests.corpora import write_corpus
+from tests.exports.exporting import documents_of, export, names_in, random_shards
+from tests.packing import reference
+from tests.texts import contents, run_command
+
+
+def packed_fields(folder):
+    table = pq.read_table(sorted(folder.glob("*.parquet")))
+    return {name: np.array(values, np.int64) for name, values in table.to_pydict().items()}
+
+
+@pytest.mark.parametrize(
+    ("has_masks", "packing", "form"),
+    [
+        (False, {}, {}),
+        (False, {"strategy": "best-fit", "long_documents": "drop"}, {"reset_positions": False}),
+        (True, {"strategy": "best-fit", "long_documents": "truncate"}, {"segment_ids": True}),
+    ],
+)
+def test_pack_writes_the_rows_of_a_packed_dataset(tmp_path, monkeypatch, has_masks, packing, form):
+    monkeypatch.setattr("rayprep.exports.packed.FILE_TOKENS", 100)
+    monkeypatch.setattr("rayprep.exports.packed.GROUP_TOKENS", 40)
+    (documents,) = random_shards([60], longest=24)
+    masks = reference.random_masks(Random(0), documents) if has_masks else None
+    corpus = write_corpus(tmp_path / "in", [documents], masks=masks and [masks])
+    facts = rayprep.pack(corpus, tmp_path / "out", seq_len=16, workers=0, **packing, **form)
+
+    rows = reference.pack(documents, 16, masks=masks, **packing)
+    reference.assert_same(packed_fields(tmp_path / "out"), reference.fields(rows, 16, **form))
+    assert reference.stats(documents, rows, 16, packing.get("long_documents")).items() <= facts.items()
+    assert facts["num_shards"] == len(names_in(tmp_path / "out")) > 1
+    loaded = datasets.load_dataset("parquet", data_files=f"{tmp_path}/out/*.parquet", split="train")
+    stored = rayprep.PackedDataset(corpus, seq_len=16, **packing, **form)
+    assert list(loaded) == [{name: field.tolist() for name, field in row.items()} for row in stored]
+
+
+def test_other_rows_need_another_folder_or_overwrite(tmp_path):
+    corpus, out = write_corpus(tmp_path / "in", [[[1, 2, 3]]]), tmp_path / "out"
+    rayprep.pack(corpus, out, seq_len=2, workers=0)
+    with pytest.raises(RayprepError, match=r"seq.len"):
+        rayprep.pack(corpus, out, seq_len=3, workers=0)
+    rayprep.pack(corpus, out, seq_len=3, workers=0, overwrite=True)
+    assert packed_fields(out)["input_ids"].tolist() == [[1, 2, 3]]
+    with pytest.raises(RayprepError, match="a folder of its own"):
+        rayprep.pack(corpus, corpus.path, seq_len=3, workers=0, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda corpus, out: export(corpus, out, "parquet"),
+        lambda corpus, out: export(corpus, out, "datatrove"),
+        lambda corpus, out: export(corpus, out, "megatron", shard_tokens=300),
+        lambda corpus, out: rayprep.pack(corpus, out, seq_len=10, workers=0),
+    ],
+    ids=["parquet", "datatrove", "megatron", "pack"],
+)
+def test_a_failed_job_resumes_and_keeps_what_it_had_written(tmp_path, monkeypatch, job):
+    monkeypatch.setattr("rayprep.exports.packed.FILE_TOKENS", 200)
+    corpus, out = write_corpus(tmp_path / "in", random_shards([40, 30, 3])), tmp_path / "out"
+    last = tmp_path / "in/part-00002.bin"
+    last.rename(tmp_path / "away")
+    with pytest.raises(RayprepError, match=r"part-00002\.bin"):
+        job(corpus.path, out)
+    written = {name: (out / name).stat().st_mtime_ns for name in names_in(out)}
+    (tmp_path / "away").rename(last)
+
+    job(corpus.path, out)
+    job(corpus.path, tmp_path / "unbroken")
+    assert contents(out) == contents(tmp_path / "unbroken")
+    assert written
+    assert written == {name: (out / name).stat().st_mtime_ns for name in written}
+
+
+def test_the_pack_command_runs_on_ray(shared_ray, tmp_path):
+    shards = random_shards([20, 20])
+    write_corpus(tmp_path / "in", shards)
+    options = "--seq-len", 16, "--strategy", "best-fit", "--address", shared_ray, "--json"
+    ended = run_command("pack", tmp_path / "in", "-o", tmp_path / "out", *options)
+    assert ended.returncode == 0, ended.stderr
+    rows = reference.pack(documents_of(shards), 16, "best-fit")
+    reference.assert_same(packed_fields(tmp_path / "out"), reference.fields(rows, 16))
+    assert json.loads(ended.stdout)["num_rows"] == len(rows)
+
+
+def test_the_export_command_runs_on_ray(shared_ray, tmp_path):
+    shards = random_shards([20, 0, 20])
+    write_corpus(tmp_path / "in", shards)
+    ended = run_command(
+        "export", tmp_path / "in", "-o", tmp_path / "out", "--to", "parquet", "--address", shared_ray
+    )
+    assert ended.returncode == 0, ended.stderr
+    files = sorted((tmp_path / "out").glob("*.parquet"))
+    assert [pq.read_table(file)["input_ids"].to_pylist() for file in files] == shards
+    assert "40 documents" in ended.stdout
