@@ -36,7 +36,8 @@ class Cache:
             while True:  # another process may evict the copy before it is mapped
                 with suppress(FileNotFoundError):
                     os.utime(copy.path)
-                    return map_file(copy.path)
+                    if len(buffer := map_file(copy.path)) == seal.size:
+                        return buffer
                 self._make_room(seal.size)
                 self._download(source, seal, copy)
 

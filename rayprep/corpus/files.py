@@ -60,7 +60,9 @@ class ShardFiles:
         buffer = self._maps.get(name)
         if buffer is None:
             with self._lock, storage_errors():
-                buffer = self._maps[name] = self._map(name, shard, suffix)
+                if name not in self._maps:  # another thread may have been first
+                    self._maps[name] = self._map(name, shard, suffix)
+                buffer = self._maps[name]
         return buffer
 
     def _map(self, name: str, shard: ShardEntry, suffix: str) -> Any:

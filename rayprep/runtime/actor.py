@@ -1,5 +1,6 @@
 """Inside a pool's actor: running a block of tasks, and telling the board."""
 
+import functools
 import os
 import socket
 import threading
@@ -14,7 +15,7 @@ import ray
 from rayprep.encoding.engines import ONE_THREAD
 from rayprep.errors import RayprepError, require
 from rayprep.runtime.board import Board, Status
-from rayprep.storage import storage_errors
+from rayprep.storage import Location, storage_errors
 from rayprep.work.runner import Task, Worker
 
 MAX_CRASHES = 3
@@ -24,7 +25,6 @@ GRACE_SECONDS = 2.0
 @dataclass(frozen=True)
 class BlockResult:
     results: list[Any]
-    node: str
     num_bytes: int
     num_tokens: int
 
@@ -39,9 +39,12 @@ class BlockRunner:
     worker: Worker[Any, Any]
     board: Board
     blocks: list["ray.ObjectRef[list[Task]]"]
+    service_settings: dict[str, str]
+    """The driver's, so that a URI means the same bucket on every node."""
 
     def run(self, block: int) -> BlockResult:
         use_one_thread()
+        os.environ.update(self.service_settings)
         require(self.board.is_open(), "the run was stopped")
         tasks = ray.get(self.blocks[block])
         status = Status(ray.get_runtime_context().get_node_id(), crashes=self._crashes(block, tasks))
@@ -55,9 +58,10 @@ class BlockRunner:
 
             for status.task, task in enumerate(tasks):
                 self.board.post(block, status)
-                _require_visible(self.worker.needs(task))
+                for path in self.worker.needs(task):
+                    _require_visible(path)
                 results.append(self.worker(task, report))
-        return BlockResult(results, status.node, status.num_bytes, status.num_tokens)
+        return BlockResult(results, status.num_bytes, status.num_tokens)
 
     def _crashes(self, block: int, tasks: list[Task]) -> list[int]:
         last = self.board.status(block)
@@ -98,11 +102,17 @@ class BlockRunner:
             self.board.remove(block)
 
 
-def _require_visible(paths: list[str]) -> None:
-    for path in paths:
-        if os.path.isabs(path) and not os.path.exists(path):
-            raise RayprepError(
-                f"the node {socket.gethostname()} cannot see {path}\n"
-                "On a cluster, inputs and output must be on storage that every node shares: "
-                "s3://, gs://, or a network file system mounted at the same path."
-            )
+@functools.lru_cache  # on an object store, each look is a request
+def _require_visible(path: str) -> None:
+    location = Location(path)
+    if location.is_local:
+        require(
+            os.path.exists(path),
+            f"the node {socket.gethostname()} cannot see {path}\n"
+            "On a cluster, inputs and output must be on storage that every node shares: "
+            "s3://, gs://, or a network file system mounted at the same path.",
+        )
+    else:
+        require(
+            location.stat(), f"the node {socket.gethostname()} cannot see {path}; is another run using it?"
+        )

@@ -5,17 +5,19 @@ import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import ray
 import ray.data
+from ray._private.state import state
 
 from rayprep.errors import RayprepError
 from rayprep.runtime.actor import GRACE_SECONDS, BlockResult, BlockRunner
-from rayprep.runtime.board import Board
+from rayprep.runtime.board import Board, Status
 from rayprep.runtime.quiet import quiet_ray_data
 from rayprep.runtime.session import cluster_cpus, connected
+from rayprep.storage import service_settings
 from rayprep.terminal import plural
 from rayprep.version import __version__
 from rayprep.work.planning import blocks_of
@@ -24,7 +26,9 @@ from rayprep.work.runner import Result, Task, Worker
 
 BEAT_SECONDS = 0.5
 BEATS_PER_SECOND = 500  # over all actors, to spare Ray's control store
-AUTOSCALING_CPUS = 256  # what to plan for on a cluster that has yet to grow
+GUESSED_CPUS = 256  # to plan for on a cluster that has none yet, and names no maximum
+MOST_PLANNED_CPUS = 2048  # for one whose maximum is far off, or infinite
+ACTOR_START_FAILURES = 3  # in a row; by default, one spot node lost at the wrong moment ends the job
 
 
 @dataclass
@@ -33,23 +37,26 @@ class Pool:
     verbose: bool = False
     reserve_cpus: bool = True
     """Without this the pool has a fixed size, and runs beside whatever holds the CPUs."""
-    nodes: set[str] = field(default_factory=set)
-    """Those that have finished work."""
 
     @property
     def cpus(self) -> int:
-        present = cluster_cpus()
-        return min(self.workers, present or self.workers) if self.workers else present or AUTOSCALING_CPUS
+        """Of the cluster at its largest: work that is cut for today's nodes leaves none for tomorrow's."""
+        most = (state.get_max_resources_from_cluster_config() or {}).get("CPU", 0)
+        cpus = max(cluster_cpus(), min(int(most), MOST_PLANNED_CPUS)) or GUESSED_CPUS
+        return min(cpus, self.workers or cpus)
 
     def run(
         self, worker: Worker[Any, Result], tasks: Sequence[Task], progress: Progress
     ) -> Generator[Result]:
         if not tasks:
             return
-        blocks = blocks_of(tasks, self.cpus)
-        board = Board(max(BEAT_SECONDS, self.cpus / BEATS_PER_SECOND))
+        cpus = self.cpus
+        blocks = blocks_of(tasks, cpus)
+        board = Board(max(BEAT_SECONDS, min(cpus, len(blocks)) / BEATS_PER_SECOND))
         try:
-            runner = ray.put(BlockRunner(worker, board, [ray.put(block) for block in blocks]))
+            runner = ray.put(
+                BlockRunner(worker, board, [ray.put(block) for block in blocks], service_settings())
+            )
         except TypeError as error:
             cause = str(error.__cause__ or error).splitlines()[0]
             raise RayprepError(
@@ -62,7 +69,6 @@ class Pool:
                 for table in ray.get(list(bundle.block_refs)):
                     for block in map(_unpack, table["outcome"].to_pylist()):
                         finished.append((block.num_bytes, block.num_tokens))
-                        self.nodes.add(block.node)
                         yield from block.results
 
     def _dataset(self, runner: "ray.ObjectRef[BlockRunner]", num_blocks: int) -> ray.data.Dataset:
@@ -71,6 +77,7 @@ class Pool:
         context = dataset.context  # a copy of the caller's
         context.enable_progress_bars = context.print_on_execution_start = self.verbose
         context.execution_no_progress_timeout_s = -1  # it would also end a long shard, or a wait for nodes
+        context.max_consecutive_actor_init_deaths = ACTOR_START_FAILURES
         # With one task each, the actors never reach the default of more than full use.
         context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0
         most = min(self.workers or num_blocks, num_blocks)
@@ -150,6 +157,15 @@ def _unpack(data: bytes) -> BlockResult:
     raise RayprepError(outcome) if isinstance(outcome, str) else outcome
 
 
+def _activity(running: list[Status]) -> str:
+    if not cluster_cpus():
+        return "waiting for nodes with CPUs"
+    if not running:
+        return "starting workers"
+    num_nodes = len({status.node for status in running})
+    return plural(len(running), "worker") + (f" on {num_nodes:,} nodes" if num_nodes > 1 else "")
+
+
 @contextmanager
 def _watching(board: Board, finished: list[tuple[int, int]], progress: Progress) -> Iterator[None]:
     """Keep `progress` up to date. On the way out, tell the actors to stop, and wait until they have."""
@@ -162,10 +178,7 @@ def _watching(board: Board, finished: list[tuple[int, int]], progress: Progress)
             counted += [(status.num_bytes, status.num_tokens) for status in running]
             num_bytes, num_tokens = (sum(pair[column] for pair in counted) for column in (0, 1))
             progress.update(max(num_bytes, progress.num_bytes), max(num_tokens, progress.num_tokens))
-            if not cluster_cpus():
-                progress.status = "waiting for nodes with CPUs"
-            else:
-                progress.status = plural(len(running), "worker") if running else "starting workers"
+            progress.status = _activity(running)
 
     board.open()
     thread = threading.Thread(target=watch, daemon=True)

@@ -1,9 +1,20 @@
 """Files on a local disk or in an object store, and their atomic publishing."""
 
 from rayprep.storage.draft import DamagedFileError, Draft, Seal
+from rayprep.storage.filesystems import service_settings
 from rayprep.storage.location import Entry, Location, PathLike, storage_errors
 
 # Marks an output folder. With two underscores, `datasets`, pyarrow and Spark all pass over it.
 STATE = "__rayprep__"
 
-__all__ = ["STATE", "DamagedFileError", "Draft", "Entry", "Location", "PathLike", "Seal", "storage_errors"]
+__all__ = [
+    "STATE",
+    "DamagedFileError",
+    "Draft",
+    "Entry",
+    "Location",
+    "PathLike",
+    "Seal",
+    "service_settings",
+    "storage_errors",
+]

@@ -13,6 +13,7 @@ from rayprep.errors import RayprepError
 from rayprep.storage.location import Location
 
 S3_COPY_LIMIT = 5 << 30
+QUEUED_BYTES = 64 << 20
 
 
 class DamagedFileError(RayprepError):
@@ -67,7 +68,7 @@ class Draft:
     def write(self, data: Any) -> None:
         """Append bytes, or a contiguous array."""
         view = memoryview(data)
-        self._file.write(view)
+        _write(self._file, view)
         self._digest.update(view)
         self._size += view.nbytes
 
@@ -88,16 +89,32 @@ def _create(location: Location) -> Any:
     return open(location.path, "wb")
 
 
+def _write(file: Any, data: memoryview) -> None:
+    """pyarrow queues uploads without limit, so wait for them now and then."""
+    before = file.tell()
+    file.write(data)
+    if before // QUEUED_BYTES != (before + data.nbytes) // QUEUED_BYTES:
+        file.flush()
+
+
 def _move(source: Location, target: Location, size: int) -> None:
     if target.is_local:
         os.makedirs(target.parent.path, exist_ok=True)
         os.replace(source.path, target.path)
-    elif size < S3_COPY_LIMIT:
+    elif size < S3_COPY_LIMIT or not target.uri.startswith("s3://"):
         target.filesystem.move(source.path, target.path)
     else:
-        # Too large for S3 to copy in one request. Should this upload break off, the short object has
-        # no receipt, or one with another size.
+        _upload_again(source, target)
+        source.delete()
+
+
+def _upload_again(source: Location, target: Location) -> None:
+    """For an object that is too large for S3 to copy in one request."""
+    try:
         with _create(target) as file:
             for block in source.blocks():
-                file.write(block)
-        source.delete()
+                _write(file, memoryview(block))
+    except BaseException:
+        with suppress(OSError):  # then the short object stays, but no receipt matches its size
+            target.delete()
+        raise

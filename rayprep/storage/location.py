@@ -1,24 +1,22 @@
 """A local path or an object-store URI, behind one small interface."""
 
 import errno
-import functools
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, BinaryIO, NamedTuple, Self, cast
 
 from pyarrow import fs
 
 from rayprep.errors import RayprepError, require
+from rayprep.storage.filesystems import filesystem_of
 
 PathLike = str | os.PathLike[str]
 
 SCHEMES = ("s3", "gs", "hf")
 BLOCK_BYTES = 4 << 20
-S3_ATTEMPTS = 8
-GCS_RETRY_SECONDS = 120
 
 
 class Entry(NamedTuple):
@@ -43,9 +41,14 @@ class Location:
         if not separator:
             return cls(os.path.abspath(os.path.expanduser(text)))
         require(scheme in SCHEMES, f"{scheme}:// is not supported; use a local path, s3://, gs:// or hf://")
+        require(rest.partition("/")[0], f"a {scheme}:// address must start with a bucket")
         require(
             scheme == "hf" or not set(":@") & set(rest.partition("/")[0]),
             f"a {scheme}:// address must start with a bucket; give credentials through the environment",
+        )
+        require(
+            not re.search(r"\?[a-z_]+=", rest),
+            f"a {scheme}:// address takes no ?options; set AWS_ENDPOINT_URL and the like in the environment",
         )
         return cls(f"{scheme}://{rest.rstrip('/')}")
 
@@ -75,7 +78,7 @@ class Location:
     @property
     def filesystem(self) -> Any:
         scheme = "" if self.is_local else self.uri.partition("://")[0]
-        return _filesystem(scheme, self.path.partition("/")[0])
+        return filesystem_of(scheme, self.path.partition("/")[0])
 
     def is_folder(self) -> bool:
         return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
@@ -117,25 +120,6 @@ class Location:
             self.filesystem.delete_dir(self.path)
 
 
-@functools.cache
-def _filesystem(scheme: str, bucket: str) -> Any:
-    if scheme == "s3":
-        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        return fs.S3FileSystem(
-            endpoint_override=endpoint,
-            region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
-            retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=S3_ATTEMPTS),
-        )
-    if scheme == "gs":
-        return fs.GcsFileSystem(retry_time_limit=timedelta(seconds=GCS_RETRY_SECONDS))
-    if scheme == "hf":
-        from huggingface_hub import HfFileSystem
-
-        return fs.PyFileSystem(fs.FSSpecHandler(HfFileSystem()))
-    return fs.LocalFileSystem()
-
-
 @contextmanager
 def storage_errors() -> Iterator[None]:
     """Report a failure of the disk or the object store as one that the user can fix."""
@@ -145,4 +129,12 @@ def storage_errors() -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             message = "the disk is full; free some space and run the same command again to resume"
             raise RayprepError(message) from error
-        raise RayprepError(f"storage failed: {error}") from error
+        raise RayprepError(f"storage failed: {error}{_remedy(str(error))}") from error
+
+
+def _remedy(message: str) -> str:
+    if re.search("ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|PERMISSION_DENIED", message):
+        return "\nCheck the credentials and their rights. On a cluster, every node needs its own."
+    if re.search("NETWORK_CONNECTION|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|HTTP status 5", message):
+        return "\nThe store kept failing. Check its address, or run the same command again later."
+    return ""

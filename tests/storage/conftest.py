@@ -1,0 +1,1 @@
+from tests.s3 import prefix, store  # noqa: F401

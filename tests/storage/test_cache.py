@@ -1,0 +1,89 @@
+"""The local copies of a remote corpus."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import rayprep
+from rayprep import RayprepError
+from tests.corpora import write_corpus
+
+SHARDS = [[[number + 1] * 5000] for number in range(4)]
+SHARD_BYTES = 10_000
+
+
+@pytest.fixture
+def remote(store, prefix, tmp_path):
+    write_corpus(tmp_path / "corpus", SHARDS)
+    store.upload(tmp_path / "corpus", prefix)
+    return prefix
+
+
+def rows(remote, folder, limit=None):
+    """Row i is shard i."""
+    return rayprep.PackedDataset(rayprep.load(remote, cache_dir=folder, cache_limit=limit), seq_len=5000)
+
+
+def downloads(store):
+    """The shards' numbers."""
+    return [int(path[-5]) for method, path in store.proxy.requests if (method, path[-4:]) == ("GET", ".bin")]
+
+
+def copies(folder):
+    return [path for path in folder.glob("*.cached") if path.stat().st_size == SHARD_BYTES]
+
+
+def test_one_document_is_read_without_a_copy(remote, tmp_path):
+    assert rayprep.load(remote, cache_dir=tmp_path / "cache")[2].tolist() == SHARDS[2][0]
+    assert not (tmp_path / "cache").exists()
+
+
+def test_the_default_folder_is_the_users_cache(remote):
+    rayprep.PackedDataset(remote, seq_len=5000)[0]
+    assert any(name.endswith(".cached") for name in os.listdir(f"{os.environ['XDG_CACHE_HOME']}/rayprep"))
+
+
+@pytest.mark.parametrize("limit", [1, 25_000])
+def test_the_limit_holds_but_for_the_file_in_use(remote, tmp_path, limit):
+    dataset = rows(remote, tmp_path / "cache", limit)
+    for number in [0, 1, 2, 3, 0, 2, 1]:
+        assert dataset[number]["input_ids"].tolist() == SHARDS[number][0]
+        assert sum(path.stat().st_size for path in (tmp_path / "cache").iterdir()) <= max(limit, SHARD_BYTES)
+
+
+def test_the_least_recently_opened_goes_first(store, remote, tmp_path):
+    for number in [0, 1, 0, 2, 0, 1]:
+        rows(remote, tmp_path / "cache", 25_000)[number]
+        for path in (tmp_path / "cache").iterdir():  # a file's time is too coarse to order these steps
+            os.utime(path, (0, path.stat().st_mtime - 10))
+    assert downloads(store) == [0, 1, 2, 1]
+
+
+def test_readers_that_share_a_folder_fetch_a_shard_once(store, remote, tmp_path):
+    with ThreadPoolExecutor(4) as threads:
+        read = list(threads.map(lambda _: rows(remote, tmp_path / "cache")[1]["input_ids"], range(4)))
+    assert np.array_equal(read, SHARDS[1] * 4)
+    assert downloads(store) == [1]
+
+
+def test_a_rewritten_corpus_is_not_served_from_old_copies(store, remote, tmp_path):
+    rows(remote, tmp_path / "cache")[0]
+    write_corpus(tmp_path / "other", SHARDS[::-1])
+    store.upload(tmp_path / "other", remote)
+    assert rows(remote, tmp_path / "cache")[0]["input_ids"].tolist() == SHARDS[3][0]
+
+
+def test_a_damaged_object_is_refused_and_not_kept(store, remote, tmp_path):
+    store.write(f"{remote}/part-00000.bin", bytes(SHARD_BYTES))
+    with pytest.raises(RayprepError, match=r"part-00000\.bin differs from its checksum"):
+        rows(remote, tmp_path / "cache")[0]
+    assert not copies(tmp_path / "cache")
+
+
+def test_a_copy_that_was_cut_short_is_fetched_again(remote, tmp_path):
+    rows(remote, tmp_path / "cache")[0]
+    [copy] = copies(tmp_path / "cache")
+    os.truncate(copy, 10)
+    assert rows(remote, tmp_path / "cache")[0]["input_ids"].tolist() == SHARDS[0][0]

@@ -1,0 +1,119 @@
+import errno
+import os
+import pickle
+
+import numpy as np
+import pytest
+import xxhash
+
+from rayprep import RayprepError
+from rayprep.storage import DamagedFileError, Draft, Location, Seal, service_settings, storage_errors
+
+
+def names(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+def test_local_paths_become_absolute(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    spellings = ["a/b", "./a/x/../b/", "~/a/b", tmp_path / "a/b", f"file://{tmp_path}/a/b"]
+    assert {Location.of(spelling).uri for spelling in spellings} == {f"{tmp_path}/a/b"}
+
+
+def test_a_uri_is_kept_as_it_is_and_pickles_as_text():
+    location = Location.of("s3://bucket/a b/part-?.jsonl/")
+    assert (location.path, location.parent.uri) == ("bucket/a b/part-?.jsonl", "s3://bucket/a b")
+    assert vars(pickle.loads(pickle.dumps(location))) == {"uri": "s3://bucket/a b/part-?.jsonl"}
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("", "empty"),
+        ("s3://", "must start with a bucket"),
+        ("s3:///folder", "must start with a bucket"),
+        ("ftp://me:hunter2@host/a", "not supported"),
+        ("s3://key:hunter2@bucket/a", "through the environment"),
+        ("s3://key:a/hunter2@bucket/a", "through the environment"),
+        ("s3://bucket/a?secret_key=hunter2", "in the environment"),
+    ],
+)
+def test_a_bad_address_is_refused_and_not_repeated(text, advice):
+    with pytest.raises(RayprepError, match=advice) as error:
+        Location.of(text)
+    assert "hunter2" not in str(error.value)
+
+
+def test_workers_are_sent_the_service_and_no_credential(monkeypatch):
+    variables = {
+        "AWS_ENDPOINT_URL": "general",
+        "AWS_ENDPOINT_URL_S3": "specific",
+        "AWS_DEFAULT_REGION": "region",
+        "AWS_ACCESS_KEY_ID": "key",
+        "AWS_SECRET_ACCESS_KEY": "secret",
+        "AWS_SESSION_TOKEN": "token",
+    }
+    monkeypatch.setattr(os, "environ", variables)
+    assert service_settings() == {"AWS_ENDPOINT_URL_S3": "specific", "AWS_REGION": "region"}
+
+
+def test_listing_reading_and_deleting(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/b").write_bytes(b"01234")
+    (tmp_path / "c").write_bytes(b"")
+    root = Location.of(tmp_path)
+
+    assert sorted((entry.name, entry.size) for entry in root.files()) == [("a/b", 5), ("c", 0)]
+    assert [entry.name for entry in root.files(recursive=False)] == ["c"]
+    assert (root / "absent").files() == []
+    assert (root / "a").stat() is None
+    assert (root / "a/b").read(1, 3) == b"123"
+    for _ in range(2):
+        (root / "c").delete()
+        (root / "a").delete_folder()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_draft_appears_only_when_published(tmp_path):
+    root, expected = Location.of(tmp_path), b"ab\x01\x00\x02\x00"
+    with Draft(root / "deep/file", root / "scratch") as draft:
+        draft.write(b"ab")
+        draft.write(np.array([1, 2], "<u2"))
+        assert not (tmp_path / "deep/file").exists()
+        seal = draft.publish()
+    assert names(tmp_path) == ["deep/file"]
+    assert (tmp_path / "deep/file").read_bytes() == expected
+    assert seal == Seal(6, xxhash.xxh3_64_hexdigest(expected))
+
+
+def test_an_abandoned_draft_leaves_the_old_file(tmp_path):
+    (tmp_path / "file").write_bytes(b"good")
+    root = Location.of(tmp_path)
+    with Draft(root / "file", root / "scratch") as draft:
+        draft.write(b"half")
+    assert names(tmp_path) == ["file"]
+    assert (tmp_path / "file").read_bytes() == b"good"
+
+
+def test_two_drafts_of_one_file_do_not_mix(tmp_path):
+    root = Location.of(tmp_path)
+    with Draft(root / "file", root) as first, Draft(root / "file", root) as second:
+        first.write(b"the first")
+        second.write(b"2nd")
+        second.publish()
+        first.publish()
+    assert (tmp_path / "file").read_bytes() == b"the first"
+
+
+@pytest.mark.parametrize(("data", "cause"), [(b"abc", "has 3 bytes, not 4"), (b"abce", "checksum")])
+def test_a_seal_finds_damage(tmp_path, data, cause):
+    (tmp_path / "file").write_bytes(data)
+    with pytest.raises(DamagedFileError, match=cause):
+        list(Seal(4, xxhash.xxh3_64_hexdigest(b"abcd")).checked(Location.of(tmp_path / "file")))
+
+
+@pytest.mark.parametrize(("number", "told"), [(errno.ENOSPC, "disk is full"), (errno.EACCES, "denied.*/out")])
+def test_a_failing_disk_is_the_users_to_fix(number, told):
+    with pytest.raises(RayprepError, match=told), storage_errors():
+        raise OSError(number, os.strerror(number), "/out")
