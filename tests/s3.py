@@ -117,11 +117,14 @@ class Store:
             if file.is_file():
                 self.write(f"{uri}/{file.relative_to(folder)}", file.read_bytes())
 
-    def objects(self, uri):
+    def names(self, uri):
         root = uri.removeprefix("s3://")
         infos = self.client.get_file_info(fs.FileSelector(root, recursive=True, allow_not_found=True))
-        paths = [info.path for info in infos if info.is_file]
-        return {path[len(root) + 1 :]: self.client.open_input_file(path).read() for path in paths}
+        return {info.path[len(root) + 1 :] for info in infos if info.is_file}
+
+    def objects(self, uri):
+        root = uri.removeprefix("s3://")
+        return {name: self.client.open_input_file(f"{root}/{name}").read() for name in self.names(uri)}
 
     def contents(self, uri):
         return {name: data for name, data in self.objects(uri).items() if not name.startswith(STATE)}

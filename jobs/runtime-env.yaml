@@ -1,0 +1,28 @@
+# Sends rayprep to nodes that have only Ray. Submit from the project's root.
+# Nodes that have rayprep installed need none of this: pass `--working-dir jobs` instead.
+
+working_dir: .
+# Only the code is uploaded, whatever data lies beside it. Without "!/.", the first pattern takes the root too.
+excludes: ["/*", "!/.", "!/rayprep", "!/jobs", "__pycache__"]
+
+# The dependencies in pyproject.toml. Each node installs them once.
+pip:
+  - backports.zstd>=1.0; python_version < '3.14'
+  - datasets>=5.2
+  - fastokens>=0.3.5,<0.4
+  - filelock>=3.16
+  - huggingface-hub>=1.0
+  - isal>=1.7
+  - jinja2>=3.1.6
+  - msgspec>=0.19
+  - numpy>=2.0
+  - pyarrow>=21
+  - ray[data]>=2.61,<2.62
+  - rich>=13
+  - tokenizers>=0.23
+  - transformers>=5.27,<6
+  - typer>=0.16
+  - xxhash>=3.5
+
+config:
+  setup_timeout_seconds: 1800

@@ -1,0 +1,18 @@
+r"""Tokenize a corpus as a Ray job. Submitted again, it resumes.
+
+From the project's root, with the cluster's token in ~/.ray/auth_token or RAY_AUTH_TOKEN:
+
+    ray job submit --address http://127.0.0.1:8265 --runtime-env jobs/runtime-env.yaml -- \
+        python jobs/tokenize_corpus.py \
+        s3://BUCKET/text -o s3://BUCKET/tokens --tokenizer openai-community/gpt2
+
+The arguments are those of `rayprep tokenize`.
+"""
+
+import sys
+
+from rayprep.cli import main
+
+if __name__ == "__main__":
+    sys.argv.insert(1, "tokenize")
+    main()

@@ -1,0 +1,75 @@
+"""Ray's real autoscaler, with local processes for machines."""
+
+import json
+
+import ray
+
+from cluster.local import LocalCluster
+from rayprep.runtime.pool import open_pool
+from rayprep.runtime.session import cluster_cpus
+from tests.cluster.nodes import IMPATIENT, SHARDS, running
+from tests.s3 import wait_for
+from tests.texts import command, contents
+from tests.tokenizers_used import GPT2
+
+HEAD_ID = "f" * 51 + "00000"  # the provider numbers its nodes after this
+
+
+def write_config(cluster):
+    def node_type(most, **resources):
+        return {"resources": resources, "node_config": {}, "min_workers": 0, "max_workers": most}
+
+    config = {
+        "cluster_name": "test",
+        "max_workers": 2,
+        "idle_timeout_minutes": 0.1,
+        "provider": {
+            "type": "external",
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+            "gcs_address": cluster.address,
+            "head_node_id": HEAD_ID,
+            "use_node_id_as_ip": True,
+            "disable_node_updaters": True,
+            "disable_launch_config_check": True,
+            "launch_multiple": True,
+        },
+        "head_node_type": "ray.head.default",
+        "available_node_types": {
+            "ray.head.default": node_type(0, CPU=0),
+            "worker": node_type(2, CPU=1, object_store_memory=200_000_000),
+        },
+        "auth": {},
+        "file_mounts": {},
+    }
+    file = cluster.folder / "autoscaler.yaml"
+    file.write_text(json.dumps(config))
+    return file
+
+
+def test_up_from_zero_and_down_again(gates, local, tmp_path):
+    with LocalCluster(**gates.environment("any")) as cluster:
+        cluster.start_head(
+            f"--autoscaling-config={write_config(cluster)}",
+            "--include-dashboard=false",
+            RAY_FAKE_CLUSTER="1",
+            RAY_enable_autoscaler_v2="1",
+            AUTOSCALER_UPDATE_INTERVAL_S="1",
+            RAY_CLOUD_INSTANCE_ID=HEAD_ID,
+            RAY_OVERRIDE_NODE_ID_FOR_TESTING=HEAD_ID,
+        )
+        arguments = command("tokenize", local.text, "-o", tmp_path / "tokens", "--tokenizer", GPT2)
+        eager = {"RAY_DATA_MIN_GAP_BETWEEN_AUTOSCALING_REQUESTS": "1"}
+        gates.close(SHARDS)
+        with running(
+            [*arguments, "--address", cluster.address], tmp_path / "log", **IMPATIENT, **eager
+        ) as run:
+            run.until_it_says("waiting for nodes")
+            run.until(lambda: len(gates.reads()) == 2, "a second node had joined in")
+            gates.open(SHARDS)
+            run.finish()
+
+        assert contents(tmp_path / "tokens") == local.bytes
+        with open_pool(cluster.address, workers=None, verbose=False) as pool:
+            assert len(ray.nodes()) >= 3
+            wait_for(lambda: not cluster_cpus(), "the nodes to go")
+            assert pool.cpus == 2, "work is planned for the cluster's maximum"
