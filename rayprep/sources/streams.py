@@ -49,7 +49,7 @@ def decompressed(file: io.BufferedReader, compression: str | None) -> io.Buffere
     if not file.peek(1):
         raise EOFError  # even no data compresses to a header
     raw: Any = (
-        igzip.IGzipFile(fileobj=file, mode="rb")  # type: ignore[no-untyped-call]
+        _Gzip(fileobj=file, mode="rb")  # type: ignore[no-untyped-call]
         if compression == "gzip"
         else _Frames(file, _DECOMPRESSORS[compression])
     )
@@ -65,6 +65,10 @@ def decoded(stream: BinaryIO, options: ReadOptions, *, newline: str | None) -> T
 class _Text(io.TextIOWrapper):
     def close(self) -> None:
         """Leave the stream open for its owner, who still asks for its position."""
+
+
+class _Gzip(igzip.IGzipFile):
+    closed = False  # readline asks for every line, and garbles a Ctrl-C that lands in the inherited property
 
 
 class _Frames(io.RawIOBase):

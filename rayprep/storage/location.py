@@ -37,6 +37,7 @@ class Location:
     def of(cls, value: PathLike) -> Self:
         text = os.fspath(value).removeprefix("file://")
         require(text, "a path is empty")
+        require(not re.search("[\ud800-\udfff]", text), f"the path {text!a} is not valid UTF-8; rename it")
         scheme, separator, rest = text.partition("://")
         if not separator:
             return cls(os.path.abspath(os.path.expanduser(text)))
