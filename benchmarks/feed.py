@@ -1,7 +1,7 @@
 """Feeding rates on one core: the loader against datatrove, best-fit against TRL, and the cost of a resume.
 
     rayprep tokenize TEXT -o tokens --tokenizer openai-community/gpt2
-    python benchmarks/feed.py tokens
+    python -m benchmarks.feed tokens
 
 Every time is the best of a few runs, with the files in the page cache.
 """

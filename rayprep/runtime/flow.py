@@ -26,7 +26,7 @@ from rayprep.work.reading import input_paths
 from rayprep.work.runner import Report, Runner, SerialRunner
 from rayprep.work.streaming import Dealing, DocumentSource, StreamTask
 
-MAX_DEFAULT_WORKERS = 8  # one packer keeps up with no more
+MAX_DEFAULT_WORKERS = 8  # they reserve no CPU, so a large cluster must not be filled with them
 NAMESPACE = "rayprep"
 CLOSE_SECONDS = 10
 GONE = "the stream's packer is gone: the stream was closed or has ended, or its process or node died"
