@@ -1,5 +1,7 @@
 """A real S3 server on loopback, behind a proxy that records requests and can spoil them."""
 
+import atexit
+import functools
 import http.client
 import os
 import shutil
@@ -8,8 +10,9 @@ import tempfile
 import threading
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from pyarrow import fs
@@ -130,16 +133,23 @@ class Store:
         return {name: data for name, data in self.objects(uri).items() if not name.startswith(STATE)}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def store():
     if not shutil.which("weed"):
         pytest.skip("needs an S3 server: put SeaweedFS's `weed` on PATH (conda-forge: seaweedfs)")
-    with _seaweed() as port, Proxy(port) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        store = Store(proxy)
-        wait_for(store.is_up, "SeaweedFS")
-        yield store
-        proxy.shutdown()
+    return _shared_store()
+
+
+@functools.cache
+def _shared_store():
+    """One for every folder of tests, since a new server warms up for 20 seconds."""
+    stack = ExitStack()
+    atexit.register(stack.close)
+    proxy = Proxy(stack.enter_context(_seaweed()))
+    threading.Thread(target=proxy.serve_forever, daemon=True).start()
+    store = Store(proxy)
+    wait_for(store.is_up, "SeaweedFS")
+    return store
 
 
 @pytest.fixture
@@ -164,7 +174,6 @@ def _seaweed():
         "ip": LOOPBACK,
         "ip.bind": LOOPBACK,
         "master.telemetry": "false",
-        "master.electionTimeout": "500ms",
         "master.volumeSizeLimitMB": 64,
         "volume.max": 100,
         "volume.minFreeSpace": 0,
@@ -183,8 +192,13 @@ def _seaweed():
             *(f"-{name}={value}" for name, value in flags.items()),
         ]
         environment = {"PATH": os.environ["PATH"], "HOME": folder, **KEYS}
+            "1"  # a new master waits 15 s before a second volume
+        )
         with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL) as server:
             try:
                 yield flags["s3.port"]
             finally:
                 server.kill()
+                for port in ports:
+                    for socket in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                        socket.unlink()

@@ -10,7 +10,6 @@ from typing import Any
 
 import ray
 import ray.data
-from ray._private.state import state
 
 from rayprep.errors import RayprepError
 from rayprep.runtime.actor import GRACE_SECONDS, BlockResult, BlockRunner
@@ -26,9 +25,8 @@ from rayprep.work.runner import Result, Task, Worker
 
 BEAT_SECONDS = 0.5
 BEATS_PER_SECOND = 500  # over all actors, to spare Ray's control store
-GUESSED_CPUS = 256  # to plan for on a cluster that has none yet, and names no maximum
-MOST_PLANNED_CPUS = 2048  # for one whose maximum is far off, or infinite
-ACTOR_START_FAILURES = 3  # in a row; by default, one spot node lost at the wrong moment ends the job
+GUESSED_CPUS = 256  # to plan for on a cluster that has none yet
+ACTOR_START_FAILURES = 3  # in a row; by default, one actor that dies as it starts ends the job
 
 
 @dataclass
@@ -40,10 +38,8 @@ class Pool:
 
     @property
     def cpus(self) -> int:
-        """Of the cluster at its largest: work that is cut for today's nodes leaves none for tomorrow's."""
-        most = (state.get_max_resources_from_cluster_config() or {}).get("CPU", 0)
-        cpus = max(cluster_cpus(), min(int(most), MOST_PLANNED_CPUS)) or GUESSED_CPUS
-        return min(cpus, self.workers or cpus)
+        """The cluster may grow to `workers`, and work that is cut for today's nodes leaves none for more."""
+        return self.workers or cluster_cpus() or GUESSED_CPUS
 
     def run(
         self, worker: Worker[Any, Result], tasks: Sequence[Task], progress: Progress

@@ -5,14 +5,14 @@ import json
 import ray
 
 from cluster.local import LocalCluster
-from rayprep.runtime.pool import open_pool
-from rayprep.runtime.session import cluster_cpus
+from rayprep.runtime.session import cluster_cpus, connected
 from tests.cluster.nodes import IMPATIENT, SHARDS, running
 from tests.s3 import wait_for
 from tests.texts import command, contents
 from tests.tokenizers_used import GPT2
 
 HEAD_ID = "f" * 51 + "00000"  # the provider numbers its nodes after this
+STEPS = ["initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"]
 
 
 def write_config(cluster):
@@ -26,7 +26,6 @@ def write_config(cluster):
         "provider": {
             "type": "external",
             "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
-            "gcs_address": cluster.address,
             "head_node_id": HEAD_ID,
             "use_node_id_as_ip": True,
             "disable_node_updaters": True,
@@ -38,8 +37,12 @@ def write_config(cluster):
             "ray.head.default": node_type(0, CPU=0),
             "worker": node_type(2, CPU=1, object_store_memory=200_000_000),
         },
-        "auth": {},
-        "file_mounts": {},
+        "upscaling_speed": 1.0,
+        # Ray has no defaults for this provider.
+        **{name: {} for name in ("auth", "docker", "file_mounts")},
+        **{name: [] for name in ("cluster_synced_files", "rsync_exclude", "rsync_filter")},
+        **{f"{step}_commands": [] for step in STEPS},
+        "file_mounts_sync_continuously": False,
     }
     file = cluster.folder / "autoscaler.yaml"
     file.write_text(json.dumps(config))
@@ -69,7 +72,6 @@ def test_up_from_zero_and_down_again(gates, local, tmp_path):
             run.finish()
 
         assert contents(tmp_path / "tokens") == local.bytes
-        with open_pool(cluster.address, workers=None, verbose=False) as pool:
+        with connected(cluster.address):
             assert len(ray.nodes()) >= 3
             wait_for(lambda: not cluster_cpus(), "the nodes to go")
-            assert pool.cpus == 2, "work is planned for the cluster's maximum"
