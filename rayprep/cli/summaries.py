@@ -27,6 +27,8 @@ def of_run(facts: Facts) -> Iterator[str]:
         yield _row("", f"{record['input']}:{record['line']}: {record['cause']}")
     if facts["num_skipped"] and "output" in facts:
         yield _row("", "all are listed in the .skipped.jsonl files beside the shards")
+    if facts["inputs_without_tokens"]:
+        yield _row("no tokens in", some(facts["inputs_without_tokens"], 3))
     if facts["ids_field"]:
         yield _row("engine", f'none: the ids in "{facts["ids_field"]}" were taken as they are')
     elif facts["engine"]:

@@ -1,10 +1,10 @@
 """The Parquet file of kept columns beside a shard, row for row."""
 
-import pickle
+import io
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -14,15 +14,16 @@ from rayprep.storage import Draft
 ROW_GROUP = 8192
 
 
-class KeptWriter:
-    """A JSON field's type is known only after its last value, so rows wait in a temporary file."""
+class KeptSpool:
+    """A JSON field's type is known only after its last value, so rows wait as one Arrow stream a chunk.
 
-    def __init__(self, draft: Draft, names: tuple[str, ...], label: str) -> None:
-        self._draft = draft
+    A part of a shard is stored in this form too: a trip through Parquet would change its types.
+    """
+
+    def __init__(self, file: Draft | IO[bytes], names: tuple[str, ...], label: str) -> None:
+        self._file = file
         self._label = label
         self._schema = pa.schema([(name, pa.null()) for name in names])
-        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
-        self._num_tables = 0
 
     def write(self, columns: Any) -> None:
         arrays = {}
@@ -34,32 +35,14 @@ class KeptWriter:
                 self._schema = self._schema.set(
                     number, pa.unify_schemas(schemas, promote_options="permissive")[0]
                 )
-        # IPC writes only a slice's own rows, where pickling the table would write all that it points into.
         table, sink = pa.table(arrays), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as stream:
             stream.write(table)
-        pickle.dump(sink.getvalue(), self._spool)
-        self._num_tables += 1
+        self._file.write(sink.getvalue())
 
-    def finish(self) -> None:
-        import pyarrow.parquet as pq
-
-        self._spool.seek(0)
-        with (
-            self._spool,
-            self._explained("these columns"),
-            pq.ParquetWriter(self._draft, self._schema) as file,
-        ):
-            # Row groups of a fixed size, so that the file does not depend on chunks or parts.
-            rows = self._schema.empty_table()
-            for _ in range(self._num_tables):
-                table = pa.ipc.open_stream(pickle.load(self._spool)).read_all()
-                rows = pa.concat_tables([rows, table.cast(self._schema)])
-                while len(rows) >= ROW_GROUP:
-                    file.write_table(rows[:ROW_GROUP].combine_chunks())
-                    rows = rows[ROW_GROUP:]
-            if len(rows):
-                file.write_table(rows.combine_chunks())
+    def append(self, spooled: bytes) -> None:
+        for table in _tables(io.BytesIO(spooled)):
+            self.write(table)
 
     @contextmanager
     def _explained(self, what: str) -> Iterator[None]:
@@ -67,5 +50,38 @@ class KeptWriter:
             yield
         except (pa.ArrowException, OverflowError, UnicodeError) as error:
             raise RayprepError(
-                f"{self._label}: --keep cannot store {what} in Parquet, which needs one type each: {error}"
+                f"{self._label}: --keep cannot store {what} in Parquet, which needs one type each: {error}\n"
+                "Leave it out, or keep only some of an object's fields, as in --keep meta.url."
             ) from error
+
+
+class KeptWriter(KeptSpool):
+    def __init__(self, draft: Draft, names: tuple[str, ...], label: str) -> None:
+        self._draft = draft
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        super().__init__(self._spool, names, label)
+
+    def finish(self) -> None:
+        import pyarrow.parquet as pq
+
+        with (
+            self._spool,
+            self._explained("these columns"),
+            pq.ParquetWriter(self._draft, self._schema) as file,
+        ):
+            # Row groups of a fixed size, so that the file does not depend on chunks or parts.
+            rows = self._schema.empty_table()
+            for table in _tables(self._spool):
+                rows = pa.concat_tables([rows, table.cast(self._schema)])
+                while len(rows) >= ROW_GROUP:
+                    file.write_table(rows[:ROW_GROUP].combine_chunks())
+                    rows = rows[ROW_GROUP:]
+            if len(rows):
+                file.write_table(rows.combine_chunks())
+
+
+def _tables(spool: IO[bytes]) -> Iterator[pa.Table]:
+    end = spool.seek(0, io.SEEK_END)
+    spool.seek(0)
+    while spool.tell() < end:
+        yield pa.ipc.open_stream(spool).read_all()

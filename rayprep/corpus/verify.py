@@ -99,7 +99,9 @@ def _check_shard(
     if not in_vocabulary:
         raise DamagedFileError("it holds an id outside the vocabulary")
     stored = (root / (shard.name + IDX)).read()
-    lengths = index.read_lengths(stored)
+    # As many lengths as the manifest says, whatever the header does.
+    section = stored[index.lengths_at(0) : index.lengths_at(shard.num_documents)]
+    lengths = np.frombuffer(section, "<i4", len(section) // 4)
     num_stored = shard.files[BIN].size // dtype.itemsize
     if (
         stored != b"".join(index.index_blocks(lengths, dtype))

@@ -18,7 +18,8 @@ _DECODER = json.JSONDecoder()
 def holds_lines(stream: io.BufferedReader, encoding: str) -> bool:
     """Whether this is JSON Lines under the name `.json`, as C4 is. Nothing is consumed."""
     start = stream.peek(1)[:4096].decode(encoding, "ignore").lstrip("\ufeff \t\r\n")
-    return not re.match(r"\[|\{[ \t\r]*\n", start)
+    # Past any lines that open no value, such as a comment: they must not make an array read as bad lines.
+    return not re.match(r"(?:(?![\[{]).*\n)*(?:\[|\{[ \t\r]*\n)", start)
 
 
 def rows(stream: BinaryIO, options: ReadOptions) -> Iterator[Row]:

@@ -1,6 +1,5 @@
 """The worker that joins the parts of a split shard into the files that one pass would have written."""
 
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,14 +9,14 @@ import numpy as np
 from rayprep.corpus.counts import SparseCounts
 from rayprep.corpus.folder import Receipt, receipt_path
 from rayprep.corpus.index import read_lengths
-from rayprep.corpus.manifest import BIN, IDX, KEPT, MASK, SKIPPED, ShardEntry
+from rayprep.corpus.manifest import BIN, IDX, MASK, SKIPPED, ShardEntry
 from rayprep.corpus.tally import Tally
 from rayprep.errors import RayprepError
 from rayprep.sources.shard import Shard
 from rayprep.storage import DamagedFileError
 from rayprep.work.reading import Skipped
 from rayprep.work.runner import Report
-from rayprep.work.storing import Destination, Layout, ShardStore, open_store
+from rayprep.work.storing import SPOOLED, Destination, Layout, ShardStore, open_store
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class JoinWorker:
                     if part is None:
                         raise DamagedFileError(name)
                     self._append(part, store, tally.num_documents, num_lines)
-                except DamagedFileError:
+                except (DamagedFileError, FileNotFoundError):
                     (folder.root / receipt_path(name)).delete()
                     raise RayprepError(f"a part of {task.name} is damaged; run again to redo it") from None
                 part.counts.add_to(per_id)
@@ -80,7 +79,4 @@ class JoinWorker:
             skipped = msgspec.json.Decoder(Skipped).decode_lines(b"".join(blocks(SKIPPED)))
             store.list_skipped([record.after(num_documents, num_lines) for record in skipped])
         if store.kept:
-            import pyarrow.parquet as pq
-
-            for batch in pq.ParquetFile(io.BytesIO(b"".join(blocks(KEPT)))).iter_batches(use_threads=False):
-                store.kept.write(batch)
+            store.kept.append(b"".join(blocks(SPOOLED)))

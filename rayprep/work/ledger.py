@@ -19,6 +19,7 @@ class Ledger:
         self.per_id = np.zeros(vocab_size, np.int64)
         self.total = Tally()
         self.entries: dict[str, ShardEntry] = {}
+        self._with_tokens: set[str] = set()
         self._engines: dict[str, str | None] = {}
         self._engine_counts: Counter[str] = Counter()
         self._part_sizes: dict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
@@ -33,6 +34,8 @@ class Ledger:
         receipt = outcome.receipt
         receipt.counts.add_to(self.per_id)
         self.total += receipt.tally
+        if receipt.tally.num_tokens:
+            self._with_tokens.add(outcome.shard)
         if outcome.part is None:
             self.entries[outcome.shard] = receipt.entry
         else:
@@ -65,4 +68,5 @@ class Ledger:
             "num_audited": self._engine_counts["num_audited"],
             "num_fallbacks": self._engine_counts["num_fallbacks"],
             "skipped": skipped,
+            "inputs_without_tokens": [shard.label for shard in shards if shard.name not in self._with_tokens],
         }

@@ -6,7 +6,7 @@ from dataclasses import replace
 from rayprep.errors import RayprepError
 from rayprep.sources.discover import preview
 from rayprep.sources.shard import Chunk, ReadOptions, Shard
-from rayprep.work.reading import Tokenizing, place
+from rayprep.work.reading import MEND_OR_SKIP, Tokenizing, place
 
 PREVIEWED_SHARDS = 8
 MISSING_FIELD = "no field "
@@ -37,7 +37,7 @@ def _check(shards: Sequence[Shard], options: ReadOptions, *, some_may_lack: bool
     any_has = any(len(chunk.bad) < len(chunk) for _, chunk in previews)
     if lacking and not (some_may_lack and any_has):
         shard, line, cause = lacking[0]
-        raise RayprepError(f"{place(shard, line)}: {cause}")
+        raise RayprepError(f"{place(shard, line)}: {cause}" + f"\n{MEND_OR_SKIP}" * any_has)
 
 
 def _previews(shards: Sequence[Shard], options: ReadOptions) -> list[tuple[Shard, Chunk]]:

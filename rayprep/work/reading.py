@@ -17,6 +17,8 @@ from rayprep.encoding.spec import TokenizerSpec
 from rayprep.errors import RayprepError
 from rayprep.sources.shard import Chunk, ReadOptions, Shard
 
+MEND_OR_SKIP = "Mend the record, or pass --on-error skip to go on without such records."
+
 
 class Skipped(msgspec.Struct, frozen=True):
     """A bad record: its document's number in the shard, and its line or row in the input."""
@@ -93,10 +95,7 @@ class Tokenizing:
             for position, cause in sorted(encoded.bad.items())
         ]
         if skipped and not self.skip_bad:
-            raise RayprepError(
-                f"{place(shard, skipped[0].line)}: {skipped[0].cause}\n"
-                "Mend the record, or pass --on-error skip to go on without such records."
-            )
+            raise RayprepError(f"{place(shard, skipped[0].line)}: {skipped[0].cause}\n{MEND_OR_SKIP}")
         return TokenizedChunk(chunk, encoded.documents, _tally(encoded), skipped)
 
 

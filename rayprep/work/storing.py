@@ -8,12 +8,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rayprep.corpus.folder import OutputFolder
-from rayprep.corpus.kept import KeptWriter
+from rayprep.corpus.folder import PARTS, OutputFolder
+from rayprep.corpus.kept import KeptSpool, KeptWriter
 from rayprep.corpus.manifest import BIN, IDX, KEPT, MASK, SKIPPED
 from rayprep.corpus.writer import ShardDrafts, TokenWriter
 from rayprep.storage import Seal
 from rayprep.work.reading import Skipped, Tokenizing
+
+SPOOLED = ".arrows"  # a part's kept columns
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,11 @@ class Layout:
 
 
 class ShardStore:
-    def __init__(self, drafts: ShardDrafts, layout: Layout, label: str) -> None:
+    def __init__(self, drafts: ShardDrafts, layout: Layout, label: str, *, is_part: bool) -> None:
         self.drafts = drafts
         self.tokens = TokenWriter(drafts, layout.dtype, masks=layout.masks)
-        self.kept = KeptWriter(drafts[KEPT], layout.keep, label) if layout.keep else None
+        kind, suffix = (KeptSpool, SPOOLED) if is_part else (KeptWriter, KEPT)
+        self.kept = kind(drafts[suffix], layout.keep, label) if layout.keep else None
 
     def list_skipped(self, skipped: list[Skipped]) -> None:
         if skipped:
@@ -56,7 +59,7 @@ class ShardStore:
 
     def publish(self) -> dict[str, Seal]:
         self.tokens.finish()
-        if self.kept:
+        if isinstance(self.kept, KeptWriter):
             self.kept.finish()
         return self.drafts.publish()
 
@@ -64,4 +67,4 @@ class ShardStore:
 @contextmanager
 def open_store(destination: Destination, name: str, layout: Layout, label: str) -> Iterator[ShardStore]:
     with ShardDrafts(destination.folder, name) as drafts:
-        yield ShardStore(drafts, layout, label)
+        yield ShardStore(drafts, layout, label, is_part=name.startswith(f"{PARTS}/"))

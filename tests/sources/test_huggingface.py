@@ -90,6 +90,16 @@ def test_json_features_are_decoded():
     assert column(data, "messages") == [row["messages"] for row in rows]
 
 
+def test_beside_json_features_absent_keys_stay_absent():
+    calls = [{"name": "f", "arguments": {"x": None}}, {"id": "1", "name": "g", "arguments": {}}]
+    messages = [{"role": "user", "content": "a"}, {"role": "assistant", "tool_calls": calls}]
+    string = datasets.Value("string")
+    call = {"id": string, "name": string, "arguments": datasets.Json()}
+    message = {"role": string, "content": string, "tool_calls": datasets.List(call)}
+    features = datasets.Features(messages=datasets.List(message))
+    assert column(datasets.Dataset.from_list([{"messages": messages}], features), "messages") == [messages]
+
+
 def test_a_saved_folder_is_read_without_its_metadata_and_caches(in_memory, tmp_path):
     datasets.DatasetDict(train=in_memory).save_to_disk(tmp_path, num_shards={"train": 2})
     datasets.load_from_disk(tmp_path).map(lambda row: {"text": "changed"})

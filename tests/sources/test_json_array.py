@@ -30,6 +30,12 @@ def test_places_are_records_in_an_array_and_lines_otherwise(tmp_path):
     assert [shard.unit for shard in shards(tmp_path)] == ["record", "line"]
 
 
+@pytest.mark.parametrize("opening", ["// exported today\n", "```json\n\n"])
+def test_an_array_below_other_text_is_not_taken_for_lines(tmp_path, opening):
+    with pytest.raises(RayprepError, match="broken JSON on line 1:"):
+        column(write(tmp_path / "a.json", opening + json.dumps(RECORDS, indent=2)))
+
+
 def test_an_empty_array_has_no_records(tmp_path):
     assert column(write(tmp_path / "a.json", "[ ]\n")) == []
 

@@ -1,0 +1,169 @@
+import os
+import shutil
+
+import pytest
+from datasets import Dataset
+
+import rayprep
+from rayprep import RayprepError
+from rayprep.storage import STATE
+from tests.texts import contents, write_jsonl
+from tests.tiny import documents, flip, identities, ids_of, rewritten, tokenize
+from tests.tokenizers_used import GPT2, auto
+
+
+def unbroken(inputs, tmp_path, **options):
+    tokenize(inputs, tmp_path / "unbroken", **options)
+    return contents(tmp_path / "unbroken")
+
+
+def test_only_new_and_changed_inputs_are_done(shards, out, tmp_path):
+    tokenize(shards, out)
+    before, status = identities(out), (shards / "part-001.jsonl").stat()
+    os.utime(shards / "part-000.jsonl", (0, 0))
+    write_jsonl(shards / "part-001.jsonl", ["another size, at the same time"])
+    os.utime(shards / "part-001.jsonl", ns=(status.st_atime_ns, status.st_mtime_ns))
+    write_jsonl(shards / "new.jsonl", ["new"])
+
+    assert tokenize(shards, out).summary["num_shards_reused"] == 1
+    assert rewritten(out, before) == ["new", "part-000", "part-001"]
+    assert contents(out) == unbroken(shards, tmp_path)
+
+
+def test_inputs_and_output_may_move_and_options_that_change_no_byte_may_differ(shards, out, tmp_path):
+    tokenize(shards, out)
+    shards, out = shards.rename(tmp_path / "moved-in"), out.rename(tmp_path / "moved-out")
+    options = {"engine": "reference", "on_error": "skip", "max_record_mb": 1, "encoding": "UTF8"}
+    assert tokenize(shards, out, text_field="text", **options).summary["num_shards_reused"] == 3
+
+
+def test_a_run_with_nothing_to_do_cannot_unfinish_the_corpus(shards, out, texts, monkeypatch):
+    tokenize(shards, out)
+    monkeypatch.setattr("rayprep.work.jobs.finish_corpus", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        tokenize(shards, out)
+    assert documents(rayprep.verify(out)) == ids_of(texts)
+
+
+def interrupt(*_, **__):
+    raise KeyboardInterrupt
+
+
+def test_a_run_stopped_at_any_publication_resumes_to_the_same_bytes(shards, tmp_path, monkeypatch):
+    tokenize(shards, tmp_path / "old")
+    write_jsonl(shards / "part-001.jsonl", ["changed", {"text": 5}])
+    (shards / "part-002.jsonl").rename(shards / "renamed.jsonl")
+    options = {"on_error": "skip", "prune": True}
+    expected, replace, left = unbroken(shards, tmp_path, **options), os.replace, 0
+
+    def replace_a_few(*paths):
+        nonlocal left
+        left -= 1
+        return interrupt() if left == -1 else replace(*paths)
+
+    monkeypatch.setattr(os, "replace", replace_a_few)
+    for step in range(100):
+        out, left = shutil.copytree(tmp_path / "old", tmp_path / str(step)), step
+        try:
+            tokenize(shards, out, **options)
+            break
+        except KeyboardInterrupt:
+            with pytest.raises(RayprepError, match="not a finished corpus"):
+                rayprep.load(out)
+        assert tokenize(shards, out, **options).summary["num_shards_reused"] >= 1
+        assert contents(out) == expected
+    assert step > 10
+
+
+@pytest.mark.parametrize("lose_receipts", [False, True])
+def test_a_missing_input_is_refused_unless_pruned(shards, out, tmp_path, lose_receipts):
+    gone = write_jsonl(shards / "deep" / "er" / "gone.jsonl", ["gone"])
+    tokenize(shards, out)
+    gone.unlink()
+    if lose_receipts:
+        shutil.rmtree(out / STATE / "receipts")
+    before = identities(out)
+    with pytest.raises(RayprepError, match=r"missing \(deep/er/gone\).*--prune"):
+        tokenize(shards, out)
+    assert identities(out) == before
+
+    tokenize(shards, out, prune=True)
+    assert contents(out) == unbroken(shards, tmp_path)
+    assert not (out / "deep").exists()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda texts: {"a": lambda: texts},
+        lambda texts: Dataset.from_dict({"text": texts}),
+        lambda texts: Dataset.from_dict({"text": texts}).to_iterable_dataset(),
+    ],
+    ids=["callable", "Dataset", "IterableDataset"],
+)
+def test_objects_resume_only_under_the_same_fingerprint(source, out):
+    def stored(text, **options):
+        return documents(tokenize(source([text]), out, **options))
+
+    assert stored("one") == ids_of(["one"])
+    assert stored("two") == ids_of(["two"])
+    assert stored("three", fingerprint="v1") == ids_of(["three"])
+    assert stored("not read", fingerprint="v1") == ids_of(["three"])
+    assert stored("four", fingerprint="v2") == ids_of(["four"])
+    assert stored("five") == ids_of(["five"])
+    with pytest.raises(RayprepError, match="fingerprint must be a string"):
+        stored("six", fingerprint=3)
+
+
+@pytest.mark.parametrize(
+    ("options", "difference"),
+    [
+        ({"no_eos": True}, r"ids after a document: \[0\] there, \[\] now"),
+        ({"eos_token": "a"}, "ids after a document"),
+        ({"split_special_tokens": True}, "split special tokens: False there, True now"),
+        ({"text_field": "title"}, "text field: 'text' there, 'title' now"),
+        ({"keep": "title"}, r"keep: \[\] there, \['title'\] now"),
+        ({"encoding": "cp1252"}, "encoding: 'utf-8' there, 'cp1252' now"),
+        ({"prompt_field": "title", "completion_field": "text"}, "prompt field: None there"),
+        ({"tokenizer": GPT2}, r"tokenizer: tokenizer \(\w+\) there, openai-community/gpt2 \(\w+\) now"),
+    ],
+)
+def test_other_settings_are_refused_with_what_differs(tmp_path, out, options, difference):
+    file = write_jsonl(tmp_path / "a.jsonl", [{"title": "A title", "text": "A text"}])
+    tokenize(file, out)
+    before = identities(out)
+    with pytest.raises(RayprepError, match=f"(?s){difference}.*--overwrite"):
+        tokenize(file, out, **options)
+    assert identities(out) == before
+
+
+def test_a_tokenizer_is_the_same_by_name_by_object_and_by_its_stored_copy(shards, out):
+    tokenize(shards, out, tokenizer=GPT2)
+    for tokenizer in auto(GPT2), out / "tokenizer":
+        assert tokenize(shards, out, tokenizer=tokenizer).summary["num_shards_reused"] == 3
+
+
+def test_a_run_that_finished_nothing_does_not_bind_the_next(tmp_path, out):
+    file = write_jsonl(tmp_path / "a.jsonl", [{"text": 1, "body": "A text"}])
+    with pytest.raises(RayprepError, match="not text"):
+        tokenize(file, out)
+    assert documents(tokenize(file, out, text_field="body")) == ids_of(["A text"])
+
+
+def test_a_shard_with_skipped_records_does_not_pass_a_strict_run(shards, out):
+    write_jsonl(shards / "bad.jsonl", ["good", {"text": 5}])
+    tokenize(shards, out, on_error="skip")
+    with pytest.raises(RayprepError, match=r"bad\.jsonl line 2"):
+        tokenize(shards, out)
+    write_jsonl(shards / "bad.jsonl", ["good", "mended"])
+    assert tokenize(shards, out).summary["num_shards_reused"] == 3
+    assert not (out / "bad.skipped.jsonl").exists()
+
+
+@pytest.mark.parametrize("at", [0, 30, 200, -100])
+def test_a_damaged_receipt_only_costs_its_shard(shards, out, at):
+    tokenize(shards, out)
+    expected = contents(out)
+    flip(min((out / STATE / "receipts").iterdir()), at)
+    assert tokenize(shards, out).summary["num_shards_reused"] == 2
+    assert contents(out) == expected
