@@ -1,0 +1,78 @@
+import functools
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import ray
+import ray.data
+
+import rayprep
+from rayprep.work import planning
+from tests.texts import contents, real_texts, write_jsonl, write_shards
+from tests.tokenizers_used import GPT2, expected_ids
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+
+def test_the_bytes_do_not_depend_on_the_workers(tmp_path, monkeypatch):
+    monkeypatch.setattr(planning, "MIN_PART_BYTES", 50_000)
+    texts = write_shards(tmp_path / "in")
+    write_jsonl(tmp_path / "in" / "very" / "large.jsonl", real_texts())
+    for workers in 0, 1, 2:
+        rayprep.tokenize(tmp_path / "in", tmp_path / str(workers), tokenizer=GPT2, workers=workers)
+    assert contents(tmp_path / "0") == contents(tmp_path / "1") == contents(tmp_path / "2")
+    counts = rayprep.count(tmp_path / "in", tokenizer=GPT2)
+    ids = np.concatenate(expected_ids(GPT2, texts + real_texts()))
+    np.testing.assert_array_equal(counts.per_id, np.bincount(ids))
+
+
+def test_each_cpu_has_an_actor_and_the_callers_ray_stays_as_it_was(tmp_path):
+    def meet():
+        """Ends only once two processes have been here."""
+        Path(tmp_path, f"{os.getpid()}.pid").touch()
+        deadline = time.monotonic() + 120
+        while len(list(tmp_path.glob("*.pid"))) < 2 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        yield "text"
+
+    context, handler = repr(ray.data.DataContext.get_current()), signal.getsignal(signal.SIGTERM)
+    rayprep.count(dict.fromkeys("abcd", meet), tokenizer=GPT2)
+    assert len(list(tmp_path.glob("*.pid"))) == 2
+    assert repr(ray.data.DataContext.get_current()) == context
+    assert signal.getsignal(signal.SIGTERM) is handler
+    assert ray.get(ray.remote(num_cpus=2)(lambda: "free").remote(), timeout=120) == "free"
+
+
+def test_an_actor_killed_in_the_middle_of_a_shard_leaves_no_trace(tmp_path):
+    texts, killed = real_texts() * 2, tmp_path / "killed"
+
+    def dies_once():
+        yield from texts[:-1]
+        if not killed.exists():
+            killed.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        yield texts[-1]
+
+    shards = {"a": dies_once, "b": functools.partial(iter, texts[:9])}
+    rayprep.tokenize(shards, tmp_path / "broken", tokenizer=GPT2)
+    assert killed.exists()
+    rayprep.tokenize(shards, tmp_path / "unbroken", tokenizer=GPT2, workers=0)
+    assert contents(tmp_path / "broken") == contents(tmp_path / "unbroken")
+    assert not list(tmp_path.rglob("*.tmp"))
+
+
+def test_a_shard_that_always_crashes_fails_the_job_by_name(tmp_path):
+    with pytest.raises(rayprep.RayprepError, match='shard "poison" crashed its worker 3 times'):
+        rayprep.tokenize({"poison": lambda: os._exit(1)}, tmp_path, tokenizer=GPT2)
+
+
+def test_a_bad_record_in_an_actor_is_the_same_error_as_without_ray(tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", [*real_texts(), {"text": 7}])
+    with pytest.raises(rayprep.RayprepError) as serial:
+        rayprep.count(source, tokenizer=GPT2, workers=0)
+    with pytest.raises(rayprep.RayprepError, match=f"line {len(real_texts()) + 1}") as pooled:
+        rayprep.count(source, tokenizer=GPT2)
+    assert str(pooled.value) == str(serial.value)
