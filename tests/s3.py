@@ -192,8 +192,6 @@ def _seaweed():
             *(f"-{name}={value}" for name, value in flags.items()),
         ]
         environment = {"PATH": os.environ["PATH"], "HOME": folder, **KEYS}
-            "1"  # a new master waits 15 s before a second volume
-        )
         with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL) as server:
             try:
                 yield flags["s3.port"]

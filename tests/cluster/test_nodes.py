@@ -52,8 +52,8 @@ def submit(cluster, tmp_path):
     return submit
 
 
-def tokenize(cluster, inputs, output):
-    return rayprep.tokenize(inputs, output, tokenizer=GPT2, address=cluster.address, progress=False)
+def tokenize(cluster, inputs, output, **options):
+    return rayprep.tokenize(inputs, output, tokenizer=GPT2, address=cluster.address, **options)
 
 
 def test_the_cluster_listens_on_loopback_alone(cluster):
@@ -167,6 +167,16 @@ def test_s3_to_s3_with_a_kill_and_a_resume(cluster, store, prefix, local, tmp_pa
     token = Path("~/.ray/auth_token").expanduser().read_text().strip()
     for secret in [*KEYS.values(), token]:
         assert not any(secret.encode() in data for data in [*objects.values(), *logs, run.output.encode()])
+
+
+def test_shards_on_s3_are_cut_for_the_workers_to_come(cluster, store, prefix, local, monkeypatch):
+    monkeypatch.setattr("rayprep.work.planning.MIN_PART_BYTES", 20_000)
+    store.upload(local.text, f"{prefix}/text")
+
+    tokenize(cluster, f"{prefix}/text", f"{prefix}/tokens", workers=16)
+
+    assert any("/parts/" in path and method == "PUT" for method, path in store.proxy.requests)
+    assert store.contents(f"{prefix}/tokens") == local.bytes
 
 
 def test_a_lost_node_costs_only_its_unfinished_shard(cluster, gates, local, tmp_path):
