@@ -1,5 +1,6 @@
 """Plain documents: a text's ids between the tokenizer's own tokens, then the EOS."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.encoding.documents import Documents, offsets_of
+from rayprep.encoding.documents import Documents, Ids
 from rayprep.encoding.encoder import Encoder
 from rayprep.encoding.info import TokenizerInfo
 from rayprep.encoding.recipe import Encoded
@@ -58,14 +59,9 @@ def frame(bare: Documents, has_text: NDArray[np.bool_], info: TokenizerInfo) -> 
 
     With the suffix `[9]`, `[1, 2], [], [3]` becomes `[1, 2, 9], [], [3, 9]`.
     """
-    lengths = bare.lengths + has_text * (len(info.prefix) + len(info.suffix))
-    offsets = offsets_of(lengths)
-    ids = np.empty(offsets[-1], info.dtype)
-    from_text = np.ones(len(ids), bool)
-    starts, suffix_starts = offsets[:-1][has_text], offsets[1:][has_text] - len(info.suffix)
-    for places, added in (starts, info.prefix), (suffix_starts, info.suffix):
-        for step, id_ in enumerate(added):
-            ids[places + step] = id_
-            from_text[places + step] = False
-    ids[from_text] = bare.ids
-    return Documents(ids, lengths)
+    prefix, suffix = np.array(info.prefix, info.dtype), np.array(info.suffix, info.dtype)
+    pieces: list[Ids] = [suffix[:0]]
+    for start, end in itertools.compress(itertools.pairwise(bare.offsets.tolist()), has_text.tolist()):
+        pieces += prefix, bare.ids[start:end], suffix
+    ids = np.concatenate(pieces, dtype=info.dtype, casting="unsafe")
+    return Documents(ids, bare.lengths + has_text * (len(prefix) + len(suffix)))

@@ -1,0 +1,146 @@
+"""rayprep against other tools and against its own limit, on a folder of JSONL with a `text` field.
+
+    python -m benchmarks.compare CORPUS [--rounds 3] [--only peers engine] [--tokenizers NAME ...]
+
+Each figure is a median, of whole commands on the same CPUs. The peers would take hours on a large corpus,
+so they run on a tenth of it and on a tiny input. That gives their fixed cost and their rate, and from
+these, their time for the whole.
+"""
+
+import argparse
+import statistics
+import tempfile
+from dataclasses import astuple, replace
+from pathlib import Path
+
+from benchmarks.bench import GPT2, Bench, Run, spec_of
+from benchmarks.chart import bar_chart
+from benchmarks.engine import bare_seconds
+from benchmarks.inputs import prepare
+from benchmarks.measure import CPUS, Cost
+from benchmarks.peers import FORMATS
+from rayprep.encoding.encoder import Encoder
+
+TOKENIZERS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small", "google-bert/bert-base-uncased"]
+SECTIONS = ["peers", "engine", "fixed", "formats", "tokenizers"]
+OURS = Run()
+
+
+def samples(run: Run) -> list[Run]:
+    return [replace(run, size="tenth"), replace(run, size="tiny")]
+
+
+def scaled_up(bench: Bench, run: Run) -> Cost:
+    """The cost of the whole corpus, from the samples. Memory is taken not to grow."""
+    sizes = bench.inputs.text_bytes
+    scale = (sizes["whole"] - sizes["tiny"]) / (sizes["tenth"] - sizes["tiny"])
+    tenth, tiny = (bench.costs[sample] for sample in samples(run))
+    seconds = tiny.seconds + (tenth.seconds - tiny.seconds) * scale
+    cpu_seconds = tiny.cpu_seconds + (tenth.cpu_seconds - tiny.cpu_seconds) * scale
+    return replace(tenth, seconds=seconds, cpu_seconds=cpu_seconds)
+
+
+def show(title: str, rows: dict[str, Cost], num_bytes: int) -> None:
+    """With each cost's ratio to the first row's."""
+    print(f"\n{title:<44}{'MB/s':>7}{'wall':>18}{'CPU':>18}{'memory':>18}")
+    first = astuple(next(iter(rows.values())))
+    for name, cost in rows.items():
+        amounts = f"{cost.seconds:.1f} s", f"{cost.cpu_seconds:.1f} s", f"{cost.memory / 1e9:.2f} GB"
+        ratios = [mine / theirs for mine, theirs in zip(astuple(cost)[:3], first, strict=False)]
+        cells = "".join(f"{text:>10}{ratio:7.2f}x" for text, ratio in zip(amounts, ratios, strict=True))
+        print(f"  {name:<42}{num_bytes / cost.seconds / 1e6:7.2f}{cells}", flush=True)
+
+
+def compare_with_peers(bench: Bench, chart: Path | None) -> None:
+    tools, sizes = ["rayprep", *FORMATS], bench.inputs.text_bytes
+    bench.run([OURS, *(sample for tool in tools for sample in samples(Run(tool)))])
+    bench.require_same_ids(*(Run(tool, "tenth") for tool in tools))
+    show("A tenth, gpt2; the ids agree", {t: bench.costs[Run(t, "tenth")] for t in tools}, sizes["tenth"])
+    whole = {"rayprep": bench.costs[OURS]} | {tool: scaled_up(bench, Run(tool)) for tool in FORMATS}
+    show("The whole, gpt2; the peers scaled up", whole, sizes["whole"])
+    print(f"  rayprep's largest actor: {bench.costs[OURS].actor_memory / 1e9:.2f} GB")
+    if chart:
+        rates = {tool: sizes["whole"] / cost.seconds / 1e6 for tool, cost in whole.items()}
+        chart.write_text(bar_chart(f"Text to stored gpt2 tokens, whole command, {CPUS} cores", rates))
+
+
+def compare_with_the_engine(bench: Bench) -> None:
+    """A steady rate is that of the last nine tenths, so it holds no fixed cost and no warming up."""
+    inputs, pipeline = bench.inputs, spec_of(GPT2).pipeline
+    megabytes = (inputs.text_bytes["whole"] - inputs.text_bytes["tenth"]) / 1e6
+    print(f"\n{'Steady MB/s, gpt2':<20}{'bare engine':>12}{'rayprep':>10}{'share':>8}")
+    shares = []
+    for workers in 1, 2:
+        whole, tenth = runs = [Run(size=size, workers=workers) for size in ("whole", "tenth")]
+        bench.run(runs)
+        bench.require_same_ids(whole, Run(workers=1))
+        ours = megabytes / (bench.costs[whole].seconds - bench.costs[tenth].seconds)
+        bare = megabytes / statistics.median(
+            bare_seconds(inputs.path("whole"), pipeline, workers)
+            - bare_seconds(inputs.path("tenth"), pipeline, workers)
+            for _ in range(bench.rounds)
+        )
+        shares.append(ours / bare)
+        print(f"  {f'{workers} at once':<18}{bare:12.1f}{ours:10.1f}{shares[-1]:8.0%}", flush=True)
+    print(f"  two workers against one, relative to two bare processes: {shares[1] / shares[0]:.0%}")
+
+
+def compare_fixed_costs(bench: Bench) -> None:
+    runs = [Run("empty Ray Data job", "tiny"), Run(size="tiny")]
+    bench.run(runs)
+    show("A tiny job", {run.tool: bench.costs[run] for run in runs}, bench.inputs.text_bytes["tiny"])
+
+
+def compare_formats(bench: Bench) -> None:
+    runs = [Run(format=format) for format in ("jsonl", "zst", "parquet")]
+    bench.run(runs)
+    bench.require_same_ids(*runs)
+    rows = {run.format: bench.costs[run] for run in runs}
+    show("Formats, gpt2; the ids agree", rows, bench.inputs.text_bytes["whole"])
+
+
+def compare_tokenizers(bench: Bench, names: list[str]) -> None:
+    """One that the fast engine takes runs on the whole. The rest run on a tenth, beside the peers."""
+    fast = [name for name in names if Encoder(spec_of(name)).use.name == "fastokens"]
+    runs = [Run(tokenizer=name) for name in [GPT2, *fast]]
+    bench.run(runs)
+    show(
+        "Tokenizers",
+        {run.tokenizer[-42:]: bench.costs[run] for run in runs},
+        bench.inputs.text_bytes["whole"],
+    )
+    for name in names:
+        if name not in fast or spec_of(name).pipeline.count('"Metaspace"'):
+            runs = [Run(tool, "tenth", name) for tool in ("rayprep", "datasets.map", "datatrove")]
+            bench.run(runs)
+            bench.require_same_ids(*runs[:2])
+            rows = {run.tool: bench.costs[run] for run in runs}
+            show(f"A tenth, {name[-34:]}", rows, bench.inputs.text_bytes["tenth"])
+            if bench.digests[runs[2]] != bench.digests[runs[0]]:
+                print("  datatrove's ids differ from AutoTokenizer's")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--tokenizers", nargs="+", default=TOKENIZERS, help="hub names or folders")
+    parser.add_argument("--chart", type=Path, help="write the peers' rates as an SVG")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(prepare(arguments.corpus, Path(scratch)), arguments.rounds)
+        print(f"{bench.inputs.text_bytes['whole'] / 1e6:.0f} MB of text, {CPUS} CPUs, {bench.rounds} rounds")
+        sections = {
+            "peers": lambda: compare_with_peers(bench, arguments.chart),
+            "engine": lambda: compare_with_the_engine(bench),
+            "fixed": lambda: compare_fixed_costs(bench),
+            "formats": lambda: compare_formats(bench),
+            "tokenizers": lambda: compare_tokenizers(bench, arguments.tokenizers),
+        }
+        for name in arguments.only:
+            sections[name]()
+
+
+if __name__ == "__main__":
+    main()
