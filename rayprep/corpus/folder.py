@@ -96,7 +96,11 @@ class OutputFolder:
                     os.rmdir((self.root / name).path)
 
     def sizes(self) -> dict[str, int]:
-        return {entry.name: entry.size for entry in self.root.files()}
+        try:
+            return {entry.name: entry.size for entry in self.root.files()}
+        except UnicodeDecodeError as error:
+            name = error.object.decode(errors="backslashreplace")
+            raise RayprepError(f"the name of {name} is not UTF-8; move it out of the output folder") from None
 
     def read_job(self) -> Job | None:
         try:

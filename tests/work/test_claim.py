@@ -23,6 +23,13 @@ def test_a_folder_that_holds_something_else_is_left_as_it_is(shards, out, overwr
     assert theirs.read_text() == '{"text": "theirs"}\n'
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_whose_name_is_not_utf8_is_named(shards, out):
+    write_jsonl(out / os.fsdecode(b"caf\xe9"), ["theirs"])
+    with pytest.raises(RayprepError, match=r"caf\\xe9 is not UTF-8"):
+        tokenize(shards, out)
+
+
 def test_overwrite_removes_only_what_rayprep_wrote(shards, out, tmp_path):
     write_jsonl(shards / "sub" / "bad.jsonl", [{"text": 5}])
     tokenize(shards, out, on_error="skip")
