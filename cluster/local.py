@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -90,6 +91,8 @@ class LocalCluster:
 
     def add_node(self, cpus: int = 1, **environment: str) -> subprocess.Popen[bytes]:
         options = NODE_OPTIONS | {"gcs_address": self.address, "num_cpus": cpus}
+        # A node empties a job's folder before it unpacks the job there, so nodes must not share one.
+        options["runtime_env_dir_name"] = f"runtime-{uuid.uuid4().hex}"
         return self._start(
             [sys.executable, "-c", WORKER_NODE.format(options=options, started=STARTED)], environment
         )

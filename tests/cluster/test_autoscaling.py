@@ -26,6 +26,7 @@ def write_config(cluster):
         "provider": {
             "type": "external",
             "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+            "gcs_address": cluster.address,
             "head_node_id": HEAD_ID,
             "use_node_id_as_ip": True,
             "disable_node_updaters": True,
