@@ -1,6 +1,7 @@
 """From any input to its shards."""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -30,8 +31,9 @@ def find_shards(
 def has_column(inputs: Any, found: Inputs, options: RecordOptions, name: str) -> bool:
     if is_ray_dataset(inputs):
         return name in (inputs.columns() or [])
-    if is_dataset(inputs):
-        return name in (inputs.column_names or next(iter(inputs), {}))
+    first = next(iter(inputs.values())) if isinstance(inputs, Mapping) else inputs  # of a dict of splits
+    if is_dataset(first):
+        return name in (first.column_names or next(iter(first), {}))
     return has_field(found.shards, options.read_options(), name)
 
 

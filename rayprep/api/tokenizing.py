@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from rayprep.api.inputs import find_shards, is_ray_dataset, with_ids_if_present
+from rayprep.api.inputs import find_shards, is_ray_dataset, with_ids_if_present, with_masks_if_present
 from rayprep.api.options import RecordOptions, RunOptions
 from rayprep.api.summary import token_facts
 from rayprep.corpus.counts import TokenCounts
@@ -58,9 +58,11 @@ def tokenize(
     records, run, root = RecordOptions(**options), RunOptions(workers, address, verbose), Location.of(output)
     require(isinstance(fingerprint, str | None), f"fingerprint must be a string, not {fingerprint!r}")
     names = [name.strip() for name in keep.split(",")] if keep and isinstance(keep, str) else keep or ()
-    found = find_shards(inputs, records, fingerprint=fingerprint, exclude=root)
-    loaded = load_tokenizer(tokenizer)
+    loaded = load_tokenizer(tokenizer)  # first, since finding the shards runs a Ray Dataset's pipeline
     tokenizing = records.tokenizing(loaded, list(dict.fromkeys(names)))
+    inputs = inputs.materialize() if is_ray_dataset(inputs) else inputs  # so that it runs only once
+    found = find_shards(inputs, records, fingerprint=fingerprint, exclude=root)
+    tokenizing = with_masks_if_present(tokenizing, records, inputs, found)
     check_fields(found.shards, tokenizing)
     with displayed(Progress("tokenizing"), progress) as state:
         ledger, num_reused = tokenize_shards(
@@ -101,9 +103,9 @@ def count(
         require(not target.is_folder(), f"--save needs a file's name, and {target} is a folder")
         with Draft(target, target.parent):  # a place that cannot be written must fail before the work
             pass
-    inputs = inputs.materialize() if is_ray_dataset(inputs) else inputs  # so that it runs only once
-    found = find_shards(inputs, records)
     loaded = load_tokenizer(tokenizer)
+    inputs = inputs.materialize() if is_ray_dataset(inputs) else inputs
+    found = find_shards(inputs, records)
     tokenizing = with_ids_if_present(records, inputs, found).tokenizing(loaded)
     check_fields(found.shards, tokenizing)
     with displayed(Progress("counting"), progress) as state:

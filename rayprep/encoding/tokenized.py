@@ -36,7 +36,7 @@ class IdsRecipe:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"ids_field": self.field}
+        return {"ids_field": self.field} | ({"mask_field": MASK_FIELD} if self.has_masks else {})
 
     def encode(self, chunk: Chunk, encoder: Callable[[], Encoder]) -> Encoded:
         bad = dict(chunk.bad)

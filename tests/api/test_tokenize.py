@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from datasets import Dataset, DatasetDict
+from datasets import Dataset, DatasetDict, IterableDatasetDict
 from pyarrow import feather
 
 from rayprep import RayprepError
@@ -135,12 +135,14 @@ def test_python_objects(out, texts, source, names):
     assert count(source(texts)).per_id.tolist() == serial_count(ids_of(texts), 300)
 
 
-@pytest.mark.parametrize("stored", ["Dataset", "IterableDataset", "parquet", "jsonl"])
+@pytest.mark.parametrize("stored", ["Dataset", "IterableDataset", "splits", "parquet", "jsonl"])
 def test_ids_are_counted_as_they_are(tmp_path, stored):
     rows = [[5, 299, 5], [], None, [0]]
     inputs = Dataset.from_dict({"text": ["not read"] * 4, "input_ids": rows})
     if stored == "IterableDataset":
         inputs = inputs.to_iterable_dataset(2)
+    elif stored == "splits":
+        inputs = IterableDatasetDict(train=inputs.to_iterable_dataset(2))
     elif stored == "parquet":
         pq.write_table(inputs.data.table, inputs := tmp_path / "a.parquet")
     elif stored == "jsonl":
@@ -149,6 +151,12 @@ def test_ids_are_counted_as_they_are(tmp_path, stored):
     assert counts.per_id.tolist() == serial_count(filter(None, rows), 300)
     assert (counts.num_documents, counts.num_empty, counts.summary["ids_field"]) == (4, 2, "input_ids")
     assert count(inputs, text_field="text").num_tokens == 4 * len(ids_of(["not read"])[0])
+
+
+def test_ready_made_ids_are_stored_with_their_masks(tmp_path, out):
+    source = write_jsonl(tmp_path / "a.jsonl", [{"input_ids": [5, 6, 7], "assistant_masks": [0, 1, 1]}])
+    corpus = tokenize(source, out, ids_field="input_ids")
+    assert (corpus[0].tolist(), corpus.mask(0).tolist()) == ([5, 6, 7], [0, 1, 1])
 
 
 def test_ids_of_another_tokenizer_are_refused():
