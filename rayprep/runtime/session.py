@@ -18,6 +18,7 @@ from rayprep.runtime.quiet import quiet_core
 
 CONNECT_SECONDS = 5
 LOCAL_ENVIRONMENT = {
+    "RAY_enable_metrics_collection": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this makes 127.0.0.1 the node's address
 }
@@ -58,7 +59,7 @@ def _connect(address: str | None, verbose: bool) -> None:
         try:
             with (
                 nullcontext() if verbose else quiet_core(),
-                _local_settings() if address == "local" else nullcontext(),
+                _local_settings(verbose) if address == "local" else nullcontext(),
             ):
                 ray.init(address, logging_level=level, log_to_driver=verbose)
         except AuthenticationError as error:
@@ -101,11 +102,11 @@ def _answers(address: str) -> bool:
 
 
 @contextmanager
-def _local_settings() -> Iterator[None]:
-    """One node on 127.0.0.1, without the two services that it has no use for.
+def _local_settings(verbose: bool) -> Iterator[None]:
+    """One node on 127.0.0.1, without the services that it has no use for. Ray has no options for this.
 
-    Ray has no option for either. The API server would ask three clouds' metadata addresses where it is,
-    even with the dashboard and usage statistics off.
+    Each takes a second or so to start, and the API server would ask three clouds' metadata addresses
+    where it is, even with the dashboard and usage statistics off.
     """
     with (
         mock.patch.dict(os.environ, LOCAL_ENVIRONMENT),
@@ -113,6 +114,9 @@ def _local_settings() -> Iterator[None]:
         mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),  # or it uploads the folder
         mock.patch.object(node.Node, "start_api_server"),
         mock.patch.object(node.Node, "start_monitor"),
+        nullcontext() if verbose else mock.patch.object(node.Node, "start_log_monitor"),
+        # As if ray[default] were not installed, so that the node's agent collects nothing.
+        mock.patch.object(utils, "get_dashboard_dependency_error", return_value=ImportError()),
     ):
         yield
 
