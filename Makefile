@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/python jobs/demo.py .demo
 
 test: setup
-	$(BIN)/python -m pytest $(TESTS)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup $(TESTS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """The tests reach nothing but 127.0.0.1. Most need no Ray, and the rest share one."""
 
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -27,6 +28,8 @@ os.environ.update(
     PYTHONPATH=str(Path(__file__).parent.parent),
 )
 
+FIRST_HALF = {"cluster", "encoding", "runtime"}
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -43,9 +46,14 @@ def shared_ray():
     ray.shutdown()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests of the shared Ray go last, so that those with a Ray of their own have the machine alone."""
+    """Two halves of about equal length, for two processes. Tests of the shared Ray end the second."""
     items.sort(key=lambda item: "shared_ray" in item.fixturenames)
+    for item in items:
+        is_first = "shared_ray" not in item.fixturenames and item.path.parent.name in FIRST_HALF
+        item.add_marker(pytest.mark.xdist_group("first" if is_first else "second"))
+    gc.freeze()  # or each collection would walk all that torch and the other tools have loaded
 
 
 def pytest_unconfigure():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from rayprep.api.options import RecordOptions
-from rayprep.encoding.tokenized import IDS_FIELD, MASK_FIELD, IdsRecipe
+from rayprep.encoding.tokenized import IDS_FIELD, MASK_FIELD, PADDING_FIELD, IdsRecipe
 from rayprep.sources.discover import Inputs, discover
 from rayprep.sources.huggingface import is_dataset
 from rayprep.storage import Location
@@ -47,12 +47,13 @@ def with_ids_if_present(options: RecordOptions, inputs: Any, found: Inputs) -> R
 def with_masks_if_present(
     tokenizing: Tokenizing, options: RecordOptions, inputs: Any, found: Inputs
 ) -> Tokenizing:
-    """Tokenized data keeps its loss masks, or a model would train on the prompts."""
-    if not isinstance(tokenizing.recipe, IdsRecipe) or not has_column(inputs, found, options, MASK_FIELD):
+    """Tokenized data keeps its loss masks and must have no padding, or a model would train on both."""
+    if not isinstance(tokenizing.recipe, IdsRecipe):
         return tokenizing
+    present = tuple(name for name in (MASK_FIELD, PADDING_FIELD) if has_column(inputs, found, options, name))
     reading = tokenizing.read_options
     return replace(
         tokenizing,
-        recipe=replace(tokenizing.recipe, has_masks=True),
-        read_options=replace(reading, optional_fields=(*reading.optional_fields, MASK_FIELD)),
+        recipe=replace(tokenizing.recipe, optional_fields=present),
+        read_options=replace(reading, optional_fields=(*reading.optional_fields, *present)),
     )

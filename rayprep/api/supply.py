@@ -4,7 +4,13 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from rayprep.api.inputs import find_shards, is_ray_dataset, with_ids_if_present, with_masks_if_present
+from rayprep.api.inputs import (
+    find_shards,
+    has_column,
+    is_ray_dataset,
+    with_ids_if_present,
+    with_masks_if_present,
+)
 from rayprep.api.options import RecordOptions
 from rayprep.corpus.folder import JOB
 from rayprep.corpus.manifest import COUNTS, MANIFEST
@@ -40,7 +46,9 @@ def supply_of(source: Any, tokenizer: Any, records: RecordOptions, workers: int 
     if isinstance(source, Corpus) or _is_stored(source):
         return _stored(as_corpus(source), loaded, records)
     found = Inputs([], []) if is_ray_dataset(source) else find_shards(source, records)
-    records = with_ids_if_present(records, source, found)
+    # Given a tokenizer, text is read as `tokenize` reads it. A pipeline's ids come from `tokenize_dataset`.
+    if loaded is None or is_ray_dataset(source) or not has_column(source, found, records, "text"):
+        records = with_ids_if_present(records, source, found)
     require(loaded is not None or records.ids_field, NO_TOKENIZER)
     tokenizing = with_masks_if_present(records.tokenizing(loaded), records, source, found)
     info, has_masks = tokenizing.spec.info, tokenizing.recipe.kind != "text"

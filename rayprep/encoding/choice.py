@@ -1,5 +1,6 @@
 """Choosing the fastest engine that gives the reference's ids for every probe text."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -11,6 +12,9 @@ from rayprep.encoding.probes import probe_texts
 from rayprep.encoding.spec import TokenizerSpec
 from rayprep.encoding.words import WordCacheEngine, has_independent_words
 
+# The two regex libraries disagree on whether marks, such as Devanagari's vowels, belong to a word.
+WORD_CLASS = re.compile(rb"\\\\[wWbB]")
+
 
 def choose_engine(spec: TokenizerSpec, reference: Engine) -> tuple[Engine, str | None]:
     """The engine, and why it is not the fast one."""
@@ -19,6 +23,8 @@ def choose_engine(spec: TokenizerSpec, reference: Engine) -> tuple[Engine, str |
     if spec.pipeline is None:
         return reference, "this tokenizer runs in Python"
     pipeline: dict[str, Any] = msgspec.json.decode(spec.pipeline)
+    if WORD_CLASS.search(msgspec.json.encode([pipeline["normalizer"], pipeline["pre_tokenizer"]])):
+        return reference, r"this tokenizer's pattern has \w or \b, which fastokens takes differently"
     engine: Engine
     reason = None
     try:

@@ -14,21 +14,23 @@ from rayprep.sources.shard import Chunk
 
 IDS_FIELD = "input_ids"
 MASK_FIELD = "assistant_masks"  # as transformers and TRL name it
+PADDING_FIELD = "attention_mask"
 
 
 @dataclass(frozen=True)
 class IdsRecipe:
     field: str
     vocab_size: int
-    has_masks: bool = False
+    optional_fields: tuple[str, ...] = ()
+    """Those of `MASK_FIELD` and `PADDING_FIELD` that the records have."""
+
+    @property
+    def has_masks(self) -> bool:
+        return MASK_FIELD in self.optional_fields
 
     @property
     def kind(self) -> str:
         return "chat" if self.has_masks else "text"
-
-    @property
-    def optional_fields(self) -> tuple[str, ...]:
-        return (MASK_FIELD,) if self.has_masks else ()
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -43,18 +45,28 @@ class IdsRecipe:
         documents = _flattened(chunk, self.field, bad)
         ids = documents.ids
         if len(ids) and not 0 <= ids.min() <= ids.max() < self.vocab_size:
-            place = int(np.argmax((ids < 0) | (ids >= self.vocab_size)))
+            outside = (ids < 0) | (ids >= self.vocab_size)
             raise DocumentError(
-                int(np.searchsorted(documents.offsets, place, side="right")) - 1,
-                f"id {ids[place]} is outside this tokenizer's {self.vocab_size:,} ids; "
+                _holder(documents, outside),
+                f"id {ids[outside][0]} is outside this tokenizer's {self.vocab_size:,} ids; "
                 "name the tokenizer that made the data",
             )
+        if PADDING_FIELD in self.optional_fields:
+            attended = _flattened(chunk, PADDING_FIELD, {})
+            if not attended.ids.all():
+                cause = f"{PADDING_FIELD} shows padding, which would be trained on; tokenize without padding"
+                raise DocumentError(_holder(attended, attended.ids == 0), cause)
         if self.has_masks:
             masks = _flattened(chunk, MASK_FIELD, {})
             for position in np.flatnonzero(masks.lengths != documents.lengths)[:1].tolist():
                 raise DocumentError(position, f"{MASK_FIELD} is not as long as {self.field}")
             documents = Documents(ids, documents.lengths, (masks.ids != 0).view(np.uint8))
         return Encoded(documents, bad, 0)
+
+
+def _holder(documents: Documents, marked: Any) -> int:
+    """The position of the document with the first marked token."""
+    return int(np.searchsorted(documents.offsets, np.argmax(marked), side="right")) - 1
 
 
 def _flattened(chunk: Chunk, field: str, bad: dict[int, str]) -> Documents:

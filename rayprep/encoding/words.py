@@ -28,7 +28,7 @@ def has_independent_words(pipeline: dict[str, Any]) -> bool:
         all(step["type"] in LOOK_AT_ONE_CHARACTER for step in normalizers)
         and any(step["type"] in CUT_AT_WHITESPACE for step in cutters[:1])
         and not any(step.get("prepend_scheme") == "first" for step in cutters)
-        and not any(re.search(r"\s", token["content"]) for token in pipeline["added_tokens"])
+        and all(map(_is_within_a_word, pipeline["added_tokens"]))
     )
 
 
@@ -54,6 +54,11 @@ class WordCacheEngine:
         data, edges = encoded.ids.tobytes(), itertools.pairwise((4 * encoded.offsets).tolist())
         self._ids.update(zip(words, (data[start:end] for start, end in edges), strict=True))
         self._size += ENTRY_BYTES * len(words) + 2 * sum(map(len, words)) + len(data)
+
+
+def _is_within_a_word(token: dict[str, Any]) -> bool:
+    """A normalizer may turn other characters into spaces, as T5's does with "▁"."""
+    return bool(re.fullmatch(r"[!-~]+" if token["normalized"] else r"\S+", token["content"]))
 
 
 def _steps(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:

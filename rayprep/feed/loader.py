@@ -79,6 +79,8 @@ class Loader(IterableForTorch):
         if worker and (news := self._board.read()):
             self._seek(*news)
         cursor = self._cursor
+        if worker and self._board.starts_over(worker.num_workers):
+            cursor.start = 0
         cursor.position = cursor.began = cursor.start
         if worker:  # a DataLoader asks its workers in turn, which puts the batches back in order
             return self._deliver(cursor, cursor.start, worker.id, worker.num_workers)
@@ -110,7 +112,7 @@ class Loader(IterableForTorch):
             position = cursor.position
         else:
             count = whole_number("num_delivered", num_delivered, minimum=0)
-            began = cursor.start if has_workers else cursor.began
+            began = self._board.start if has_workers else cursor.began
             most = len(self._schedule.steps(began))
             require(count <= most, f"num_delivered is {count}, but this pass has only {most} batches")
             position = self._advance(began, count)
@@ -149,7 +151,9 @@ class Loader(IterableForTorch):
         for count, batch in enumerate(_read_ahead(read, steps, self._prefetch), 1):
             cursor.position = self._advance(start, count * stride)
             yield batch
-        if cursor is self._cursor and not dataloader_worker():
+        if dataloader_worker():
+            self._board.note_finished(first)
+        elif cursor is self._cursor:
             cursor.start = 0
             self._board.post(cursor.epoch, 0)
 

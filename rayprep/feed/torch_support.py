@@ -9,6 +9,8 @@ from typing import Any
 
 from rayprep.errors import RayprepError
 
+MAX_WORKERS = 256
+
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """What is not given comes from torch.distributed, else from RANK and WORLD_SIZE."""
@@ -63,13 +65,15 @@ class _Cells(ctypes.Structure):
         ("epoch", ctypes.c_int64),
         ("start", ctypes.c_int64),
         ("has_readers", ctypes.c_bool),
+        ("finished", ctypes.c_int64 * MAX_WORKERS),  # for each worker, the serial whose pass it has ended
     )
 
 
 class Noticeboard:
     """Memory that a loader shares with its copies in DataLoader workers, which may outlive an epoch.
 
-    The loader posts where the next pass starts. The workers note that they are reading.
+    The loader posts where the next pass starts. The workers note that they are reading, and when they
+    have finished.
     """
 
     def __init__(self) -> None:
@@ -87,8 +91,24 @@ class Noticeboard:
     def has_readers(self) -> bool:
         return bool(self._cells.has_readers)
 
+    @property
+    def start(self) -> int:
+        """Where the workers' latest pass began."""
+        return int(self._cells.start)
+
+    def note_finished(self, worker_id: int) -> None:
+        self._cells.finished[worker_id % MAX_WORKERS] = self._serial_seen
+
+    def starts_over(self, num_workers: int) -> bool:
+        """For a worker: whether all have finished the posted pass, so that this one is whole."""
+        cells = self._cells
+        if finished := all(serial == cells.serial for serial in cells.finished[:num_workers]):
+            cells.start = 0
+        return finished
+
     def post(self, epoch: int, start: int) -> None:
-        if dataloader_worker():  # a worker's own seek overrides what is posted, until the next post
+        if worker := dataloader_worker():  # its own seek overrides what is posted, until the next post
+            self._cells.finished[worker.id % MAX_WORKERS] = 0
             self._serial_seen = self._cells.serial
             return
         if self._owner != os.getpid():  # a forked rank must not steer its parent's workers

@@ -105,11 +105,9 @@ def _find_header(top: list[tuple[int, str]], usual: str, options: ReadOptions) -
     if not lines:
         return None
     for index, header in enumerate(lines):
-        # A title may be "Text" itself; then the real header follows.
-        outdone = any(
-            row.width > header.width and not _missing(row, options) for row in lines[index + 1 :][:1]
-        )
-        if not outdone and not _missing(header, options) and _are_titles(lines[:index], header):
+        if not _missing(header, options) and _are_titles(lines[:index], header):
+            if header.width == 1 and (below := lines[index + 1 :][:1]):
+                return _header_or_title(header, below[0], usual, options)
             return header
     header, *below = sorted(lines[:3], key=lambda line: line.width < 2)
     if not options.fields:
@@ -120,7 +118,22 @@ def _find_header(top: list[tuple[int, str]], usual: str, options: ReadOptions) -
     cells = dict(zip(names, below[0].names if below else names, strict=False))
     texts = sorted(filter(None, names), key=lambda name: -len(cells.get(name, "")))
     field = (_missing(header, options) or options.fields)[0]
-    raise Unreadable(no_field(field, filter(None, names), texts, options))
+    cause = no_field(field, filter(None, names), texts, options)
+    for line in [line for line in lines if not _missing(line, options)][:1]:
+        cause += f". If line {line.line} is the header, remove the lines above it"
+    raise Unreadable(cause)
+
+
+def _header_or_title(lone: Header, below: Header, usual: str, options: ReadOptions) -> Header:
+    """A title may be "Text" itself. Then the real header follows."""
+    if below.width == 1 or _missing(below, options):
+        return lone
+    if len(lone.names) > 1 and lone.delimiter == below.delimiter:
+        return below if len(below.names) >= len(lone.names) and not lone.names[-1] else lone
+    if below.delimiter == usual:  # a lone column could not hold this line unquoted
+        return below
+    message = "this may be a header below a title, or a text; remove the title, or put the text in quotes"
+    raise Unreadable(message, below.line)
 
 
 def _are_titles(above: list[Header], header: Header) -> bool:

@@ -34,6 +34,8 @@ def no_field(field: str, found: Iterable[str], texts: Sequence[str], options: Re
     """The cause for a missing field. `texts` are the fields that could stand in for it, best first."""
     names = [printable(name[:40], keep="") for name in found]
     cause = f'no field "{field}" (found: {some(names, 12) or "nothing"})'
+    if not texts and "input_ids" in names and options.field_flag == "--text-field":
+        return f"{cause}; try --ids-field input_ids"
     if not wanted_kind(options) or not texts:
         return cause
     likely = [name for like in (field, *LIKELY_TEXT_FIELDS) for name in texts if name.lower() == like.lower()]

@@ -64,7 +64,10 @@ class Lister:
         if files or (not alone and passed == [f"{source}/"]):
             return files
         require(passed, f"{source} matches no file" if pattern else f"{source} is empty")
-        require(passed != [f"{source}/"], f"{source} is an output folder, not an input")
+        require(
+            passed != [f"{root}/"],
+            f"{root} is an output folder, not an input; to read files in it, name each one",
+        )
         raise RayprepError(
             f"{source} holds no input (passed over: {passed[0]}{' and others' * (len(passed) > 1)}); "
             "for files whose suffix names no format, give --format"

@@ -24,6 +24,10 @@ def report(corpus: Corpus | PathLike, output: PathLike) -> None:
     corpus, target = as_corpus(corpus), Location.of(output)
     with storage_errors():
         require(not target.is_folder(), f"{target} is a folder; name a file, such as report.html")
+        require(
+            target.name.lower().endswith((".html", ".htm")) or not target.stat(),
+            f"{target} exists and is not a web page; name a file such as report.html",
+        )
         page = _template().render(_facts(corpus))
         with Draft(target, target.parent) as draft:
             draft.write(page.encode())

@@ -126,6 +126,10 @@ class Claim:
         ]
         # A run that finished nothing has nothing to protect: its mistyped option can simply be mended.
         if differences and any(name == previous.files[0] or name.endswith(RECEIPT) for name in self._sizes):
+            require(
+                previous.files[0] == self._job.files[0],
+                f"{self.folder.root} holds another command's output; choose another output folder",
+            )
             raise RayprepError(
                 "\n".join([f"{self.folder.root} was made with other settings:", *differences])
                 + "\nChoose another output folder, or pass --overwrite to replace it."

@@ -13,7 +13,7 @@ import pytest
 from datasets import Dataset, DatasetDict, IterableDatasetDict
 from pyarrow import feather
 
-from rayprep import RayprepError
+from rayprep import RayprepError, stream
 from rayprep.sources.streams import zstd
 from tests.texts import contents, real_texts, write_jsonl
 from tests.tiny import TINY, count, documents, ids_of, tokenize
@@ -157,6 +157,19 @@ def test_ready_made_ids_are_stored_with_their_masks(tmp_path, out):
     source = write_jsonl(tmp_path / "a.jsonl", [{"input_ids": [5, 6, 7], "assistant_masks": [0, 1, 1]}])
     corpus = tokenize(source, out, ids_field="input_ids")
     assert (corpus[0].tolist(), corpus.mask(0).tolist()) == ([5, 6, 7], [0, 1, 1])
+
+
+def test_padded_ids_are_refused(tmp_path, out):
+    records = [{"input_ids": [5, 6], "attention_mask": mask} for mask in ([1, 1], [1, 0])]
+    with pytest.raises(RayprepError, match="line 2: attention_mask shows padding"):
+        tokenize(write_jsonl(tmp_path / "a.jsonl", records), out, ids_field="input_ids")
+
+
+def test_a_stream_with_a_tokenizer_reads_the_text_and_not_the_ids_beside_it(tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", [{"text": "hello", "input_ids": [1, 2]}])
+    (expected,) = ids_of(["hello"])
+    (batch,) = stream(source, tokenizer=TINY, seq_len=len(expected), batch_size=1, workers=0)
+    assert batch["input_ids"].tolist() == [expected]
 
 
 def test_ids_of_another_tokenizer_are_refused():

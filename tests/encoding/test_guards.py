@@ -1,7 +1,7 @@
 import copy
 
 import pytest
-from tokenizers import AddedToken, normalizers
+from tokenizers import AddedToken, Regex, normalizers, pre_tokenizers
 
 import rayprep
 from rayprep.encoding.documents import Documents
@@ -9,7 +9,7 @@ from rayprep.encoding.encoder import AUDIT_STRIDE
 from rayprep.encoding.engines import FastEngine
 from tests.encoding.tokenizing import documents, sentencepiece_bpe, tokenize, word_level
 from tests.texts import write_jsonl
-from tests.tokenizers_used import GPT2, auto, expected_ids
+from tests.tokenizers_used import GPT2, T5, auto, expected_ids
 
 
 def break_engine(monkeypatch, trigger):
@@ -75,6 +75,19 @@ def with_a_normalizer_that_joins_words():
     return tokenizer, "new new york"
 
 
+def with_a_token_that_normalizes_to_two_words():
+    tokenizer = copy.deepcopy(auto(T5))
+    tokenizer.add_tokens(["new▁york"])
+    return tokenizer, "in new york"
+
+
+def with_a_pattern_for_words():
+    tokenizer = copy.deepcopy(auto(GPT2))
+    steps = [pre_tokenizers.Split(Regex(r" ?\w+"), "isolated"), pre_tokenizers.ByteLevel(use_regex=False)]
+    tokenizer.backend_tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    return tokenizer, "किताब"
+
+
 def with_a_marked_added_token():
     tokenizer = copy.deepcopy(sentencepiece_bpe("first"))
     tokenizer.add_tokens(["▁<PRE>"])
@@ -87,11 +100,13 @@ def with_a_marked_added_token():
         with_overlapping_tokens,
         with_a_token_of_two_words,
         with_a_normalizer_that_joins_words,
+        with_a_token_that_normalizes_to_two_words,
+        with_a_pattern_for_words,
         with_a_marked_added_token,
     ],
 )
 def test_a_tokenizer_that_a_shortcut_would_get_wrong_runs_on_the_reference(make, tmp_path):
     tokenizer, text = make()
-    corpus = tokenize([text], tmp_path, tokenizer)
-    assert documents(corpus) == [[*tokenizer(text).input_ids, tokenizer.eos_token_id]]
+    corpus = tokenize([text], tmp_path, tokenizer, no_eos=True)
+    assert documents(corpus) == [tokenizer(text).input_ids]
     assert corpus.summary["engine"] == "reference"

@@ -41,6 +41,16 @@ def test_workers_follow_epochs_and_resumes(numbered, start_method, persistent):
         assert seen + numbers(wrapped) == numbers(plain)
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_with_workers_only_the_first_pass_after_a_resume_is_short(numbered, persistent):
+    loader = Loader(numbered(7), batch_size=1)
+    whole = numbers(loader)
+    loader.load_state_dict(loader.state_dict(num_delivered=3))
+    wrapped = DataLoader(loader, batch_size=None, num_workers=2, persistent_workers=persistent)
+    assert [numbers(wrapped) for _ in range(3)] == [whole[3:], whole, whole]
+    assert loader.state_dict(num_delivered=2)["position"] == 2
+
+
 def test_a_state_that_workers_have_made_stale_is_refused(numbered):
     loader = Loader(numbered(8), batch_size=2)
     next(iter(DataLoader(loader, batch_size=None, num_workers=1)))

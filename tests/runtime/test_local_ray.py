@@ -20,7 +20,7 @@ from tests.tokenizers_used import GPT2
 def shards(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shards")
     for number in range(16):
-        write_jsonl(folder / f"part-{number:02}.jsonl", real_texts()[number:])
+        write_jsonl(folder / f"part-{number:02}.jsonl", real_texts()[number::2])
     return folder
 
 

@@ -36,6 +36,17 @@ def test_a_file_as_saved_reads_as_the_clean_one(tmp_path, data):
     assert column(write(tmp_path / "a.csv", data)) == TEXTS
 
 
+@pytest.mark.parametrize(
+    "data", [",type,text\n0,text,a\n1,code,b\n", ",text\n0,a\n1,b\n", "Text\nid,text\n0,a\n1,b"]
+)
+def test_the_header_is_told_from_a_row_that_holds_its_name(tmp_path, data):
+    assert column(write(tmp_path / "a.csv", data)) == ["a", "b"]
+
+
+def test_an_unnamed_index_column_is_no_sign_of_a_title(tmp_path):
+    assert column(write(tmp_path / "a.csv", ",text\n0,text\n1,b\n")) == ["text", "b"]
+
+
 def test_tsv_with_optional_fields(tmp_path):
     (chunk,) = chunks(write(tmp_path / "a.tsv", table(delimiter="\t")), optional_fields=("id", "url"))
     assert chunk.values("text") == TEXTS
@@ -71,6 +82,8 @@ def test_a_bad_row_keeps_its_place(tmp_path, row, cause):
         ("id,kind,body\n1,text,a\n2,text,b\n", 'no field "text"'),
         ("id,kind,body\n\n1,text,a\n\n2,text,b\n", 'no field "text"'),
         ("word\nhello\ntext\nworld\n", 'no field "text"'),
+        ("text\nimage|text|audio\nb\n", "line 2: this may be a header below a title"),
+        ("Export, May\nid,text\n1,a\n", "If line 2 is the header"),
         ("Text,TEXT\na,b\n", '2 columns are named "text"'),
         ('id,text\n1,a\n2,"b\nc', "line 3: a quote is never closed"),
         ("id,text,url\n1,a,u\n2,b", "line 3: the file is cut short"),

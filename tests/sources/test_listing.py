@@ -32,7 +32,7 @@ def hub(monkeypatch):
     monkeypatch.setattr(Hub, "store", {})
     monkeypatch.setattr(Hub, "pseudo_dirs", [""])
     hub, parquet = Hub(), io.BytesIO()
-    monkeypatch.setattr(location, "_filesystem", lambda *_: fs.PyFileSystem(fs.FSSpecHandler(hub)))
+    monkeypatch.setattr(location, "filesystem_of", lambda *_: fs.PyFileSystem(fs.FSSpecHandler(hub)))
     pq.write_table(pa.table({"text": TEXTS}), parquet)
     files = {"README.md": b"", "en/a.jsonl": jsonl(TEXTS), "fr/b.parquet": parquet.getvalue()}
     hub.pipe({f"datasets/me/corpus/{name}": data for name, data in files.items()})

@@ -7,6 +7,7 @@ import pytest
 import rayprep
 from rayprep.corpus.files import ShardFiles
 from rayprep.corpus.tally import Tally
+from tests.corpora import write_corpus
 from tests.stats.browser import open_in_browser
 from tests.stats.storing import store, store_texts, word_tokenizer
 from tests.tokenizers_used import GPT2, SMOLLM2, T5, auto, expected_ids
@@ -101,7 +102,7 @@ def test_the_page_stays_small_for_100_000_shards(tmp_path, monkeypatch):
     index = (tmp_path / "corpus" / f"{shard.name}.idx").read_bytes()
     monkeypatch.setattr(ShardFiles, "read", lambda _, shard, suffix, start, size: index[start : start + size])
     shards = [msgspec.structs.replace(shard, name=f"crawl/part-{n:06}") for n in range(100_000)]
-    total = Tally(num_documents=200_000, num_tokens=500_000)
+    total = sum((shard.tally for shard in shards), Tally())
     manifest = msgspec.structs.replace(corpus._manifest, shards=shards, total=total)
     page = page_of(rayprep.Corpus(corpus._root, manifest, None), tmp_path)
     assert page.stat().st_size < 60_000
@@ -114,6 +115,13 @@ def test_it_reads_no_tokens_needs_nothing_else_and_leaves_nothing_else(tmp_path)
     page = page_of(corpus.path, tmp_path / "new")
     assert list(page.parent.iterdir()) == [page]
     assert not re.search(rf"<script|<link|src=|href=|url\(|@import|{tmp_path}", page.read_text())
+
+
+def test_it_replaces_nothing_but_a_page(tmp_path):
+    (tmp_path / "manifest.json").write_text("kept")
+    with pytest.raises(rayprep.RayprepError, match="not a web page"):
+        rayprep.report(write_corpus(tmp_path / "corpus", [[[1]]]), tmp_path / "manifest.json")
+    assert (tmp_path / "manifest.json").read_text() == "kept"
 
 
 def test_a_failure_leaves_the_old_page(tmp_path, monkeypatch):
