@@ -1,5 +1,7 @@
 """The `rayprep` command. Nothing heavy is imported until a command runs."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -24,6 +26,9 @@ def main() -> None:
     # No command needs torch, and transformers would spend seconds on importing it.
     sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Collecting the libraries' long-lived objects would take a second, while importing and at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     run(sys.argv[1:])
 
 

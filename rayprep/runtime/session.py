@@ -19,6 +19,9 @@ from rayprep.runtime.quiet import quiet_core
 CONNECT_SECONDS = 5
 LOCAL_ENVIRONMENT = {
     "RAY_enable_metrics_collection": "0",
+    "RAY_enable_worker_prestart": "1",  # with the next, workers import while the rest of Ray starts
+    "RAY_preload_python_modules": "ray.data",
+    "OPENBLAS_NUM_THREADS": "1",  # or NumPy starts a thread for each CPU, in each process
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this makes 127.0.0.1 the node's address
 }
