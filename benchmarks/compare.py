@@ -19,7 +19,8 @@ from benchmarks.engine import bare_seconds
 from benchmarks.inputs import prepare
 from benchmarks.measure import CPUS, Cost
 from benchmarks.peers import FORMATS
-from rayprep.encoding.encoder import Encoder
+from rayprep.encoding.choice import choose_engine
+from rayprep.encoding.engines import FastEngine, reference_engine
 
 TOKENIZERS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small", "google-bert/bert-base-uncased"]
 SECTIONS = ["peers", "engine", "fixed", "formats", "tokenizers"]
@@ -99,25 +100,21 @@ def compare_formats(bench: Bench) -> None:
     show("Formats, gpt2; the ids agree", rows, bench.inputs.text_bytes["whole"])
 
 
-def compare_tokenizers(bench: Bench, names: list[str]) -> None:
-    """One that the fast engine takes runs on the whole. The rest run on a tenth, beside the peers."""
-    fast = [name for name in names if Encoder(spec_of(name)).use.name == "fastokens"]
-    runs = [Run(tokenizer=name) for name in [GPT2, *fast]]
+def compare_tokenizers(bench: Bench, names: list[str], peer: str) -> None:
+    """Those on the fast engine run on the whole. Those that fastokens cannot load also run beside a peer."""
+    engines = {name: choose_engine(spec_of(name), reference_engine(spec_of(name)))[0] for name in names}
+    runs = [
+        Run(tokenizer=name) for name in [GPT2, *names] if name == GPT2 or engines[name].name == "fastokens"
+    ]
     bench.run(runs)
-    show(
-        "Tokenizers",
-        {run.tokenizer[-42:]: bench.costs[run] for run in runs},
-        bench.inputs.text_bytes["whole"],
-    )
-    for name in names:
-        if name not in fast or spec_of(name).pipeline.count('"Metaspace"'):
-            runs = [Run(tool, "tenth", name) for tool in ("rayprep", "datasets.map", "datatrove")]
-            bench.run(runs)
-            bench.require_same_ids(*runs[:2])
-            rows = {run.tool: bench.costs[run] for run in runs}
-            show(f"A tenth, {name[-34:]}", rows, bench.inputs.text_bytes["tenth"])
-            if bench.digests[runs[2]] != bench.digests[runs[0]]:
-                print("  datatrove's ids differ from AutoTokenizer's")
+    rows = {run.tokenizer[-42:]: bench.costs[run] for run in runs}
+    show("Tokenizers", rows, bench.inputs.text_bytes["whole"])
+    for name in (name for name in names if type(engines[name]) is not FastEngine):
+        runs = [Run(tool, "tenth", name) for tool in ("rayprep", peer)]
+        bench.run(runs)
+        bench.require_same_ids(*runs)
+        rows = {run.tool: bench.costs[run] for run in runs}
+        show(f"A tenth, {name[-34:]}", rows, bench.inputs.text_bytes["tenth"])
 
 
 def main() -> None:
@@ -126,6 +123,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--tokenizers", nargs="+", default=TOKENIZERS, help="hub names or folders")
+    parser.add_argument("--peer", choices=FORMATS, default="datasets.map", help="for the other tokenizers")
     parser.add_argument("--chart", type=Path, help="write the peers' rates as an SVG")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -136,7 +134,7 @@ def main() -> None:
             "engine": lambda: compare_with_the_engine(bench),
             "fixed": lambda: compare_fixed_costs(bench),
             "formats": lambda: compare_formats(bench),
-            "tokenizers": lambda: compare_tokenizers(bench, arguments.tokenizers),
+            "tokenizers": lambda: compare_tokenizers(bench, arguments.tokenizers, arguments.peer),
         }
         for name in arguments.only:
             sections[name]()

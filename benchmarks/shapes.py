@@ -3,7 +3,7 @@
 python -m benchmarks.shapes CORPUS
 """
 
-import sys
+import argparse
 import tempfile
 from collections.abc import Iterable
 from itertools import islice
@@ -13,7 +13,6 @@ from benchmarks.bench import GPT2
 from benchmarks.inputs import jsonl_files, records_of
 from benchmarks.measure import CPUS, Cost, measure, median, python
 
-ROUNDS = 3
 TINY_FILES = 10_000
 
 
@@ -28,7 +27,7 @@ def write(path: Path, lines: Iterable[bytes]) -> Path:
     return path
 
 
-def main(corpus: Path, scratch: Path) -> None:
+def main(corpus: Path, scratch: Path, rounds: int) -> None:
     whole = write(scratch / "whole.jsonl", lines_of(corpus))
     tenth = write(scratch / "tenth.jsonl", islice(lines_of(corpus), 0, None, 10))
     for number, line in enumerate(islice(lines_of(corpus), TINY_FILES)):
@@ -41,7 +40,7 @@ def main(corpus: Path, scratch: Path) -> None:
         "one worker, one shard of the whole": (whole, 1),
     }
     output, costs = scratch / "output", dict[str, list[Cost]]()
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, (source, workers) in cases.items():
             options = ["-o", output, "--tokenizer", GPT2, "--workers", workers]
             costs.setdefault(name, []).append(
@@ -55,5 +54,9 @@ def main(corpus: Path, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(sys.argv[1]), Path(folder))
+        main(arguments.corpus, Path(folder), arguments.rounds)

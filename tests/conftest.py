@@ -28,7 +28,7 @@ os.environ.update(
     PYTHONPATH=str(Path(__file__).parent.parent),
 )
 
-FIRST_HALF = {"cluster", "encoding", "runtime"}
+FIRST_HALF = ("tests/cluster", "tests/runtime", "tests/storage", "tests/feed", "tests/streaming/test_ray")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -51,7 +51,7 @@ def pytest_collection_modifyitems(items):
     """Two halves of about equal length, for two processes. Tests of the shared Ray end the second."""
     items.sort(key=lambda item: "shared_ray" in item.fixturenames)
     for item in items:
-        is_first = "shared_ray" not in item.fixturenames and item.path.parent.name in FIRST_HALF
+        is_first = "shared_ray" not in item.fixturenames and item.nodeid.startswith(FIRST_HALF)
         item.add_marker(pytest.mark.xdist_group("first" if is_first else "second"))
     gc.freeze()  # or each collection would walk all that torch and the other tools have loaded
 
