@@ -3,10 +3,8 @@
 python -m benchmarks.counting TOKENS    # a folder that `rayprep tokenize` wrote
 """
 
-import argparse
 import functools
 import statistics
-import tempfile
 import time
 import timeit
 from pathlib import Path
@@ -16,6 +14,7 @@ import datasets
 import numpy as np
 
 import rayprep
+from benchmarks.script import run_script
 
 
 def count_with_map(dataset: datasets.Dataset, vocab_size: int) -> Any:
@@ -61,9 +60,4 @@ def main(tokens: Path, scratch: Path, rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("tokens", type=Path)
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        main(arguments.tokens, Path(folder), arguments.rounds)
+    run_script(main, __doc__, "tokens")

@@ -3,8 +3,6 @@
 python -m benchmarks.shapes CORPUS
 """
 
-import argparse
-import tempfile
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -12,6 +10,7 @@ from pathlib import Path
 from benchmarks.bench import GPT2
 from benchmarks.inputs import jsonl_files, records_of
 from benchmarks.measure import CPUS, Cost, measure, median, python
+from benchmarks.script import run_script
 
 TINY_FILES = 10_000
 
@@ -54,9 +53,4 @@ def main(corpus: Path, scratch: Path, rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        main(arguments.corpus, Path(folder), arguments.rounds)
+    run_script(main, __doc__, "corpus")
