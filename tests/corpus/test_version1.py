@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -9,12 +10,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import rayprep
-from tests.texts import write_jsonl
+from rayprep.work import planning
+from tests.texts import contents, write_jsonl
 from tests.tiny import documents, identities, ids_of, rewritten, tokenize
 from tests.tokenizers_used import auto
 
 STORED = Path(__file__).parent / "version1"
 INPUTS_TIME = 1_700_000_000  # as the receipts have it; git keeps no times
+CHAT = {"messages_field": "messages", "chat_template": STORED / "chat.jinja"}
 
 
 def records(pattern):
@@ -25,6 +28,13 @@ def records(pattern):
 def stored_texts():
     texts = [record["text"] for record in records("text-inputs/**/*.jsonl")]
     return [text if isinstance(text, str) else "" for text in texts]
+
+
+def copied_inputs(name, tmp_path):
+    inputs = shutil.copytree(STORED / f"{name}-inputs", tmp_path / "in")
+    for file in inputs.rglob("*.jsonl"):
+        os.utime(file, (INPUTS_TIME, INPUTS_TIME))
+    return inputs
 
 
 def test_the_text_corpus_opens_whole(tmp_path):
@@ -49,6 +59,62 @@ def test_the_masked_corpus_opens_whole():
     assert supervised == [pair["completion"] + "<eos>" for pair in pairs]
 
 
+def test_the_chat_corpus_opens_whole():
+    corpus, tokenizer = rayprep.verify(STORED / "chat"), auto(str(STORED / "chat/tokenizer"))
+    chats = [record["messages"] for record in records("chat-inputs/*.jsonl")]
+    template = CHAT["chat_template"].read_text()
+    expected = [
+        chat and tokenizer.apply_chat_template(chat, chat_template=template).input_ids for chat in chats
+    ]
+    assert documents(corpus) == expected
+    supervised = [tokenizer.decode(ids[corpus.mask(number) == 1]) for number, ids in enumerate(corpus)]
+    assert supervised == ["At nine.<eos>", "Ripe.<eos>Not yet, désolé.<eos>", "", ""]
+
+
+def test_the_chat_corpus_resumes(tmp_path, out):
+    inputs, before = copied_inputs("chat", tmp_path), identities(shutil.copytree(STORED / "chat", out))
+    shutil.copy(inputs / "talks.jsonl", inputs / "twin.jsonl")
+    tokenize(inputs, out, **CHAT)
+    assert rewritten(out, before) == ["twin"]
+    for suffix in ".bin", ".idx", ".mask":
+        assert (out / f"twin{suffix}").read_bytes() == (STORED / f"chat/talks{suffix}").read_bytes()
+
+
+@pytest.mark.parametrize("reuses_parts", [False, True])
+def test_the_unfinished_folder_is_finished(tmp_path, out, monkeypatch, reuses_parts):
+    """Its run was killed after `harbour` and the first of two parts of `inland/orchard`."""
+    inputs, before = copied_inputs("text", tmp_path), identities(shutil.copytree(STORED / "unfinished", out))
+    with pytest.raises(rayprep.RayprepError, match="not a finished corpus"):
+        rayprep.load(out)
+    if reuses_parts:
+        monkeypatch.setattr("rayprep.work.jobs.balanced_tasks", lambda todo, *_: planning.split(*todo, 128))
+        orchard = inputs / "inland/orchard.jsonl"
+        orchard.write_bytes(orchard.read_bytes().replace(b"text", b"TEXT", 1))  # only the part has it now
+        os.utime(orchard, (INPUTS_TIME, INPUTS_TIME))
+
+    rayprep.verify(tokenize(inputs, out, keep="id", on_error="skip"))
+    assert rewritten(out, before) == ["inland/orchard"]
+    # The other files' bytes depend on the libraries' versions.
+    stable = [name for name in contents(STORED / "text") if name.endswith((".bin", ".idx", ".npy", ".jsonl"))]
+    assert [name for name in stable if contents(out)[name] != contents(STORED / "text")[name]] == []
+
+
+def test_the_manifest_is_written_as_the_release_wrote_it(tmp_path, out):
+    def without_checksums(folder):
+        return re.sub(
+            r'"size": \d+,\s+"xxh3": "\w+"|"name": "\w+"', "", (folder / "manifest.json").read_text()
+        )
+
+    tokenize(STORED / "text-inputs", out, keep="id", on_error="skip")
+    assert without_checksums(out) == without_checksums(STORED / "text")
+
+
+def test_the_export_resumes(out):
+    before = identities(shutil.copytree(STORED / "export", out))
+    summary = rayprep.export(STORED / "text", out, to="megatron", shard_tokens=150, workers=0)
+    assert (summary["num_shards"], rewritten(out, before)) == (2, [])
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -57,9 +123,7 @@ def test_the_masked_corpus_opens_whole():
     ],
 )
 def test_a_run_resumes_on_it(tmp_path, out, name, options):
-    inputs = shutil.copytree(STORED / f"{name}-inputs", tmp_path / "in")
-    for file in inputs.rglob("*.jsonl"):
-        os.utime(file, (INPUTS_TIME, INPUTS_TIME))
+    inputs = copied_inputs(name, tmp_path)
     write_jsonl(inputs / "zebra.jsonl", [{"text": "New text", "prompt": "New", "completion": " text"}])
     before = identities(shutil.copytree(STORED / name, out))
 
