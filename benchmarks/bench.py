@@ -15,8 +15,8 @@ import rayprep
 from benchmarks import peers
 from benchmarks.inputs import Inputs
 from benchmarks.measure import CPUS, Cost, measure, median, python
-from rayprep.encoding.loading import load_tokenizer
-from rayprep.encoding.spec import EncodingOptions, TokenizerSpec, describe
+from rayprep.tokenizer.loading import load_tokenizer
+from rayprep.tokenizer.spec import EncodingOptions, TokenizerSpec, describe
 
 GPT2 = "openai-community/gpt2"
 

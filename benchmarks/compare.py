@@ -19,8 +19,8 @@ from benchmarks.engine import bare_seconds
 from benchmarks.inputs import prepare
 from benchmarks.measure import CPUS, Cost
 from benchmarks.peers import FORMATS
-from rayprep.encoding.choice import choose_engine
-from rayprep.encoding.engines import FastEngine, reference_engine
+from rayprep.tokenizer.engine_choice import choose_engine
+from rayprep.tokenizer.engines import FastEngine, reference_engine
 
 TOKENIZERS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small", "google-bert/bert-base-uncased"]
 SECTIONS = ["peers", "engine", "fixed", "formats", "tokenizers"]

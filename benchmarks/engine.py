@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.inputs import jsonl_files, records_of
-from rayprep.encoding.engines import ONE_THREAD
+from rayprep.tokenizer.engines import ONE_THREAD
 
 BATCH_BYTES = 2 << 20
 

@@ -24,11 +24,11 @@ from datatrove.utils.dataset import DatatroveFileDataset
 from trl.data_utils import pack_dataset
 
 import rayprep
-from rayprep.encoding.documents import Documents
+from rayprep.documents import Documents
 from rayprep.packing.batch import to_batch
 from rayprep.packing.options import BatchFormat, Packing
+from rayprep.packing.row_packer import RowPacker
 from rayprep.packing.rows import Rows
-from rayprep.packing.stream import RowPacker
 
 BATCH_SIZE = 8
 SAMPLE_ROWS = 8000

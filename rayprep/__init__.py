@@ -10,6 +10,9 @@ from rayprep.errors import RayprepError
 from rayprep.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from rayprep.analysis.report import report as report
+    from rayprep.analysis.untrained import UntrainedToken as UntrainedToken
+    from rayprep.analysis.untrained import untrained as untrained
     from rayprep.api.exporting import export as export
     from rayprep.api.exporting import pack as pack
     from rayprep.api.streaming import stream as stream
@@ -21,12 +24,9 @@ if TYPE_CHECKING:
     from rayprep.corpus.reader import load as load
     from rayprep.corpus.verify import DamagedCorpusError as DamagedCorpusError
     from rayprep.corpus.verify import verify as verify
-    from rayprep.feed.dataset import PackedDataset as PackedDataset
-    from rayprep.feed.loader import Loader as Loader
-    from rayprep.feed.mixture import mix as mix
-    from rayprep.stats.report import report as report
-    from rayprep.stats.untrained import UntrainedToken as UntrainedToken
-    from rayprep.stats.untrained import untrained as untrained
+    from rayprep.training.dataset import PackedDataset as PackedDataset
+    from rayprep.training.loader import Loader as Loader
+    from rayprep.training.mixture import mix as mix
 
 # Loaded on first use, so that `import rayprep` costs nothing.
 _MODULES = {
@@ -36,17 +36,17 @@ _MODULES = {
     "stream": "api.streaming",
     "export": "api.exporting",
     "pack": "api.exporting",
-    "report": "stats.report",
-    "untrained": "stats.untrained",
-    "UntrainedToken": "stats.untrained",
+    "report": "analysis.report",
+    "untrained": "analysis.untrained",
+    "UntrainedToken": "analysis.untrained",
     "verify": "corpus.verify",
     "DamagedCorpusError": "corpus.verify",
     "Corpus": "corpus.reader",
     "TokenCounts": "corpus.counts",
     "load": "corpus.reader",
-    "Loader": "feed.loader",
-    "PackedDataset": "feed.dataset",
-    "mix": "feed.mixture",
+    "Loader": "training.loader",
+    "PackedDataset": "training.dataset",
+    "mix": "training.mixture",
 }
 
 __all__ = ["RayprepError", *_MODULES]

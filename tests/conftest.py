@@ -28,7 +28,7 @@ os.environ.update(
     PYTHONPATH=str(Path(__file__).parent.parent),
 )
 
-FIRST_HALF = ("tests/cluster", "tests/runtime", "tests/storage", "tests/feed", "tests/streaming/test_ray")
+FIRST_HALF = ("tests/cluster", "tests/runtime", "tests/storage", "tests/training", "tests/streaming/test_ray")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

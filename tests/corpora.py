@@ -6,10 +6,8 @@ import rayprep
 from rayprep.corpus.finish import finish_corpus
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.manifest import ShardEntry
-from rayprep.corpus.tally import Tally
 from rayprep.corpus.writer import ShardDrafts, TokenWriter
-from rayprep.encoding.documents import Documents
-from rayprep.encoding.info import TokenizerInfo
+from rayprep.documents import Documents, Tally, TokenizerInfo
 from rayprep.storage import Location
 
 

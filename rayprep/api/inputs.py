@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from rayprep.api.options import RecordOptions
-from rayprep.encoding.tokenized import IDS_FIELD, MASK_FIELD, PADDING_FIELD, IdsRecipe
+from rayprep.records.ids import IDS_FIELD, MASK_FIELD, PADDING_FIELD, IdsRecipe
+from rayprep.records.processor import Tokenizing
 from rayprep.sources.discover import Inputs, discover
 from rayprep.sources.huggingface import is_dataset
 from rayprep.storage import Location
 from rayprep.work.preflight import has_field
-from rayprep.work.reading import Tokenizing
 
 
 def is_ray_dataset(value: object) -> bool:

@@ -5,16 +5,15 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from rayprep.encoding.completion import CompletionRecipe
-from rayprep.encoding.recipe import Recipe
-from rayprep.encoding.spec import EncodingOptions, TokenizerSpec, describe, unnamed_tokenizer
-from rayprep.encoding.text import TextRecipe
-from rayprep.encoding.tokenized import IdsRecipe
-from rayprep.errors import require
-from rayprep.packing.options import whole_number
+from rayprep.errors import require, whole_number
+from rayprep.records.completion import CompletionRecipe
+from rayprep.records.encoder import Recipe
+from rayprep.records.ids import IdsRecipe
+from rayprep.records.processor import Tokenizing
+from rayprep.records.text import TextRecipe
 from rayprep.sources.shard import ReadOptions
 from rayprep.storage import PathLike
-from rayprep.work.reading import Tokenizing
+from rayprep.tokenizer.spec import EncodingOptions, TokenizerSpec, describe, unnamed_tokenizer
 from rayprep.work.runner import Runner, SerialRunner
 
 
@@ -102,7 +101,7 @@ class RecordOptions:
         if self.ids_field is not None:
             return IdsRecipe(self.ids_field, spec.info.vocab_size)
         if self.messages_field is not None:
-            from rayprep.encoding.chat import ChatRecipe
+            from rayprep.records.conversation import ChatRecipe
 
             require(not spec.split_special_tokens, "this tokenizer is set to take the chat markers apart")
             return ChatRecipe.of(

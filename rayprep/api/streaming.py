@@ -10,17 +10,17 @@ import msgspec
 
 from rayprep.api.options import RecordOptions, RunOptions
 from rayprep.api.supply import Supply, supply_of
-from rayprep.corpus.tally import Tally
-from rayprep.errors import RayprepError, require
+from rayprep.documents import Tally
+from rayprep.errors import RayprepError, require, whole_number
 from rayprep.packing.batch import Batch, to_batch
-from rayprep.packing.options import BatchFormat, LongDocuments, Packing, Strategy, Tensors, whole_number
+from rayprep.packing.options import BatchFormat, LongDocuments, Packing, Strategy, Tensors
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
 from rayprep.storage import storage_errors
-from rayprep.work.streaming import Dealer, Dealing
+from rayprep.streaming.batching import Dealer, Dealing
 
 if TYPE_CHECKING:
-    from rayprep.runtime.flow import Flow
+    from rayprep.runtime.streaming import Flow
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Stream:
         return StreamShard(rows, self._dealing.batch_size, self._format)
 
     def _start(self) -> "Flow":
-        from rayprep.runtime.flow import Flow
+        from rayprep.runtime.streaming import Flow
 
         supply = self._supply
         return Flow(supply.source, supply.tasks, self._dealing, parallel=supply.parallel, **vars(self._run))

@@ -8,11 +8,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rayprep.analysis.spelled import spelled_special_tokens
 from rayprep.corpus.reader import Corpus
-from rayprep.corpus.tally import Tally
-from rayprep.encoding.info import TokenizerInfo
+from rayprep.documents import Tally, TokenizerInfo
 from rayprep.exports.megatron import data_path
-from rayprep.stats.spelled import spelled_special_tokens
 
 
 def token_facts(

@@ -15,16 +15,21 @@ from rayprep.api.options import RecordOptions
 from rayprep.corpus.folder import JOB
 from rayprep.corpus.manifest import COUNTS, MANIFEST
 from rayprep.corpus.reader import Corpus, as_corpus
-from rayprep.corpus.tally import Tally
-from rayprep.encoding.info import TokenizerInfo
-from rayprep.encoding.loading import load_tokenizer
-from rayprep.encoding.spec import EncodingOptions, describe
-from rayprep.encoding.tokenized import IDS_FIELD
+from rayprep.documents import Tally, TokenizerInfo
 from rayprep.errors import require
+from rayprep.records.ids import IDS_FIELD
 from rayprep.sources.discover import Inputs
 from rayprep.storage import Location
+from rayprep.streaming.batching import (
+    DocumentSource,
+    StoredSource,
+    StreamTask,
+    TokenizingSource,
+    stream_tasks,
+)
+from rayprep.tokenizer.loading import load_tokenizer
+from rayprep.tokenizer.spec import EncodingOptions, describe
 from rayprep.work.preflight import check_fields
-from rayprep.work.streaming import DocumentSource, StoredSource, StreamTask, TokenizingSource, stream_tasks
 
 NO_TOKENIZER = f"give a tokenizer: this source is not a stored corpus, and has no {IDS_FIELD}"
 

@@ -13,16 +13,16 @@ from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.finish import npy_bytes
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.reader import Corpus, load
-from rayprep.encoding.loading import load_tokenizer, saved_files
 from rayprep.errors import require
+from rayprep.records.processor import Tokenizing
 from rayprep.sources.discover import Inputs
 from rayprep.storage import Draft, Location, PathLike, storage_errors
-from rayprep.work.claim import ResumeOptions
+from rayprep.tokenizer.loading import load_tokenizer, saved_files
 from rayprep.work.jobs import count_shards, tokenize_shards
-from rayprep.work.ledger import Ledger
 from rayprep.work.preflight import check_fields
 from rayprep.work.progress import Progress, displayed
-from rayprep.work.reading import Tokenizing
+from rayprep.work.resume import ResumeOptions
+from rayprep.work.totals import Ledger
 
 if TYPE_CHECKING:
     import ray.data

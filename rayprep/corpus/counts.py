@@ -7,8 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.corpus.tally import Tally
-from rayprep.encoding.documents import Ids
+from rayprep.documents import Ids, Tally
 
 # bincount needs int64, and is only fast while that wider copy stays in the cache.
 COUNTING_BLOCK = 1 << 17

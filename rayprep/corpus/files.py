@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rayprep.corpus import index
 from rayprep.corpus.cache import Cache, map_file
 from rayprep.corpus.manifest import BIN, IDX, MASK, ShardEntry
-from rayprep.encoding.documents import Ids
+from rayprep.documents import Ids
 from rayprep.errors import require
 from rayprep.storage import Location, storage_errors
 

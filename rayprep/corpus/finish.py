@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER, Manifest, ShardEntry
-from rayprep.corpus.tally import Tally
 from rayprep.corpus.versioned import to_json
-from rayprep.encoding.info import TokenizerInfo
+from rayprep.documents import Tally, TokenizerInfo
 
 
 def npy_bytes(per_id: NDArray[np.int64]) -> bytes:

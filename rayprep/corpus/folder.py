@@ -11,10 +11,10 @@ import xxhash
 
 from rayprep.corpus.counts import SparseCounts
 from rayprep.corpus.manifest import ShardEntry
-from rayprep.corpus.tally import Tally
 from rayprep.corpus.versioned import DamagedRecordError, Versioned, read_record
+from rayprep.documents import Tally
 from rayprep.errors import RayprepError
-from rayprep.storage import STATE, Draft, Location, Seal
+from rayprep.storage import STATE, Draft, Location, Seal, digest
 
 JOB = f"{STATE}/job.json"
 LOCK = f"{STATE}/lock"
@@ -23,10 +23,6 @@ SCRATCH = f"{STATE}/scratch"
 DONE = f"{STATE}/done.json"
 PARTS = f"{STATE}/parts"
 RECEIPT = ".receipt"
-
-
-def digest(value: Any) -> str:
-    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(value, order="sorted"))
 
 
 class Job(Versioned, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.encoding.documents import Ids, offsets_of
+from rayprep.documents import Ids, offsets_of
 from rayprep.errors import require
 
 HEADER = struct.Struct("<9sQBQQ")

@@ -4,9 +4,8 @@ from typing import Any
 
 import msgspec
 
-from rayprep.corpus.tally import Tally
 from rayprep.corpus.versioned import Versioned
-from rayprep.encoding.info import TokenizerInfo
+from rayprep.documents import Tally, TokenizerInfo
 from rayprep.storage import Seal
 
 MANIFEST = "manifest.json"

@@ -15,12 +15,12 @@ from rayprep.corpus import index
 from rayprep.corpus.cache import Cache, default_cache_dir
 from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.files import ShardFiles
-from rayprep.corpus.folder import DONE, JOB, digest
+from rayprep.corpus.folder import DONE, JOB
 from rayprep.corpus.manifest import BIN, COUNTS, IDX, MANIFEST, MASK, TOKENIZER, Manifest, ShardEntry
 from rayprep.corpus.versioned import DamagedRecordError, read_record
-from rayprep.encoding.documents import Ids, offsets_of
+from rayprep.documents import Ids, offsets_of
 from rayprep.errors import RayprepError, require
-from rayprep.storage import DamagedFileError, Location, PathLike, storage_errors
+from rayprep.storage import DamagedFileError, Location, PathLike, digest, storage_errors
 
 
 class Corpus:

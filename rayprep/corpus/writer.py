@@ -9,7 +9,7 @@ import numpy as np
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.index import index_blocks
 from rayprep.corpus.manifest import BIN, IDX, MASK
-from rayprep.encoding.documents import Documents, Ids
+from rayprep.documents import Documents, Ids
 from rayprep.storage import Draft, Seal
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from rayprep.corpus.manifest import KEPT
 from rayprep.corpus.reader import Corpus
-from rayprep.corpus.tally import Tally
 from rayprep.corpus.writer import ShardDrafts
+from rayprep.documents import Tally
 from rayprep.errors import require
 from rayprep.exports.export import Piece
 from rayprep.exports.pretraining import documents_with_tokens, masks_refusal

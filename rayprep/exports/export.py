@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from rayprep.corpus.tally import Tally
 from rayprep.corpus.writer import ShardDrafts
+from rayprep.documents import Tally
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,11 @@
 """From the name of a format to its export."""
 
 from rayprep.corpus.reader import Corpus
-from rayprep.errors import require
+from rayprep.errors import require, whole_number
 from rayprep.exports.datatrove import DatatroveExport
 from rayprep.exports.export import Export
 from rayprep.exports.megatron import SHARD_TOKENS, MegatronExport
 from rayprep.exports.parquet import ParquetExport
-from rayprep.packing.options import whole_number
 
 FORMATS = ("parquet", "datatrove", "megatron")
 

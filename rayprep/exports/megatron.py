@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from rayprep.corpus.manifest import BIN, IDX, KEPT
 from rayprep.corpus.reader import Corpus
-from rayprep.corpus.tally import Tally
 from rayprep.corpus.writer import ShardDrafts, TokenWriter
-from rayprep.encoding.documents import offsets_of
+from rayprep.documents import Tally, offsets_of
 from rayprep.errors import require
 from rayprep.exports.export import Piece
 from rayprep.exports.pretraining import documents_with_tokens, masks_refusal

@@ -4,14 +4,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from rayprep.corpus.folder import digest
-from rayprep.corpus.tally import Tally
 from rayprep.corpus.writer import ShardDrafts
+from rayprep.documents import Tally
 from rayprep.exports.export import Piece
 from rayprep.exports.kept import parquet_writer
 from rayprep.exports.parquet import PARQUET
-from rayprep.feed.dataset import PackedDataset
 from rayprep.packing.batch import to_batch
+from rayprep.storage import digest
+from rayprep.training.dataset import PackedDataset
 
 FILE_TOKENS = 1 << 25
 GROUP_TOKENS = 1 << 21

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from rayprep.corpus.reader import Corpus
-from rayprep.corpus.tally import Tally
 from rayprep.corpus.writer import ShardDrafts
+from rayprep.documents import Tally
 from rayprep.errors import require
 from rayprep.exports.export import Piece
 from rayprep.exports.kept import parquet_writer

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 from rayprep.corpus.manifest import KEPT
 from rayprep.corpus.writer import ShardDrafts
-from rayprep.encoding.documents import Documents
+from rayprep.documents import Documents
 from rayprep.exports.kept import parquet_writer
 from rayprep.exports.source import Source
 

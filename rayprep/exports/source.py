@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.corpus import index
-from rayprep.corpus.folder import digest
 from rayprep.corpus.manifest import BIN, IDX, KEPT, MASK, ShardEntry
 from rayprep.corpus.reader import Corpus
-from rayprep.encoding.documents import Documents, offsets_of
+from rayprep.documents import Documents, offsets_of
 from rayprep.errors import require
 from rayprep.exports.export import Piece
 from rayprep.exports.kept import kept_schema, read_kept
-from rayprep.storage import storage_errors
+from rayprep.storage import digest, storage_errors
 
 BLOCK_TOKENS = 1 << 21
 BLOCK_DOCUMENTS = 1 << 16

@@ -5,7 +5,7 @@ from bisect import bisect_left, insort
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.encoding.documents import offsets_of
+from rayprep.documents import offsets_of
 
 
 def ranges(firsts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -1,32 +1,13 @@
 """How documents become rows, and how rows become a batch. Field names are the public keyword names."""
 
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any, Literal, get_args
+from typing import Literal
 
-from rayprep.errors import require
+from rayprep.errors import require, require_choice, require_flag, whole_number
 
 Strategy = Literal["concat", "best-fit"]
 LongDocuments = Literal["split", "truncate", "drop"]
 Tensors = Literal["np", "pt"]
-
-
-def whole_number(name: str, value: Any, *, minimum: int) -> int:
-    """The option as a Python int, which neither overflows nor upsets JSON as NumPy's do."""
-    require(
-        isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum,
-        f"{name} must be a whole number, {minimum} or more, not {value!r}",
-    )
-    return int(value)
-
-
-def require_choice(name: str, value: object, literal: Any) -> None:
-    choices = get_args(literal)
-    require(value in choices, f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
-def require_flag(name: str, value: object) -> None:
-    require(value in (True, False), f"{name} must be True or False, not {value!r}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.encoding.documents import offsets_of
+from rayprep.documents import offsets_of
 from rayprep.packing.best_fit import best_fit, ranges
 from rayprep.packing.options import Packing
 from rayprep.packing.stats import PackingStats

@@ -12,10 +12,10 @@ from typing import Any
 import pyarrow as pa
 import ray
 
-from rayprep.encoding.engines import ONE_THREAD
 from rayprep.errors import RayprepError, require
-from rayprep.runtime.board import Board, Status
+from rayprep.runtime.status import Board, Status
 from rayprep.storage import Location, storage_errors
+from rayprep.tokenizer.engines import ONE_THREAD
 from rayprep.work.runner import Task, Worker
 
 MAX_CRASHES = 3

@@ -13,9 +13,9 @@ import ray.data
 
 from rayprep.errors import RayprepError
 from rayprep.runtime.actor import GRACE_SECONDS, BlockResult, BlockRunner
-from rayprep.runtime.board import Board, Status
 from rayprep.runtime.quiet import quiet_ray_data
 from rayprep.runtime.session import cluster_cpus, connected
+from rayprep.runtime.status import Board, Status
 from rayprep.storage import service_settings
 from rayprep.terminal import plural
 from rayprep.version import __version__

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 
-from rayprep.encoding.documents import offsets_of
-from rayprep.encoding.tokenized import IDS_FIELD, MASK_FIELD
+from rayprep.documents import offsets_of
 from rayprep.errors import RayprepError
+from rayprep.records.ids import IDS_FIELD, MASK_FIELD
+from rayprep.records.processor import TokenizedChunk, Tokenizing
 from rayprep.runtime.actor import use_one_thread
 from rayprep.runtime.datasets import LABEL, TablesShard, in_order
-from rayprep.runtime.flow import default_workers
 from rayprep.runtime.session import cluster_cpus
-from rayprep.work.reading import TokenizedChunk, Tokenizing
-from rayprep.work.streaming import Chunks, StreamTask
+from rayprep.runtime.streaming import default_workers
+from rayprep.streaming.batching import Chunks, StreamTask
 
 
 def add_tokens(dataset: ray.data.Dataset, tokenizing: Tokenizing, workers: int | None) -> ray.data.Dataset:

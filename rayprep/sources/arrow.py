@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from rayprep.errors import RayprepError
 from rayprep.sources.columns import column_at, column_paths, invalid_rows, json_decoded, plain
-from rayprep.sources.records import ROW_BYTES
+from rayprep.sources.rows import ROW_BYTES
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
 
 SLICE_ROWS = 4096  # decoded at a time: a dictionary's size says nothing of its rows' size

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from rayprep.errors import RayprepError, require
-from rayprep.sources.records import LONE_SURROGATE, Row, checked, gather, pick
+from rayprep.sources.rows import LONE_SURROGATE, Row, checked, gather, pick
 from rayprep.sources.shard import Chunk, ReadOptions
 
 

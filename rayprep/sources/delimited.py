@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import BinaryIO, NamedTuple
 
 from rayprep.sources.fields import column_index, no_field
-from rayprep.sources.records import Row, Values, checked, is_unicode, undecodable
+from rayprep.sources.rows import Row, Values, checked, is_unicode, undecodable
 from rayprep.sources.shard import ReadOptions, Unreadable
 from rayprep.sources.streams import decoded
 from rayprep.sources.text import numbered_lines

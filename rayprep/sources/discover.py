@@ -11,7 +11,7 @@ from rayprep.sources.callables import CallableShard
 from rayprep.sources.files import FileShard
 from rayprep.sources.huggingface import DatasetShard, dataset_shards, is_dataset
 from rayprep.sources.listing import Found, Lister
-from rayprep.sources.records import is_unicode
+from rayprep.sources.rows import is_unicode
 from rayprep.sources.shard import Chunk, ReadOptions, Shard
 from rayprep.storage import STATE, Location, storage_errors
 from rayprep.terminal import printable, some

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from rayprep.errors import RayprepError
 from rayprep.sources import arrow, delimited, ipc, json_array, jsonl, parquet, streams, text
-from rayprep.sources.records import gather, undecodable
+from rayprep.sources.rows import gather, undecodable
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
 from rayprep.storage import Location
 from rayprep.terminal import printable

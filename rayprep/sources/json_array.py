@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO, TextIO
 
-from rayprep.sources.records import LONE_SURROGATE, Row, checked, is_unicode, pick, undecodable
+from rayprep.sources.rows import LONE_SURROGATE, Row, checked, is_unicode, pick, undecodable
 from rayprep.sources.shard import ReadOptions, Unreadable
 from rayprep.sources.streams import INFLATE_BYTES, decoded
 

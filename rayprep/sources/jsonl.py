@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from rayprep.sources.records import LONE_SURROGATE, Row, Values, checked, is_unicode, pick, undecodable
+from rayprep.sources.rows import LONE_SURROGATE, Row, Values, checked, is_unicode, pick, undecodable
 from rayprep.sources.shard import ReadOptions, Unreadable
 from rayprep.sources.streams import LOCAL_BLOCK_BYTES, decoded
 

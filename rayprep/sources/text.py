@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, TextIO
 
 from rayprep.sources.fields import wanted_kind
-from rayprep.sources.records import Row, checked, pick, undecodable
+from rayprep.sources.rows import Row, checked, pick, undecodable
 from rayprep.sources.shard import ReadOptions, Unreadable
 from rayprep.sources.streams import INFLATE_BYTES, decoded
 

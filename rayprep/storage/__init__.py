@@ -1,7 +1,8 @@
 """Files on a local disk or in an object store, and their atomic publishing."""
 
-from rayprep.storage.draft import DamagedFileError, Draft, Seal
+from rayprep.storage.draft import Draft
 from rayprep.storage.filesystems import service_settings
+from rayprep.storage.hashing import DamagedFileError, Seal, digest
 from rayprep.storage.location import Entry, Location, PathLike, storage_errors
 
 # Marks an output folder. With two underscores, `datasets`, pyarrow and Spark all pass over it.
@@ -15,6 +16,7 @@ __all__ = [
     "Location",
     "PathLike",
     "Seal",
+    "digest",
     "service_settings",
     "storage_errors",
 ]

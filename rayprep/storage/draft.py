@@ -2,41 +2,16 @@
 
 import os
 import uuid
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Self
 
-import msgspec
 import xxhash
 
-from rayprep.errors import RayprepError
+from rayprep.storage.hashing import Seal
 from rayprep.storage.location import Location
 
 S3_COPY_LIMIT = 5 << 30
 QUEUED_BYTES = 64 << 20
-
-
-class DamagedFileError(RayprepError):
-    """A file does not match its seal."""
-
-
-class Seal(msgspec.Struct, frozen=True):
-    """What a file must still match to be the one that was written."""
-
-    size: int
-    xxh3: str
-
-    def checked(self, file: Location) -> Iterator[bytes]:
-        """The file's blocks. Raises after the last one, unless they match."""
-        size, digest = 0, xxhash.xxh3_64()
-        for block in file.blocks():
-            size += len(block)
-            digest.update(block)
-            yield block
-        if size != self.size:
-            raise DamagedFileError(f"{file} has {size:,} bytes, not {self.size:,}")
-        if digest.hexdigest() != self.xxh3:
-            raise DamagedFileError(f"{file} differs from its checksum")
 
 
 class Draft:

@@ -9,10 +9,10 @@ from rayprep.corpus.versioned import Versioned, to_json
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.errors import require
 from rayprep.exports.export import Export, Piece
-from rayprep.work.claim import ResumeOptions, claim
 from rayprep.work.jobs import OpenRunner
 from rayprep.work.planning import largest_first, total_size
 from rayprep.work.progress import Progress
+from rayprep.work.resume import ResumeOptions, claim
 from rayprep.work.runner import Report
 from rayprep.work.storing import Destination
 

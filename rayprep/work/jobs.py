@@ -7,15 +7,15 @@ from contextlib import AbstractContextManager
 from rayprep.corpus.finish import finish_corpus
 from rayprep.corpus.folder import Job, OutputFolder
 from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER
+from rayprep.records.processor import Tokenizing
 from rayprep.sources.shard import Shard
-from rayprep.work.claim import Claim, ResumeOptions, claim
 from rayprep.work.joining import JoinTask, JoinWorker
-from rayprep.work.ledger import Ledger
 from rayprep.work.planning import ShardTask, balanced_tasks, largest_first, total_size
 from rayprep.work.progress import Progress
-from rayprep.work.reading import Tokenizing
+from rayprep.work.resume import Claim, ResumeOptions, claim
 from rayprep.work.runner import Runner, SerialRunner
 from rayprep.work.storing import Layout
+from rayprep.work.totals import Ledger
 from rayprep.work.worker import Outcome, ShardWorker
 
 OpenRunner = Callable[[], AbstractContextManager[Runner]]

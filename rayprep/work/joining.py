@@ -10,11 +10,11 @@ from rayprep.corpus.counts import SparseCounts
 from rayprep.corpus.folder import Receipt, receipt_path
 from rayprep.corpus.index import read_lengths
 from rayprep.corpus.manifest import BIN, IDX, MASK, SKIPPED, ShardEntry
-from rayprep.corpus.tally import Tally
+from rayprep.documents import Tally
 from rayprep.errors import RayprepError
+from rayprep.records.processor import Skipped
 from rayprep.sources.shard import Shard
 from rayprep.storage import DamagedFileError
-from rayprep.work.reading import Skipped
 from rayprep.work.runner import Report
 from rayprep.work.storing import SPOOLED, Destination, Layout, ShardStore, open_store
 

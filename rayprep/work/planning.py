@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from rayprep.corpus.folder import PARTS, digest
+from rayprep.corpus.folder import PARTS
 from rayprep.sources.shard import Shard
+from rayprep.storage import digest
 from rayprep.work.runner import Task
 
 MIN_PART_BYTES = 8 << 20

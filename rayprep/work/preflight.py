@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rayprep.errors import RayprepError
+from rayprep.records.processor import MEND_OR_SKIP, Tokenizing, place
 from rayprep.sources.discover import preview
 from rayprep.sources.shard import Chunk, ReadOptions, Shard
-from rayprep.work.reading import MEND_OR_SKIP, Tokenizing, place
 
 PREVIEWED_SHARDS = 8
 MISSING_FIELD = "no field "

@@ -12,8 +12,8 @@ from rayprep.corpus.folder import PARTS, OutputFolder
 from rayprep.corpus.kept import KeptSpool, KeptWriter
 from rayprep.corpus.manifest import BIN, IDX, KEPT, MASK, SKIPPED
 from rayprep.corpus.writer import ShardDrafts, TokenWriter
+from rayprep.records.processor import Skipped, Tokenizing
 from rayprep.storage import Seal
-from rayprep.work.reading import Skipped, Tokenizing
 
 SPOOLED = ".arrows"  # a part's kept columns
 

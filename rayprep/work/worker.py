@@ -7,10 +7,10 @@ import numpy as np
 
 from rayprep.corpus.counts import SparseCounts, add_counts
 from rayprep.corpus.folder import Receipt
-from rayprep.corpus.tally import Tally
-from rayprep.encoding.encoder import EngineUse
+from rayprep.documents import Tally
+from rayprep.records.processor import Skipped, Tokenizing, input_paths
+from rayprep.tokenizer.audit import EngineUse
 from rayprep.work.planning import ShardTask
-from rayprep.work.reading import Skipped, Tokenizing, input_paths
 from rayprep.work.runner import Report
 from rayprep.work.storing import Destination, Layout, ShardStore, open_store
 

@@ -4,9 +4,9 @@ import pytest
 from datatrove.pipeline.tokens.merger import DocumentTokenizerMerger, load_doc_ends
 from datatrove.utils.dataset import DatatroveFolderDataset
 
+from tests.analysis.storing import store
 from tests.corpora import write_corpus
 from tests.exports.exporting import documents_of, export, names_in, random_shards
-from tests.stats.storing import store
 
 
 @pytest.mark.parametrize(("vocab_size", "token_size"), [(65_536, 2), (200_000, 4)])

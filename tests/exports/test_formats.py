@@ -8,9 +8,9 @@ import pytest
 
 from rayprep import RayprepError
 from rayprep.exports.formats import FORMATS, export_of
+from tests.analysis.storing import store
 from tests.corpora import write_corpus
 from tests.exports.exporting import export, names_in, random_shards
-from tests.stats.storing import store
 
 
 def contents(folder):

@@ -10,9 +10,9 @@ from megatron.core.datasets.indexed_dataset import IndexedDataset
 from rayprep import RayprepError
 from rayprep.exports import megatron
 from rayprep.exports.megatron import data_path
+from tests.analysis.storing import store
 from tests.corpora import write_corpus
 from tests.exports.exporting import documents_of, export, names_in, random_shards
-from tests.stats.storing import store
 
 
 def prefixes_in(folder):

@@ -3,9 +3,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from rayprep import RayprepError
+from tests.analysis.storing import WORDS, store
 from tests.corpora import write_corpus
 from tests.exports.exporting import documents_of, export, names_in, random_shards
-from tests.stats.storing import WORDS, store
 from tests.tokenizers_used import GPT2, auto
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rayprep.encoding.documents import Documents
+from rayprep.documents import Documents
 from rayprep.packing.options import Packing
-from rayprep.packing.stream import RowPacker
+from rayprep.packing.row_packer import RowPacker
 from tests.corpora import flat
 
 MODES = [

@@ -47,7 +47,7 @@ def test_each_rank_gets_the_stored_rows_from_any_batch_on(tmp_path, monkeypatch,
 
 
 def test_files_give_the_batches_of_their_corpus(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.work.streaming.PART_BYTES", 5000)
+    monkeypatch.setattr("rayprep.streaming.batching.PART_BYTES", 5000)
     texts = write_shards(tmp_path / "in", per_shard=10)
     (tmp_path / "in/counts.npy").touch()  # as `count --save` may leave it
     expected = batches(expected_ids(GPT2, texts), 64, 2, pad_id=EOS)

@@ -6,11 +6,11 @@ from random import Random
 import numpy as np
 import pytest
 
-from rayprep.encoding.documents import Documents
-from rayprep.encoding.spec import unnamed_tokenizer
+from rayprep.documents import Documents
 from rayprep.packing.options import Packing
-from rayprep.runtime.packer import Packer
-from rayprep.work.streaming import Dealing
+from rayprep.streaming.batching import Dealing
+from rayprep.streaming.packer import Packer
+from rayprep.tokenizer.spec import unnamed_tokenizer
 from tests.corpora import flat
 from tests.packing.reference import random_documents
 from tests.streaming.expected import batches
@@ -20,7 +20,7 @@ from tests.streaming.expected import batches
 def test_no_order_of_events_or_retry_changes_the_rows_or_blocks_them(monkeypatch, seed):
     random = Random(seed)
     for limit in ("INBOX_BYTES", "OUTBOX_BYTES", "DELIVERY_BYTES"):
-        monkeypatch.setattr(f"rayprep.runtime.packer.{limit}", random.choice([1, 100, 10_000]))
+        monkeypatch.setattr(f"rayprep.streaming.packer.{limit}", random.choice([1, 100, 10_000]))
     documents, world = random_documents(random, 60, 9), random.randint(1, 3)
     cuts = [0, *sorted(random.choices(range(61), k=8)), 60]
     tasks = [documents[cuts[number] : cuts[number + 1]] for number in range(9)]

@@ -9,7 +9,7 @@ VOCABULARY = 5_000
 
 
 def test_the_drivers_memory_does_not_grow_with_shards_times_vocabulary(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.work.claim.THREADS", 1)  # so that few shards fill a batch of receipts
+    monkeypatch.setattr("rayprep.work.resume.THREADS", 1)  # so that few shards fill a batch of receipts
     tokenizer = Tokenizer(models.WordLevel({str(id_): id_ for id_ in range(VOCABULARY)}, unk_token="0"))
 
     def peak(num_shards):

@@ -1,0 +1,108 @@
+"""Document lengths and what packing would make of them, from one pass over the indexes."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayprep.corpus import index
+from rayprep.corpus.manifest import IDX, ShardEntry
+from rayprep.corpus.reader import Corpus
+from rayprep.documents import offsets_of
+from rayprep.packing.options import Packing
+from rayprep.packing.plan import plan_rows
+from rayprep.packing.stats import PackingStats
+
+SEQ_LENS = (512, 1024, 2048, 4096, 8192, 32768)
+SHARDS_AT_ONCE = 32
+# Best-fit is worked out on every n-th document of a corpus that is larger than this.
+SAMPLE_DOCUMENTS = 500_000
+SAMPLE_TOKENS = 500_000_000
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What rows of `seq_len` tokens do to the documents."""
+
+    seq_len: int
+    concat: PackingStats
+    concat_cut: int
+    """The documents that concat spreads over more than one row."""
+    best_fit: PackingStats
+    """Of the sample."""
+    num_long: int
+    """The documents that no row can hold."""
+    excess_tokens: int
+    """What truncating those would lose."""
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """`counts[i]` documents have `values[i]` tokens. Values rise, and empty documents are left out."""
+
+    values: NDArray[np.int64]
+    counts: NDArray[np.int64]
+    fits: list[Fit]
+    stride: int
+    """The sample is one document in this many."""
+
+    def quantile(self, share: float) -> int:
+        """The smallest length that this share of the documents does not exceed."""
+        return int(self.values[self.counts.cumsum().searchsorted(share * self.counts.sum())])
+
+
+def survey(corpus: Corpus) -> Lengths:
+    stride = max(1, -(-len(corpus) // SAMPLE_DOCUMENTS), -(-corpus.num_tokens // SAMPLE_TOKENS))
+    values = counts = np.empty(0, np.int64)
+    samples, cut, num_documents, num_tokens = [values], dict.fromkeys(SEQ_LENS, 0), 0, 0
+    for lengths in _lengths(corpus):
+        values, counts = _merged(values, counts, lengths)
+        offsets = offsets_of(lengths) + num_tokens
+        for seq_len in SEQ_LENS:
+            cut[seq_len] += int(np.count_nonzero(offsets[:-1] % seq_len + lengths > seq_len))
+        samples.append(lengths[-num_documents % stride :: stride].copy())
+        num_documents, num_tokens = num_documents + len(lengths), int(offsets[-1])
+
+    sample = offsets_of(np.concatenate(samples))
+    fits = []
+    for seq_len in SEQ_LENS:
+        packing = Packing(seq_len=seq_len, strategy="best-fit").resolved(has_masks=corpus._manifest.has_masks)
+        excess = np.maximum(values - seq_len, 0)
+        fit = Fit(
+            seq_len=seq_len,
+            concat=PackingStats.of_concat(num_tokens, seq_len),
+            concat_cut=cut[seq_len],
+            best_fit=plan_rows(sample, packing, int(sample[-1]) + 1).stats,
+            num_long=int(counts[excess > 0].sum()),
+            excess_tokens=int(excess @ counts),
+        )
+        fits.append(fit)
+    return Lengths(values, counts, fits, stride)
+
+
+def _lengths(corpus: Corpus) -> Iterator[NDArray[np.int64]]:
+    """Of the documents that have tokens, in order, some shards at a time."""
+
+    def read(shard: ShardEntry) -> NDArray[np.int32]:
+        data = corpus._files.read(shard, IDX, index.lengths_at(0), 4 * shard.num_documents)
+        return np.frombuffer(data, "<i4")
+
+    shards = [shard for shard in corpus.shards if shard.num_tokens]
+    with ThreadPoolExecutor(SHARDS_AT_ONCE) as pool:
+        each = map if corpus._root.is_local else pool.map  # threads only pay where a read is a request
+        for first in range(0, len(shards), SHARDS_AT_ONCE):
+            lengths = np.concatenate(list(each(read, shards[first : first + SHARDS_AT_ONCE])))
+            yield lengths[lengths > 0].astype(np.int64)
+
+
+def _merged(
+    values: NDArray[np.int64], counts: NDArray[np.int64], lengths: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    new_values, new_counts = np.unique(lengths, return_counts=True)
+    all_values = np.union1d(values, new_values)
+    all_counts = np.zeros_like(all_values)
+    all_counts[all_values.searchsorted(values)] = counts
+    all_counts[all_values.searchsorted(new_values)] += new_counts
+    return all_values, all_counts

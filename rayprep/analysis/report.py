@@ -1,0 +1,113 @@
+"""One HTML page about a corpus, made from its manifest, counts and indexes."""
+
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from rayprep.analysis.charts import MAX_BARS, length_chart, rank_chart, shard_chart
+from rayprep.analysis.lengths import survey
+from rayprep.analysis.spelled import spelled_special_tokens
+from rayprep.corpus.reader import Corpus, as_corpus
+from rayprep.errors import require
+from rayprep.storage import Draft, Location, PathLike, storage_errors
+from rayprep.terminal import plural, printable, quantity
+
+NUM_LISTED = 12
+NUM_UNUSED = 60
+MAX_TOKEN_CHARACTERS = 32
+
+
+def report(corpus: Corpus | PathLike, output: PathLike) -> None:
+    """Write a self-contained HTML page about the corpus to the file `output`. No token is read again."""
+    corpus, target = as_corpus(corpus), Location.of(output)
+    with storage_errors():
+        require(not target.is_folder(), f"{target} is a folder; name a file, such as report.html")
+        require(
+            target.name.lower().endswith((".html", ".htm")) or not target.stat(),
+            f"{target} exists and is not a web page; name a file such as report.html",
+        )
+        page = _template().render(_facts(corpus))
+        with Draft(target, target.parent) as draft:
+            draft.write(page.encode())
+            draft.publish()
+
+
+def _facts(corpus: Corpus) -> dict[str, Any]:
+    manifest, counts = corpus._manifest, corpus.counts
+    total, info = manifest.total, manifest.tokenizer
+    facts = {
+        "name": corpus._root.name,
+        "manifest": manifest,
+        "total": total,
+        "counts": counts,
+        "num_with_tokens": total.num_documents - total.num_empty - total.num_skipped,
+        "most_skipped": sorted(
+            (shard for shard in corpus.shards if shard.tally.num_skipped), key=lambda s: -s.tally.num_skipped
+        )[:5],
+    }
+    if not corpus.num_tokens:
+        return facts
+    tokenizer, lengths, unused = corpus._load_tokenizer(), survey(corpus), counts.unused()
+    # Markers are the template's work in fine-tuning data, and cannot be told from those in its text.
+    spelled = {} if manifest.has_masks else spelled_special_tokens(counts.per_id, total, info)
+    special = {token: int(counts.per_id[id_]) for token, id_ in info.special_tokens.items()}
+    return facts | {
+        "lengths": lengths,
+        "length_chart": length_chart(lengths),
+        "rank_chart": rank_chart(counts.per_id),
+        "shard_chart": shard_chart(corpus.shards),
+        "shards_are_grouped": len(corpus.shards) > MAX_BARS,
+        "shard_sizes": sorted(shard.num_tokens for shard in corpus.shards),
+        "commonest": counts.commonest(NUM_LISTED),
+        "rarest": counts.rarest(NUM_LISTED),
+        "num_unused": len(unused),
+        "unused": unused[np.linspace(0, len(unused) - 1, min(len(unused), NUM_UNUSED), dtype=int)].tolist(),
+        "spelled": spelled,
+        "special": sorted(((token, n) for token, n in special.items() if n), key=lambda item: -item[1]),
+        "num_listed": NUM_LISTED,
+        "text_of": lambda id_: _text_of(tokenizer, id_),
+    }
+
+
+def _text_of(tokenizer: Any, id_: int) -> str:
+    """A token as a person reads it; as the vocabulary spells it where it is only part of a character."""
+    spelling: str = tokenizer.convert_ids_to_tokens(id_) or ""
+    text: str = tokenizer.decode([id_], clean_up_tokenization_spaces=False) if spelling else ""
+    if "\ufffd" in text or spelling.startswith("▁"):  # decoding one token alone drops its leading space
+        text = spelling.replace("▁", " ")
+    if len(text) > MAX_TOKEN_CHARACTERS:
+        text = f"{text[:MAX_TOKEN_CHARACTERS]}…"
+    return text.replace(" ", "␣")
+
+
+def _percent(part: float, whole: float = 1) -> str:
+    """Never 0% for some, nor 100% for nearly all."""
+    share = part / whole if whole else 0
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
+
+
+def _as_text(value: object) -> object:
+    """Every value passes through here, so that no name or token puts a control code in the file."""
+    return value if hasattr(value, "__html__") else printable(str(value), keep="")
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda name: (files(__package__) / "page" / name).read_text("utf-8")),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "commas": "{:,}".format,
+        "percent": _percent,
+        "plural": plural,
+        "quantity": quantity,
+    }
+    return environment.get_template("report.html")

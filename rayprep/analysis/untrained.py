@@ -1,0 +1,46 @@
+"""The tokens that the data uses and a model never learned."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rayprep.analysis.embeddings import faults_of
+from rayprep.analysis.weights import embedding_matrices
+from rayprep.corpus.counts import TokenCounts
+from rayprep.corpus.reader import Corpus, as_corpus
+from rayprep.storage import PathLike, storage_errors
+
+
+@dataclass(frozen=True)
+class UntrainedToken:
+    id: int
+    token: str
+    """As the tokenizer's vocabulary spells it."""
+    count: int
+    """How often the data uses it."""
+    reason: str
+
+
+def untrained(data: Corpus | TokenCounts | PathLike, *, model: PathLike) -> list[UntrainedToken]:
+    """The ids in `data` whose input or output embedding looks untrained, in the order of their ids.
+
+    `model` is a hub name, a folder or a safetensors file. A row looks untrained if it is missing, not
+    finite, under 10% of the median length, nearer to the mean row than 10% of the median distance from
+    it, or nearer to another row than 1% of that distance.
+    """
+    counts = data if isinstance(data, TokenCounts) else as_corpus(data).counts
+    used = np.flatnonzero(counts.per_id).tolist()
+    reasons: dict[int, list[str]] = {}
+    with storage_errors():
+        for role, matrix in embedding_matrices(model).items():
+            faults, past_the_end = faults_of(matrix), f"is past the end of the {matrix.num_rows:,} rows"
+            for id_ in used:
+                if fault := past_the_end if id_ >= matrix.num_rows else faults.get(id_):
+                    reasons.setdefault(id_, []).append(f"{role} embedding {fault}")
+    if not reasons:
+        return []
+    spell = counts._load_tokenizer().convert_ids_to_tokens
+    return [
+        UntrainedToken(id_, spell(id_) or "", int(counts.per_id[id_]), "; ".join(reasons[id_]))
+        for id_ in sorted(reasons)
+    ]

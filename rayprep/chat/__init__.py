@@ -1,0 +1,1 @@
+"""Conversations: their messages, chat templates, and finding the assistant's replies."""

@@ -1,0 +1,165 @@
+"""Render a conversation once, and see which part of the text each message gave.
+
+Jinja yields its output piece by piece. We add empty pieces to the template's syntax tree, at each pass of
+a loop and around `{% generation %}` blocks. They change no text, and no text can imitate them.
+"""
+
+import functools
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+from jinja2.visitor import NodeTransformer
+
+from rayprep.chat.messages import BadConversation, Message
+from rayprep.chat.sandbox import Sandbox
+from rayprep.terminal import printable
+
+
+class Turn(NamedTuple):
+    """What one pass of a loop over the messages wrote, or a `{% generation %}` block."""
+
+    role: str
+    previous_role: str | None
+    start: int
+    end: int
+
+
+class Rendering(NamedTuple):
+    text: str
+    turns: list[Turn]
+
+
+@dataclass(frozen=True)
+class Template:
+    source: str
+    special_tokens: tuple[tuple[str, str], ...]
+    """Such as `("eos_token", "</s>")`."""
+    now: datetime
+
+    def has_marks(self) -> bool:
+        """Whether it has `{% generation %}` blocks. Raises `jinja2.TemplateError` if it is broken."""
+        return _compile(self).has_marks
+
+    def render(
+        self, messages: list[Message], tools: Any, *, add_generation_prompt: bool = False
+    ) -> Rendering:
+        compiled, constants, _ = _compile(self)
+        variables = {"messages": messages, "tools": tools, "add_generation_prompt": add_generation_prompt}
+        try:
+            pieces = list(compiled.root_render_func(compiled.new_context(constants | variables, shared=True)))
+        except Exception as error:  # a template is a program, and can fail in any way
+            cause = printable(str(error)[:300], keep="")
+            raise BadConversation(f"the chat template refuses this conversation: {cause}") from error
+        return Rendering("".join(pieces), _turns(pieces))
+
+
+class _Cue(str):
+    """An empty piece of output: in this block, a turn ends, and one of `role` starts if there is a role."""
+
+    block: int
+    role: str | None
+
+    def __str__(self) -> str:
+        return self  # Jinja calls `str` on all that it yields
+
+
+@functools.lru_cache(maxsize=1024)
+def _cue(block: int, role: str | None) -> _Cue:
+    cue = _Cue()
+    cue.block, cue.role = block, role
+    return cue
+
+
+@jinja2.pass_context  # which keeps Jinja from folding the call into a constant
+def _cue_filter(context: Any, item: Any, block: int) -> _Cue:
+    role = item.get("role") if type(item) is dict else None
+    return _cue(block, role if type(role) is str else None)
+
+
+def _turns(pieces: list[str]) -> list[Turn]:
+    turns = []
+    place = start = block = 0
+    role = previous_role = None
+    for piece in pieces:
+        if type(piece) is not _Cue:
+            place += len(piece)
+        elif role is None or piece.block == block:  # loops within a turn belong to it
+            if role is not None and place > start:
+                turns.append(Turn(role, previous_role, start, place))
+            previous_role, role, block, start = role, piece.role, piece.block, place
+    return turns
+
+
+def _write_cue(item: nodes.Expr, block: int) -> nodes.Output:
+    return nodes.Output([nodes.Filter(item, "rayprep cue", [nodes.Const(block)], [], None, None)])
+
+
+class _Generation(Extension):
+    """Each `{% generation %}` block is a turn of the assistant's."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def __init__(self, environment: jinja2.Environment) -> None:
+        super().__init__(environment)
+        self.blocks: list[nodes.Scope] = []
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        block = len(self.blocks)
+        start, end = (_write_cue(nodes.Const(item), block) for item in ({"role": "assistant"}, None))
+        self.blocks.append(nodes.Scope([start, *body, end], lineno=line))
+        return self.blocks[-1]
+
+
+class _CueLoops(NodeTransformer):
+    """Cue every loop. Only when it runs is it known which of them go over messages."""
+
+    def __init__(self) -> None:
+        self.num_loops = 0
+
+    def visit_For(self, loop: nodes.For) -> list[nodes.Node]:
+        self.generic_visit(loop)
+        if not isinstance(loop.target, nodes.Name):
+            return [loop]
+        self.num_loops += 1
+        item: nodes.Expr = nodes.Name(loop.target.name, "load")
+        if isinstance(loop.iter, nodes.Call) and loop.iter.node == nodes.Name("range", "load"):
+            item = next((use for use in loop.find_all(nodes.Getitem) if _is_message(use, item)), item)
+        loop.body.insert(0, _write_cue(item, self.num_loops))
+        return [loop, _write_cue(nodes.Const(None), self.num_loops)]
+
+
+def _is_message(use: nodes.Getitem, index: nodes.Expr) -> bool:
+    return use.arg == index and use.node == nodes.Name("messages", "load")
+
+
+class _Compiled(NamedTuple):
+    template: jinja2.Template
+    constants: dict[str, Any]
+    has_marks: bool
+
+
+@functools.lru_cache(maxsize=16)
+def _compile(template: Template) -> _Compiled:
+    sandbox = Sandbox(template.now)
+    sandbox.filters["rayprep cue"] = _cue_filter
+    sandbox.extensions[_Generation.identifier] = marks = _Generation(sandbox)
+    tree = sandbox.parse(template.source)
+    for capture in tree.find_all((nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock)):
+        for block in capture.find_all(nodes.Scope):
+            if block in marks.blocks:
+                cause = "a {% generation %} block in a macro, set or filter has no known place; move it out"
+                raise jinja2.TemplateSyntaxError(cause, block.lineno)
+    if not marks.blocks:
+        _CueLoops().visit(tree)
+    tree.set_lineno(1).set_environment(sandbox)
+    compiled = sandbox.from_string(tree)
+    constants = {**sandbox.globals, **dict(template.special_tokens), "documents": None}
+    compiled.globals = {}  # they are among the constants, and Jinja would copy them for each conversation
+    return _Compiled(compiled, constants, bool(marks.blocks))

@@ -1,0 +1,169 @@
+"""One pass of a stream on Ray: a packer actor, the workers that feed it, and its consumers' handles."""
+
+import atexit
+import os
+import threading
+import traceback
+import uuid
+from collections.abc import Generator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from rayprep.documents import Tally
+from rayprep.errors import RayprepError, require
+from rayprep.packing.rows import Rows
+from rayprep.packing.stats import PackingStats
+from rayprep.records.processor import input_paths
+from rayprep.runtime.pool import Pool
+from rayprep.runtime.session import cluster_cpus, connected
+from rayprep.streaming.batching import Dealing, DocumentSource, StreamTask
+from rayprep.streaming.packer import Packer
+from rayprep.work.progress import Progress
+from rayprep.work.runner import Report, Runner, SerialRunner
+
+MAX_DEFAULT_WORKERS = 8  # they reserve no CPU, so a large cluster must not be filled with them
+NAMESPACE = "rayprep"
+CLOSE_SECONDS = 10
+GONE = "the stream's packer is gone: the stream was closed or has ended, or its process or node died"
+IMPORTED_BY = os.getpid()
+
+
+def default_workers() -> int:
+    return min(max(cluster_cpus(), 1), MAX_DEFAULT_WORKERS)
+
+
+@dataclass(frozen=True)
+class Tap:
+    """Where to find a packer. It holds no Ray object, so any process in the cluster can unpickle it."""
+
+    name: str
+    address: str
+
+    def rows(self, rank: int) -> Generator[Rows]:
+        require(  # a fork has its parent's connection without the threads that serve it, and would hang
+            os.getpid() == IMPORTED_BY or not ray.is_initialized(),
+            'a forked process cannot use Ray; start the ranks with multiprocessing\'s "spawn" method',
+        )
+        with connected(self.address):
+            try:
+                packer = ray.get_actor(self.name, NAMESPACE)
+            except ValueError:
+                raise RayprepError(GONE) from None
+            require(
+                _get(packer.join.remote(rank)),
+                f"rank {rank} has been read already; to start again, close the stream and take new shards",
+            )
+            try:
+                pending = packer.take.remote(rank)
+                while taken := _get(pending):
+                    if isinstance(taken, Exception):
+                        raise taken
+                    pending = packer.take.remote(rank)  # on its way while these are trained on
+                    yield from taken
+            finally:
+                if ray.is_initialized():  # or Ray would start anew, when a leftover iterator is collected
+                    with suppress(RayError):
+                        ray.get(packer.leave.remote(rank))
+
+
+@dataclass(frozen=True)
+class StreamWorker:
+    source: DocumentSource
+    packer: Any
+
+    def needs(self, task: StreamTask) -> list[str]:
+        return input_paths([task.shard] if task.shard else [])
+
+    def __call__(self, task: StreamTask, report: Report) -> Tally:
+        total, number, sent = Tally(), 0, None
+        with closing(self.source.read(task)) as chunks:
+            for documents, tally in chunks:
+                self._confirm(sent)  # only now, so that a chunk is encoded while the last one travels
+                sent = self.packer.put.remote(task.number, number, documents)
+                total, number = total + tally, number + 1
+        self._confirm(sent)
+        self._confirm(self.packer.put.remote(task.number, number, None))
+        return total
+
+    def _confirm(self, sent: Any) -> None:
+        require(sent is None or _get(sent), "the stream was closed")
+
+
+class Flow:
+    """A thread of the driver runs the workers, and tells the packer if they fail.
+
+    Neither the packer nor the workers reserve a CPU, so trainers can always have them all.
+    """
+
+    def __init__(
+        self,
+        source: DocumentSource,
+        tasks: list[StreamTask],
+        dealing: Dealing,
+        *,
+        parallel: bool,
+        workers: int | None,
+        address: str | None,
+        verbose: bool,
+    ) -> None:
+        self.result: tuple[Tally, PackingStats] | None = None
+        with ExitStack() as session:
+            session.enter_context(connected(address, verbose=verbose))
+            context = ray.get_runtime_context()
+            self.tap = Tap(f"packer-{uuid.uuid4().hex}", context.gcs_address)
+            workers = workers or default_workers()
+            self._packer: Any = (
+                ray.remote(Packer)
+                .options(
+                    name=self.tap.name,
+                    namespace=NAMESPACE,
+                    num_cpus=0,
+                    scheduling_strategy=NodeAffinitySchedulingStrategy(context.get_node_id(), soft=False),
+                    max_concurrency=2 * (dealing.world_size + workers) + 16,
+                )
+                .remote(dealing, len(tasks))
+            )
+            runner = Pool(workers, verbose, reserve_cpus=False) if parallel else SerialRunner()
+            self._thread = threading.Thread(target=self._pump, args=(runner, source, tasks), daemon=True)
+            self._thread.start()
+            self._session = session.pop_all()
+        atexit.register(self.close)
+
+    def wait(self, seconds: float | None = CLOSE_SECONDS) -> None:
+        """For the workers to be freed, once every rank has left."""
+        self._thread.join(seconds)
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        if self._thread.is_alive() and ray.is_initialized():
+            ray.kill(self._packer)
+            self.wait()
+        self._session.close()
+
+    def _pump(self, runner: Runner, source: DocumentSource, tasks: list[StreamTask]) -> None:
+        packer = self._packer
+        with suppress(RayError):  # the packer's death, which its consumers see for themselves
+            try:
+                with closing(runner.run(StreamWorker(source, packer), tasks, Progress())) as tallies:
+                    total = sum(tallies, Tally())
+            except Exception as error:
+                total = None
+                failure = error if type(error) is RayprepError else RuntimeError(traceback.format_exc())
+                if ray.is_initialized():
+                    ray.get(packer.fail.remote(failure))
+            if ray.is_initialized():
+                stats = ray.get(packer.stats.remote())
+                self.result = None if total is None or stats is None else (total, stats)
+                ray.kill(packer)
+
+
+def _get(reference: Any) -> Any:
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayActorError:
+        raise RayprepError(GONE) from None

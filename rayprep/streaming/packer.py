@@ -1,0 +1,132 @@
+"""The packer actor: tokens come in from many workers, and go out in order, as rows for each rank."""
+
+import asyncio
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+from rayprep.documents import Documents
+from rayprep.packing.rows import Rows
+from rayprep.packing.stats import PackingStats
+from rayprep.streaming.batching import Dealer, Dealing
+
+INBOX_BYTES = 128 << 20
+OUTBOX_BYTES = 64 << 20
+DELIVERY_BYTES = 8 << 20
+
+
+@dataclass
+class Inbox:
+    chunks: deque[Documents] = field(default_factory=deque)
+    num_received: int = 0
+    ended: bool = False
+
+
+class Packer:
+    """Only the earliest unfinished task's tokens can be packed; later ones wait in the inboxes.
+
+    A sender is held while its box is full. The earliest task waits for consumers alone, never for other
+    workers, so that back-pressure cannot deadlock.
+    """
+
+    def __init__(self, dealing: Dealing, num_tasks: int) -> None:
+        self._dealer = Dealer(dealing)
+        self._num_tasks = num_tasks
+        self._current = 0
+        self._inboxes: defaultdict[int, Inbox] = defaultdict(Inbox)
+        self._outboxes: dict[int, deque[Rows]] = {rank: deque() for rank in range(dealing.world_size)}
+        self._inbox_bytes = self._outbox_bytes = 0
+        self._joined: set[int] = set()
+        self._failure: Exception | None = None
+        self._changed = asyncio.Condition()
+
+    async def put(self, task: int, number: int, documents: Documents | None) -> bool:
+        """A task's next chunk, or None at its end. False tells the worker that no one listens."""
+        async with self._changed:
+            await self._changed.wait_for(lambda: self._abandoned or self._has_room(task))
+            # A retried task sends its chunks again.
+            if task >= self._current and number == self._inboxes[task].num_received and not self._abandoned:
+                inbox = self._inboxes[task]
+                inbox.num_received += 1
+                inbox.ended = documents is None
+                if documents is not None:
+                    inbox.chunks.append(documents)
+                    self._inbox_bytes += _size(documents)
+                self._pack()
+            return not self._abandoned
+
+    async def join(self, rank: int) -> bool:
+        """False if this rank's batches have been taken before."""
+        is_first = rank not in self._joined
+        self._joined.add(rank)
+        return is_first
+
+    async def take(self, rank: int) -> list[Rows] | Exception:
+        """Some whole batches; none once the stream has ended."""
+        async with self._changed:
+            outbox = self._outboxes.get(rank, deque())
+            await self._changed.wait_for(lambda: outbox or self._ended or rank not in self._outboxes)
+            if self._failure:
+                return self._failure
+            taken, size = [], 0
+            while outbox and size < DELIVERY_BYTES:
+                taken.append(outbox.popleft())
+                size += taken[-1].ids.nbytes
+            self._outbox_bytes -= size
+            self._pack()
+            return taken
+
+    async def leave(self, rank: int) -> None:
+        async with self._changed:
+            self._outbox_bytes -= sum(rows.ids.nbytes for rows in self._outboxes.pop(rank, ()))
+            self._pack()
+
+    async def fail(self, failure: Exception) -> None:
+        async with self._changed:
+            self._failure = failure
+            self._changed.notify_all()
+
+    async def stats(self) -> PackingStats | None:
+        """Waits until every rank has left. None if they left before the end."""
+        async with self._changed:
+            await self._changed.wait_for(lambda: not self._outboxes)
+            return self._dealer.packer.stats if self._current == self._num_tasks else None
+
+    @property
+    def _abandoned(self) -> bool:
+        return not self._outboxes or self._failure is not None
+
+    @property
+    def _ended(self) -> bool:
+        return self._current == self._num_tasks or self._failure is not None
+
+    def _has_room(self, task: int) -> bool:
+        if task == self._current:
+            return not self._inboxes[task].chunks
+        return task < self._current or self._inbox_bytes < INBOX_BYTES
+
+    def _pack(self) -> None:
+        while not self._ended and self._outboxes and self._outbox_bytes < OUTBOX_BYTES:
+            inbox = self._inboxes[self._current]
+            if inbox.chunks:
+                documents = inbox.chunks.popleft()
+                self._inbox_bytes -= _size(documents)
+                self._send(self._dealer.add(documents))
+            elif inbox.ended:
+                del self._inboxes[self._current]
+                self._current += 1
+                if self._current == self._num_tasks:
+                    for shares in self._dealer.finish():
+                        self._send(shares)
+            else:
+                break
+        self._changed.notify_all()
+
+    def _send(self, shares: list[Rows]) -> None:
+        for rank, rows in enumerate(shares):
+            if rank in self._outboxes:
+                self._outboxes[rank].append(rows)
+                self._outbox_bytes += rows.ids.nbytes
+
+
+def _size(documents: Documents) -> int:
+    return documents.ids.nbytes + documents.lengths.nbytes

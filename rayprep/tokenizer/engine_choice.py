@@ -1,0 +1,51 @@
+"""Choosing the fastest engine that gives the reference's ids for every probe text."""
+
+import re
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from rayprep.tokenizer.engines import Engine, FastEngine
+from rayprep.tokenizer.metaspace import MetaspaceEngine, is_metaspace_bpe
+from rayprep.tokenizer.probes import probe_texts
+from rayprep.tokenizer.spec import TokenizerSpec
+from rayprep.tokenizer.word_cache import WordCacheEngine, has_independent_words
+
+# The two regex libraries disagree on whether marks, such as Devanagari's vowels, belong to a word.
+WORD_CLASS = re.compile(rb"\\\\[wWbB]")
+
+
+def choose_engine(spec: TokenizerSpec, reference: Engine) -> tuple[Engine, str | None]:
+    """The engine, and why it is not the fast one."""
+    if spec.engine == "reference":
+        return reference, "--engine reference was given"
+    if spec.pipeline is None:
+        return reference, "this tokenizer runs in Python"
+    pipeline: dict[str, Any] = msgspec.json.decode(spec.pipeline)
+    if WORD_CLASS.search(msgspec.json.encode([pipeline["normalizer"], pipeline["pre_tokenizer"]])):
+        return reference, r"this tokenizer's pattern has \w or \b, which fastokens takes differently"
+    engine: Engine
+    reason = None
+    try:
+        if is_metaspace_bpe(pipeline):
+            engine = MetaspaceEngine(pipeline, spec.split_special_tokens)
+        else:
+            engine = FastEngine(spec.pipeline, spec.split_special_tokens)
+    except ValueError as error:
+        reason = f"fastokens cannot load this tokenizer ({error})"
+        if not has_independent_words(pipeline):
+            return reference, reason
+        engine = WordCacheEngine(reference)
+    for text in probe_texts(pipeline["added_tokens"]):
+        if _differs(engine, reference, text):
+            return reference, f"{engine.name} gives other ids for the probe text {text[:60]!r}"
+    return engine, reason
+
+
+def _differs(engine: Engine, reference: Engine, text: str) -> bool:
+    try:
+        ids = engine.encode([text]).ids
+    except Exception:  # a refusal is no wrong answer: such a text goes to the reference
+        return False
+    return not np.array_equal(ids, reference.encode([text]).ids)

@@ -1,0 +1,79 @@
+"""The implementations of a tokenizer. Each turns texts into their own ids, with nothing around them."""
+
+import itertools
+import pickle
+from typing import Protocol
+
+import numpy as np
+
+from rayprep.documents import Documents
+from rayprep.tokenizer.spec import TokenizerSpec, bare_ids
+from rayprep.tokenizer.unigram import restore_scores
+
+# Parallelism comes from the actors. The engines read these when they first encode.
+ONE_THREAD = {"RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+
+class Engine(Protocol):
+    name: str
+
+    def encode(self, texts: list[str]) -> Documents: ...
+
+
+class FastEngine:
+    """fastokens. It loads only some BPE tokenizers, and raises ValueError on a text that it cannot take."""
+
+    name = "fastokens"
+
+    def __init__(self, pipeline: str, split_special_tokens: bool) -> None:
+        import fastokens
+
+        self._tokenizer = fastokens.Tokenizer.from_json_str(pipeline)
+        self._split_special_tokens = split_special_tokens
+
+    def encode(self, texts: list[str]) -> Documents:
+        ids, offsets = self._tokenizer.encode_batch_flat(texts, False, self._split_special_tokens)
+        return Documents(np.frombuffer(ids, "<i4"), np.diff(np.frombuffer(offsets, "<i8")))
+
+
+class ReferenceEngine:
+    """tokenizers, which transformers itself calls."""
+
+    name = "reference"
+
+    def __init__(self, pipeline: str, split_special_tokens: bool) -> None:
+        from tokenizers import Tokenizer
+
+        self.tokenizer = Tokenizer.from_str(pipeline)
+        restore_scores(self.tokenizer, pipeline)
+        self.tokenizer.encode_special_tokens = split_special_tokens
+
+    def encode(self, texts: list[str]) -> Documents:
+        encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return flatten([encoding.ids for encoding in encodings])
+
+
+class PythonEngine:
+    """The reference for a tokenizer that does some of its work in Python, such as ByT5's."""
+
+    name = "reference"
+
+    def __init__(self, pickled: bytes, split_special_tokens: bool) -> None:
+        self.tokenizer = pickle.loads(pickled)
+        self._split_special_tokens = split_special_tokens
+
+    def encode(self, texts: list[str]) -> Documents:
+        split = self._split_special_tokens
+        return flatten(bare_ids(self.tokenizer, texts, split_special_tokens=split) if texts else [])
+
+
+def reference_engine(spec: TokenizerSpec) -> ReferenceEngine | PythonEngine:
+    if spec.pipeline is not None:
+        return ReferenceEngine(spec.pipeline, spec.split_special_tokens)
+    assert spec.pickled is not None
+    return PythonEngine(spec.pickled, spec.split_special_tokens)
+
+
+def flatten(rows: list[list[int]]) -> Documents:
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return Documents(np.fromiter(itertools.chain.from_iterable(rows), np.int32, lengths.sum()), lengths)

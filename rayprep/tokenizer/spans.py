@@ -1,0 +1,124 @@
+"""From spans of characters to a mask over tokens: a token is supervised if it overlaps a span.
+
+The fast engine gives no offsets. But where a document's tokens, spelled out one after another, are its
+text byte for byte, their lengths are the offsets. Other documents, such as those that a normalizer
+changed, take their offsets from the reference tokenizer.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyarrow as pa
+
+from rayprep.documents import Documents, Ids
+from rayprep.tokenizer.audit import DocumentError, Encoder
+from rayprep.tokenizer.engines import PythonEngine
+
+Span = tuple[int, int]
+"""`text[start:end]`. The spans of a text are in order."""
+
+_UNKNOWN = b"\xff"  # no text holds this byte
+_spellings: WeakKeyDictionary[Encoder, Any] = WeakKeyDictionary()
+
+
+def encode_with_mask(texts: list[str], spans: Sequence[Sequence[Span]], encoder: Encoder) -> Documents:
+    """`"Answer: yes"` with the span `(8, 11)` gives `Answer`, `:`, ` yes` and the mask `0, 0, 1`."""
+    documents = encoder.encode(texts)
+    if encoder not in _spellings:
+        _spellings[encoder] = _spell_vocabulary(encoder)
+    _, edges, spelled = _spellings[encoder].take(documents.ids).buffers()
+    edges = np.frombuffer(edges, np.int64, len(documents.ids) + 1)
+    spelled = spelled.to_pybytes()
+    offsets, bounds = documents.offsets.tolist(), edges[documents.offsets].tolist()
+
+    mask = np.zeros(len(documents.ids), np.uint8)
+    byte_spans: list[int] = []
+    for position, (text, its_spans) in enumerate(zip(texts, spans, strict=True)):
+        if not its_spans:
+            continue
+        spelling, data = spelled[bounds[position] : bounds[position + 1]], text.encode()
+        # SentencePiece puts a space before a text. It moves no edge, unless a span starts there.
+        if spelling == data or (its_spans[0][0] and spelling == b" " + data):
+            byte_spans += _in_bytes(text, its_spans, bounds[position + 1] - len(data))
+        else:
+            own = slice(offsets[position], offsets[position + 1])
+            mask[own] = _reference_mask(text, its_spans, documents.ids[own], encoder, position)
+    firsts = np.searchsorted(edges, byte_spans[0::2], side="right") - 1
+    lasts = np.searchsorted(edges, byte_spans[1::2], side="left")
+    for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
+        mask[first:last] = 1
+    return Documents(documents.ids, documents.lengths, mask)
+
+
+def _in_bytes(text: str, spans: Sequence[Span], base: int) -> list[int]:
+    """Each span's start and end in UTF-8, for a text that begins at byte `base`."""
+    if text.isascii():
+        return [base + place for span in spans for place in span]
+    places, done = [], 0
+    for span in spans:
+        for place in span:
+            base += len(text[done:place].encode())
+            places.append(base)
+            done = place
+    return places
+
+
+def _reference_mask(text: str, spans: Sequence[Span], ids: Ids, encoder: Encoder, position: int) -> Ids:
+    mask = np.zeros(len(ids), np.uint8)
+    if isinstance(encoder.reference, PythonEngine):
+        for start, end in spans:
+            first, last = (_count_tokens(text[:place], ids, encoder, position) for place in (start, end))
+            mask[first:last] = 1
+        return mask
+    encoding = encoder.reference.tokenizer.encode(text, add_special_tokens=False)
+    if encoding.ids != ids.tolist():
+        raise DocumentError(
+            position, "the two engines disagree; run again with --engine reference --overwrite"
+        )
+    starts, ends = np.array(encoding.offsets).reshape(-1, 2).T
+    for start, end in spans:
+        mask[(ends > start) & (starts < end)] = 1
+    return mask
+
+
+def _count_tokens(opening: str, ids: Ids, encoder: Encoder, position: int) -> int:
+    """Without offsets, a place in a text is known only if what precedes it has the same ids on its own."""
+    own = encoder.reference.encode([opening]).ids
+    if not np.array_equal(own, ids[: len(own)]):
+        raise DocumentError(
+            position,
+            f"a token straddles the edge of the loss mask after {opening[-20:]!r}, and a tokenizer that runs "
+            "in Python does not say which; use one that has a tokenizer.json",
+        )
+    return len(own)
+
+
+def _spell_vocabulary(encoder: Encoder) -> Any:
+    """The bytes that each id stands for. It is a guess, which every document checks."""
+    spellings = [_UNKNOWN] * encoder.spec.info.vocab_size
+    tokenizer = None if isinstance(encoder.reference, PythonEngine) else encoder.reference.tokenizer
+    # A blank that is stripped and then put back, as T5's are, is spelled right but has another offset.
+    if tokenizer is not None and "Whitespace" not in (splitter := repr(tokenizer.pre_tokenizer)):
+        spell = _spell_byte_level if "ByteLevel" in splitter else _spell_sentencepiece
+        for token, id_ in tokenizer.get_vocab(with_added_tokens=False).items():
+            spellings[id_] = spell(token) or _UNKNOWN
+        for id_, added in tokenizer.get_added_tokens_decoder().items():
+            spellings[id_] = _UNKNOWN if added.lstrip or added.rstrip else added.content.encode()
+    return pa.array(spellings, pa.large_binary())
+
+
+# Byte-level BPE writes the bytes that do not print, in order, as the characters from U+0100.
+_UNPRINTABLE_BYTES = dict(enumerate([*range(0x21), *range(0x7F, 0xA1), 0xAD], start=0x100))
+
+
+def _spell_byte_level(token: str) -> bytes:
+    return token.translate(_UNPRINTABLE_BYTES).encode("latin-1", "replace")
+
+
+def _spell_sentencepiece(token: str) -> bytes:
+    if re.fullmatch("<0x[0-9A-F]{2}>", token):
+        return bytes.fromhex(token[3:5])
+    return token.replace("▁", " ").encode()

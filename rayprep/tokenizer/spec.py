@@ -1,0 +1,146 @@
+"""A tokenizer as the driver ships it to the actors, which need neither the hub nor transformers."""
+
+import pickle
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import xxhash
+
+from rayprep.documents import TokenizerInfo
+from rayprep.errors import RayprepError, require
+from rayprep.tokenizer.loading import public_name
+from rayprep.tokenizer.probes import TEXTS
+
+ENGINES = ("auto", "reference")
+# Stored digests of tokenizers that run in Python depend on this text.
+SIGNATURE = "The  quick Fox's 12,345 de\u0301jà-vu.\n\t你好"
+
+
+@dataclass(frozen=True)
+class EncodingOptions:
+    eos: bool = True
+    eos_token: str | None = None
+    split_special_tokens: bool = False
+    engine: str = "auto"
+
+    def __post_init__(self) -> None:
+        require(self.engine in ENGINES, f'--engine must be auto or reference, not "{self.engine}"')
+        require(self.eos or self.eos_token is None, "--no-eos and --eos-token contradict each other")
+
+
+@dataclass(frozen=True)
+class TokenizerSpec:
+    info: TokenizerInfo
+    pipeline: str | None = field(repr=False)
+    """The JSON of a `tokenizers.Tokenizer` that gives a text's own ids, with nothing around them."""
+    pickled: bytes | None = field(repr=False)
+    """In its place, a transformers tokenizer that does some of its work in Python."""
+    rules: str
+    """A digest of all that turns text into ids."""
+    split_special_tokens: bool
+    engine: str
+
+
+def describe(tokenizer: Any, options: EncodingOptions) -> TokenizerSpec:
+    """`tokenizer` must be a private copy: calling it clears its truncation and padding."""
+    vocabulary = sorted((id_, token) for token, id_ in tokenizer.get_vocab().items())
+    prefix, suffix = _template(tokenizer)
+    suffix, eos_id = _ending(tokenizer, suffix, options)
+    pipeline = _pipeline(tokenizer)
+    model = pipeline["model"] if pipeline else {}
+    require(not model.get("dropout"), "this tokenizer has BPE dropout, so its ids are random; turn it off")
+    # Unknown characters become the unknown token too. Byte-level BPE has none, whatever its config says.
+    unknown = None if model.get("type") == "BPE" and not model["unk_token"] else tokenizer.unk_token_id
+    added = sorted(tokenizer.added_tokens_decoder.items())
+    info = TokenizerInfo(
+        name=public_name(tokenizer),
+        fingerprint=_digest(vocabulary),
+        vocab_size=vocabulary[-1][0] + 1,
+        prefix=tuple(prefix),
+        suffix=tuple(suffix),
+        eos_token=None if eos_id is None else tokenizer.convert_ids_to_tokens(eos_id),
+        pad_id=next(i for i in (tokenizer.pad_token_id, eos_id, tokenizer.eos_token_id, 0) if i is not None),
+        special_tokens={token.content: id_ for id_, token in added if token.special and id_ != unknown},
+    )
+    return TokenizerSpec(
+        info=info,
+        pipeline=msgspec.json.encode(pipeline).decode() if pipeline else None,
+        pickled=None if pipeline else pickle.dumps(tokenizer),
+        rules=_digest(pipeline or [type(tokenizer).__name__, vocabulary, _encodable(tokenizer, [SIGNATURE])]),
+        split_special_tokens=options.split_special_tokens or tokenizer.split_special_tokens,
+        engine=options.engine,
+    )
+
+
+def unnamed_tokenizer() -> TokenizerSpec:
+    """For ids that come without one: any int32 passes, and 0 pads."""
+    info = TokenizerInfo("unnamed", "", 2**31 - 1, (), (), None, 0, {})
+    return TokenizerSpec(info, None, None, "", False, "auto")
+
+
+def bare_ids(tokenizer: Any, texts: list[str], **options: Any) -> list[list[int]]:
+    """A transformers tokenizer's ids for each text, with nothing around them."""
+    ids: list[list[int]] = tokenizer(
+        texts, add_special_tokens=False, truncation=False, padding=False, verbose=False, **options
+    ).input_ids
+    return ids
+
+
+def _encodable(tokenizer: Any, texts: Iterable[str]) -> list[tuple[str, list[int]]]:
+    """The texts that give ids, and those ids. With no unknown token, some give none, or raise."""
+    found = []
+    for text in texts:
+        with suppress(Exception):  # tokenizers raises a bare Exception
+            found.append((text, bare_ids(tokenizer, [text])[0]))
+    return [(text, ids) for text, ids in found if ids]
+
+
+def _digest(value: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(msgspec.json.encode(value))
+
+
+def _template(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that the tokenizer puts before and after a text."""
+    last_tokens = tokenizer.convert_ids_to_tokens(list(range(tokenizer.vocab_size)[-8:]))
+    samples = _encodable(tokenizer, ["the a 1", *last_tokens])
+    require(bool(samples), "this tokenizer gives no ids, even for the tokens of its own vocabulary")
+    text, bare = samples[0]
+    framed = tokenizer(text, truncation=False, padding=False, return_special_tokens_mask=True)
+    start = [*framed.special_tokens_mask, 0].index(0)
+    if framed.input_ids[start : start + len(bare)] != bare:
+        raise RayprepError("this tokenizer's template does more than put tokens around a text")
+    return framed.input_ids[:start], framed.input_ids[start + len(bare) :]
+
+
+def _ending(tokenizer: Any, suffix: list[int], options: EncodingOptions) -> tuple[list[int], int | None]:
+    """The ids after each text, and the one among them that marks its end."""
+    if options.eos_token is not None:
+        eos_id = tokenizer.get_vocab().get(options.eos_token)
+        require(eos_id is not None, f'--eos-token "{options.eos_token}" is not a token of this tokenizer')
+        return (suffix if suffix[-1:] == [eos_id] else [*suffix, eos_id]), eos_id
+    ends = [id_ for id_ in suffix if id_ in (tokenizer.eos_token_id, tokenizer.sep_token_id)]
+    if ends or (suffix and tokenizer.eos_token_id is None):  # a bare tokenizer.json names no end token
+        return suffix, (ends or suffix)[-1]
+    if not options.eos:
+        return suffix, None
+    require(
+        tokenizer.eos_token_id is not None,
+        "this tokenizer has no EOS token to end documents with; name one with --eos-token, or pass --no-eos",
+    )
+    return [*suffix, tokenizer.eos_token_id], tokenizer.eos_token_id
+
+
+def _pipeline(tokenizer: Any) -> dict[str, Any] | None:
+    """AutoTokenizer rewrites pipelines, so this comes from the loaded object, never from its file."""
+    samples = _encodable(tokenizer, [*TEXTS, *(f"a {token} b" for token in tokenizer.all_special_tokens)])
+    try:
+        backend = tokenizer.backend_tokenizer
+        pipeline: dict[str, Any] = msgspec.json.decode(backend.to_str())
+    except Exception:  # it has no backend, or one with Python parts
+        return None
+    if any(backend.encode(text, add_special_tokens=False).ids != ids for text, ids in samples):
+        return None
+    return pipeline | {"truncation": None, "padding": None, "post_processor": None, "decoder": None}

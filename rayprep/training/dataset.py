@@ -1,0 +1,102 @@
+"""A stored corpus as rows of one length, read in place."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Self
+
+from rayprep.corpus.reader import Corpus, as_corpus
+from rayprep.errors import require, whole_number
+from rayprep.packing.options import BatchFormat, LongDocuments, Packing, Strategy
+from rayprep.packing.plan import Plan, plan_rows
+from rayprep.packing.rows import Rows
+from rayprep.packing.stats import PackingStats
+from rayprep.storage import PathLike, digest
+from rayprep.training.rows import RowSource
+from rayprep.training.split import split_tape
+from rayprep.training.token_view import Span, Tape
+
+# Best-fit packs this many tokens at a time: enough to lose nothing, and it bounds the sorts' memory.
+WINDOW_TOKENS = 1 << 31
+
+
+class PackedDataset(RowSource):
+    """The rows of a corpus: sized, indexable and the same on every rank.
+
+    `rows[i]` has `input_ids`, `position_ids` and `labels`, and `segment_ids` if asked for.
+
+    `strategy="concat"`, the default for text, cuts the run of all tokens every `seq_len`; it takes no
+    time or memory to set up. `"best-fit"`, the default for fine-tuning data, cuts no document that fits
+    in a row; it reads every index and keeps a plan of up to 20 bytes a piece. There, `long_documents`
+    are `"split"` (the default for text), `"truncate"`d (for fine-tuning data) or `"drop"`ped.
+    `stats` says where every token went.
+
+    It pickles with its plan and without its tokens.
+    """
+
+    stats: PackingStats
+    _plan: Plan | None
+
+    def __init__(
+        self,
+        corpus: Corpus | PathLike,
+        *,
+        seq_len: int,
+        strategy: Strategy | None = None,
+        long_documents: LongDocuments | None = None,
+        reset_positions: bool = True,
+        segment_ids: bool = False,
+    ) -> None:
+        packing = Packing(seq_len=seq_len, strategy=strategy, long_documents=long_documents)
+        self._format = BatchFormat(reset_positions=reset_positions, segment_ids=segment_ids)
+        corpus = as_corpus(corpus)
+        self.seq_len = packing.seq_len
+        self._path = corpus.path
+        self._tokenizer = corpus._manifest.tokenizer
+        self._has_masks = corpus._manifest.has_masks
+        self._packing = packing = packing.resolved(has_masks=self._has_masks)
+        self._fingerprint = digest(
+            [corpus._fingerprint, self.seq_len, packing.strategy, packing.long_documents]
+        )
+        self._pack(Tape.of(corpus))
+
+    def __repr__(self) -> str:
+        return (
+            f"PackedDataset({self._path!r}, seq_len={self.seq_len}, "
+            f"strategy={self._packing.strategy!r}, num_rows={len(self)})"
+        )
+
+    def __len__(self) -> int:
+        return self.stats.num_rows
+
+    def split(self, *, validation: float, seed: int = 0) -> tuple[Self, Self]:
+        """Training and validation rows, with about this share of the documents in the second.
+
+        No document is on both sides, and the choice does not depend on how the rows are packed.
+        """
+        require(
+            isinstance(validation, Real) and 0 < float(validation) < 1,
+            f"validation is a share of the documents, between 0 and 1, not {validation!r}",
+        )
+        share, seed = float(validation), whole_number("seed", seed, minimum=0)
+        sides = copy.copy(self), copy.copy(self)
+        for number, tape in enumerate(split_tape(self._tape, share, seed)):
+            sides[number]._fingerprint = digest([self._fingerprint, share.hex(), seed, number])
+            sides[number]._pack(tape)
+        return sides
+
+    def _pack(self, tape: Tape) -> None:
+        self._tape = tape
+        if self._packing.strategy == "concat":
+            self._plan, self.stats = None, PackingStats.of_concat(tape.num_tokens, self.seq_len)
+        else:
+            self._plan = plan_rows(tape.offsets(), self._packing, WINDOW_TOKENS)
+            self.stats = self._plan.stats
+
+    def _rows(self, numbers: Sequence[int], epoch: int = 0) -> Rows:
+        dtype, pad_id = self._tokenizer.dtype, self._tokenizer.pad_id
+        blank = Rows.blank(len(numbers), self.seq_len, dtype, pad_id, has_masks=self._has_masks)
+        return self._tape.read(map(self._plan.spans if self._plan else self._concat_spans, numbers), blank)
+
+    def _concat_spans(self, row: int) -> Iterable[Span]:
+        return [(row * self.seq_len, min((row + 1) * self.seq_len, self._tape.num_tokens))]

@@ -1,0 +1,175 @@
+"""One rank's batches: sized, shuffled and resumable."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from rayprep.errors import require, require_flag, whole_number
+from rayprep.packing.batch import Batch, to_batch
+from rayprep.packing.options import Tensors
+from rayprep.training.order import Permutation
+from rayprep.training.rows import RowSource, require_rows
+from rayprep.training.schedule import Schedule, Tail
+from rayprep.training.state import STATE_VERSION, State, read_state
+from rayprep.training.torch_support import IterableForTorch, Noticeboard, dataloader_worker, find_rank
+
+
+@dataclass
+class Cursor:
+    """Places in an epoch's order."""
+
+    epoch: int
+    start: int
+    """Where the next pass begins."""
+    began: int
+    """Where the latest pass began."""
+    position: int
+    """Just after the last batch delivered."""
+
+
+class Loader(IterableForTorch):
+    """Batches of `[batch_size, seq_len]`, the same number on every rank, and together each row once.
+
+    `tail` says how an epoch ends when the rows do not fill its last step: `"pad"` with fully masked
+    rows, `"drop"` that step, or `"wrap"` around to the epoch's first rows. `rank` and `world_size` default
+    to torch.distributed's. `prefetch` batches are read ahead by a thread. `flatten` joins a batch into one
+    row with FlashAttention's `cu_seq_lens`.
+
+    Each `iter()` begins the epoch again, so looking at a batch consumes nothing. After `load_state_dict`
+    it begins where the state was saved, until that epoch is finished or another is set.
+    """
+
+    def __init__(
+        self,
+        rows: RowSource,
+        *,
+        batch_size: int,
+        rank: int | None = None,
+        world_size: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        tail: Tail = "pad",
+        prefetch: int = 0,
+        return_tensors: Tensors = "np",
+        flatten: bool = False,
+    ) -> None:
+        require_rows(rows)
+        require_flag("shuffle", shuffle)
+        rank, world_size = find_rank(rank, world_size)
+        self._rows = rows
+        self._schedule = Schedule(
+            num_rows=len(rows), batch_size=batch_size, rank=rank, world_size=world_size, tail=tail
+        )
+        self._seed = whole_number("seed", seed, minimum=0) if shuffle else None
+        self._prefetch = whole_number("prefetch", prefetch, minimum=0)
+        self._format = replace(rows._format, return_tensors=return_tensors, flatten=flatten)
+        self._board = Noticeboard()
+        self._seek(0, 0)
+
+    def __len__(self) -> int:
+        """The batches of a whole epoch, also after a resume."""
+        return len(self._schedule.steps(0))
+
+    def __iter__(self) -> Iterator[Batch]:
+        worker = dataloader_worker()
+        if worker and (news := self._board.read()):
+            self._seek(*news)
+        cursor = self._cursor
+        if worker and self._board.starts_over(worker.num_workers):
+            cursor.start = 0
+        cursor.position = cursor.began = cursor.start
+        if worker:  # a DataLoader asks its workers in turn, which puts the batches back in order
+            return self._deliver(cursor, cursor.start, worker.id, worker.num_workers)
+        self._board.post(cursor.epoch, cursor.start)
+        return self._deliver(cursor, cursor.start, 0, 1)
+
+    @property
+    def epoch(self) -> int:
+        return self._cursor.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch's order. Setting the epoch of a state just loaded keeps its place."""
+        epoch = whole_number("epoch", epoch, minimum=0)
+        self._seek(epoch, self._cursor.start if epoch == self.epoch else 0)
+
+    def state_dict(self, *, num_delivered: int | None = None) -> dict[str, Any]:
+        """The place after the last batch delivered: a small dict for JSON, equal on all ranks.
+
+        If something else reads ahead, such as a DataLoader's workers, pass how many batches it has
+        delivered in this pass.
+        """
+        cursor, has_workers = self._cursor, self._board.has_readers and not dataloader_worker()
+        if num_delivered is None:
+            require(
+                not has_workers,
+                "the loader cannot see what a DataLoader's workers have delivered; "
+                "count the batches of this pass and call state_dict(num_delivered=count)",
+            )
+            position = cursor.position
+        else:
+            count = whole_number("num_delivered", num_delivered, minimum=0)
+            began = self._board.start if has_workers else cursor.began
+            most = len(self._schedule.steps(began))
+            require(count <= most, f"num_delivered is {count}, but this pass has only {most} batches")
+            position = self._advance(began, count)
+        state = State(
+            format_version=STATE_VERSION,
+            fingerprint=self._rows._fingerprint,
+            seed=self._seed,
+            epoch=cursor.epoch,
+            position=position,
+        )
+        return msgspec.structs.asdict(state)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved place, with any batch size and number of ranks."""
+        saved = read_state(state, self._rows._fingerprint, self._seed, len(self._rows))
+        self._seek(saved.epoch, saved.position)
+
+    def _seek(self, epoch: int, start: int) -> None:
+        self._cursor = Cursor(epoch, start, start, start)  # a new one, which no earlier pass can move
+        self._board.post(epoch, start)
+
+    def _advance(self, start: int, num_steps: int) -> int:
+        return min(start + num_steps * self._schedule.rows_per_step, len(self._rows))
+
+    def _deliver(self, cursor: Cursor, start: int, first: int, stride: int) -> Iterator[Batch]:
+        schedule, num_rows = self._schedule, len(self._rows)
+        order = (
+            range(num_rows) if self._seed is None else Permutation(num_rows, f"{self._seed} {cursor.epoch}")
+        )
+
+        def read(step: int) -> Batch:
+            rows = self._rows._rows([order[place] for place in schedule.places(step)], cursor.epoch)
+            return to_batch(rows, schedule.batch_size, self._format)
+
+        steps = schedule.steps(start)[first::stride]
+        for count, batch in enumerate(_read_ahead(read, steps, self._prefetch), 1):
+            cursor.position = self._advance(start, count * stride)
+            yield batch
+        if dataloader_worker():
+            self._board.note_finished(first)
+        elif cursor is self._cursor:
+            cursor.start = 0
+            self._board.post(cursor.epoch, 0)
+
+
+def _read_ahead(read: Callable[[int], Batch], steps: Iterable[int], depth: int) -> Iterator[Batch]:
+    if not depth:
+        yield from map(read, steps)
+        return
+    pending: deque[Future[Batch]] = deque()
+    thread = ThreadPoolExecutor(1, "rayprep-prefetch")
+    try:
+        for step in steps:
+            pending.append(thread.submit(read, step))
+            if len(pending) > depth:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        thread.shutdown(wait=False, cancel_futures=True)

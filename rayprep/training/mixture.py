@@ -1,0 +1,114 @@
+"""Rows of several corpora, blended by weight. Saved loader states depend on the order defined here."""
+
+import math
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from itertools import accumulate, groupby
+from numbers import Real
+from operator import itemgetter
+
+from rayprep.errors import require, whole_number
+from rayprep.packing.rows import Rows
+from rayprep.storage import digest
+from rayprep.training.order import Permutation
+from rayprep.training.rows import RowSource, require_rows
+
+
+class Mixture(RowSource):
+    """`counts[s]` rows of each source s, spread evenly.
+
+    A source deals its rows in a seeded order and goes on from epoch to epoch, so that none comes twice
+    before all have come once.
+    """
+
+    def __init__(self, sources: list[RowSource], counts: list[int], seed: int) -> None:
+        first = sources[0]
+        self.counts = tuple(counts)
+        self.seq_len, self._format, self._tokenizer = first.seq_len, first._format, first._tokenizer
+        self._fingerprint = digest([[source._fingerprint for source in sources], counts, seed])
+        self._sources = sources
+        self._orders = [Permutation(len(source), f"mix {seed} {s}") for s, source in enumerate(sources)]
+        self._totals = list(accumulate(counts, initial=0))
+
+    def __repr__(self) -> str:
+        return f"Mixture(counts={self.counts}, seq_len={self.seq_len})"
+
+    def __len__(self) -> int:
+        return self._totals[-1]
+
+    def _rows(self, numbers: Sequence[int], epoch: int = 0) -> Rows:
+        draws = [self._draw(number, epoch) for number in numbers]
+        parts = [
+            self._sources[source]._rows([row for _, _, row in run], passes)
+            for (source, passes), run in groupby(draws, itemgetter(0, 1))
+        ]
+        return Rows.join(parts or [self._sources[0]._rows([])])
+
+    def _draw(self, number: int, epoch: int) -> tuple[int, int, int]:
+        """The row's source, how often that source has been used up before, and its row there."""
+        totals, low, high = self._totals, 0, len(self._sources)
+        while high - low > 1:  # deal between two halves of the sources, as Bresenham draws a line
+            middle = (low + high) // 2
+            share, total = totals[middle] - totals[low], totals[high] - totals[low]
+            before, error = divmod(number * share + total // 2, total)
+            if error + share >= total:
+                high, number = middle, before
+            else:
+                low, number = middle, number - before
+        passes, turn = divmod(epoch * self.counts[low] + number, len(self._sources[low]))
+        return low, passes, self._orders[low][turn]
+
+
+def mix(
+    datasets: Iterable[RowSource], *, weights: Iterable[float], num_rows: int | None = None, seed: int = 0
+) -> Mixture:
+    """Blend packed datasets so that each has its weight's share of the rows. The result is used like one.
+
+    By default it is as long as it can be without repeating a row; with a larger `num_rows`, the datasets
+    that run out start again. `.counts` says how many rows each gives.
+    """
+    require(
+        not isinstance(datasets, RowSource), "mix takes a list of datasets: mix([web, code], weights=...)"
+    )
+    sources, shares = list(datasets), _shares(list(weights))
+    require(len(sources) == len(shares), f"there are {len(sources)} datasets but {len(shares)} weights")
+    for source, share in zip(sources, shares, strict=True):
+        require_rows(source)
+        _require_alike(sources[0], source)
+        require(len(source) or not share, f"{source} has no rows; leave it out of the mixture")
+    if num_rows is None:
+        num_rows = min(len(source) // share for source, share in zip(sources, shares, strict=True) if share)
+    counts = _apportion(whole_number("num_rows", num_rows, minimum=1), shares)
+    return Mixture(sources, counts, whole_number("seed", seed, minimum=0))
+
+
+def _shares(weights: list[float]) -> list[Fraction]:
+    require(
+        all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights)
+        and any(weights),
+        f"weights must be numbers, none negative and not all zero, not {weights}",
+    )
+    exact = [Fraction(str(float(weight))) for weight in weights]  # 0.7 means 7/10, not the nearest float
+    total = sum(exact)
+    return [weight / total for weight in exact]
+
+
+def _apportion(total: int, shares: list[Fraction]) -> list[int]:
+    """Each share rounded down, and the rest to the largest remainders."""
+    counts = [math.floor(total * share) for share in shares]
+    by_remainder = sorted(range(len(shares)), key=lambda source: counts[source] - total * shares[source])
+    for source in by_remainder[: total - sum(counts)]:
+        counts[source] += 1
+    return counts
+
+
+def _require_alike(first: RowSource, other: RowSource) -> None:
+    require(
+        first._tokenizer.fingerprint == other._tokenizer.fingerprint,
+        f"{first} and {other} have different tokenizers ({first._tokenizer.name} and "
+        f"{other._tokenizer.name}), so their ids mean different things; tokenize both with one",
+    )
+    require(
+        first.seq_len == other.seq_len and first._format == other._format,
+        f"{first} and {other} must have the same seq_len, reset_positions and segment_ids to be mixed",
+    )

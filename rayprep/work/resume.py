@@ -1,0 +1,194 @@
+"""Taking an output folder for one run: what is refused, what is already done, and what must go."""
+
+import itertools
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+
+from filelock import FileLock, Timeout
+
+from rayprep.corpus.folder import (
+    JOB,
+    LOCK,
+    PARTS,
+    RECEIPT,
+    SCRATCH,
+    Job,
+    OutputFolder,
+    Receipt,
+    folders_of,
+    receipt_path,
+)
+from rayprep.corpus.manifest import ShardEntry
+from rayprep.corpus.verify import file_problem
+from rayprep.corpus.versioned import to_json
+from rayprep.errors import RayprepError, require
+from rayprep.storage import STATE, digest
+from rayprep.terminal import some
+from rayprep.work.storing import Destination
+
+THREADS = 16  # receipts on an object store are a request each
+
+
+@dataclass(frozen=True)
+class ResumeOptions:
+    overwrite: bool = False
+    prune: bool = False
+    repair: bool = False
+
+
+class Claim:
+    """Nothing in the folder changes before `begin`."""
+
+    def __init__(self, folder: OutputFolder, job: Job, options: ResumeOptions) -> None:
+        self.folder = folder
+        self._job = job
+        self._options = options
+        self._digest = digest(job.settings)
+        _refuse_clashes(job)
+        self._sizes = folder.sizes()
+        self._previous = folder.read_job()
+        self._refuse_others_files()
+        if self._previous and not options.overwrite:
+            self._refuse_other_settings(self._previous)
+            self._refuse_shrinking(self._previous)
+
+    def finished(self, stamps: dict[str, str | None]) -> Iterator[Receipt]:
+        """The receipts of those shards or parts that are done, from the inputs that have these stamps."""
+        if self._options.overwrite:
+            return
+        names = (name for name, stamp in stamps.items() if stamp and receipt_path(name) in self._sizes)
+        with ThreadPoolExecutor(THREADS) as threads:
+            while batch := list(itertools.islice(names, 4 * THREADS)):  # few in memory at once
+                yield from filter(None, threads.map(lambda name: self._valid(name, stamps[name]), batch))
+
+    def begin(self, unfinished: Iterable[str]) -> Destination:
+        """Withdraw the manifest, then delete whatever this run will not keep."""
+        root, previous = self.folder.root, self._previous
+        if previous:
+            self.folder.delete([name for name in self._stale(previous, [*unfinished]) if name in self._sizes])
+        for leftovers in [SCRATCH, PARTS] if self._options.overwrite else [SCRATCH]:
+            (root / leftovers).delete_folder()
+        self.folder.publish(JOB, to_json(self._job))
+        marker = f"{SCRATCH}/{uuid.uuid4().hex}.run"
+        self.folder.publish(marker, b"")
+        return Destination(self.folder, self._digest, (root / marker).uri)
+
+    def confirm(self, shards: Iterable[ShardEntry]) -> None:
+        """The last look before the manifest: every file is here, and of the size that its worker wrote."""
+        sizes = self.folder.sizes()
+        wrong = [shard.name for shard in shards if not _has_sizes(shard, sizes)]
+        require(not wrong, f"the files of {some(wrong)} changed during the run; run again to redo them")
+        (self.folder.root / PARTS).delete_folder()
+
+    def _stale(self, previous: Job, unfinished: list[str]) -> list[str]:
+        if self._options.overwrite:
+            return previous.all_files()
+        if previous == self._job and not unfinished:
+            return []  # no shard changes, so whoever trains on the corpus keeps its manifest
+        dropped = set(previous.shards) - set(self._job.shards)
+        return [*previous.files, *previous.shard_files([*dropped, *unfinished])]
+
+    def _valid(self, name: str, stamp: str | None) -> Receipt | None:
+        receipt = self.folder.read_receipt(name)
+        if receipt is None or (receipt.stamp, receipt.settings_digest) != (stamp, self._digest):
+            return None
+        damaged = self._options.repair and any(
+            file_problem(self.folder.root / (name + suffix), seal) for suffix, seal in receipt.files.items()
+        )
+        return receipt if _has_sizes(receipt.entry, self._sizes) and not damaged else None
+
+    def _refuse_others_files(self) -> None:
+        root = self.folder.root
+        if self._previous is None:
+            others = [name for name in self._sizes if not name.startswith((".", f"{STATE}/"))]
+            problem = f"{root} already holds other files ({some(sorted(others), 3)})"
+        else:
+            ours = set(self._previous.all_files())
+            others = [name for name in self._job.all_files() if name in self._sizes and name not in ours]
+            others = [name for name in others if not name.startswith(f"{STATE}/")]
+            problem = f"{root} holds files that rayprep did not write and would replace ({some(others, 3)})"
+        require(not others, f"{problem}; move them, or choose another output folder")
+
+    def _refuse_other_settings(self, previous: Job) -> None:
+        def shown(job: Job, name: str) -> str:
+            value = job.settings.get(name)
+            return f"{job.labels[name]} ({value})" if name in job.labels else repr(value)
+
+        differences = [
+            f"  {name.replace('_', ' ')}: {shown(previous, name)} there, {shown(self._job, name)} now"
+            for name in previous.settings | self._job.settings
+            if previous.settings.get(name) != self._job.settings.get(name)
+        ]
+        # A run that finished nothing has nothing to protect: its mistyped option can simply be mended.
+        if differences and any(name == previous.files[0] or name.endswith(RECEIPT) for name in self._sizes):
+            require(
+                previous.files[0] == self._job.files[0],
+                f"{self.folder.root} holds another command's output; choose another output folder",
+            )
+            raise RayprepError(
+                "\n".join([f"{self.folder.root} was made with other settings:", *differences])
+                + "\nChoose another output folder, or pass --overwrite to replace it."
+            )
+        if differences:
+            self._options = ResumeOptions(overwrite=True)
+
+    def _refuse_shrinking(self, previous: Job) -> None:
+        missing = sorted(set(previous.shards) - set(self._job.shards))
+        # Once the job was finished, its shards count even if their receipts are lost.
+        if previous.files[0] not in self._sizes:
+            missing = [name for name in missing if receipt_path(name) in self._sizes]
+        require(
+            self._options.prune or not missing,
+            f"{self.folder.root} has shards whose inputs are now missing ({some(missing)}); "
+            "check the inputs, or pass --prune to delete those shards",
+        )
+
+
+@contextmanager
+def claim(folder: OutputFolder, job: Job, options: ResumeOptions) -> Iterator[Claim]:
+    root = folder.root
+    require(root.stat() is None, f"{root} is a file; the output must be a folder")
+    with ExitStack() as stack:
+        if root.is_local:
+            stack.enter_context(_locked(folder))
+        claimed = Claim(folder, job, options)
+        try:
+            yield claimed
+        finally:
+            with suppress(OSError):  # or the next run removes them
+                (root / SCRATCH).delete_folder()
+
+
+@contextmanager
+def _locked(folder: OutputFolder) -> Iterator[None]:
+    """The system drops the lock when its process dies. A run that is refused leaves no trace."""
+    root = folder.root
+    existed = root.is_folder()
+    os.makedirs((root / STATE).path, exist_ok=True)
+    try:
+        lock = FileLock((root / LOCK).path).acquire(blocking=False)
+    except Timeout:
+        raise RayprepError(f"another rayprep run is writing to {root}; wait for it, or stop it") from None
+    with lock:
+        try:
+            yield
+        finally:
+            if not (root / JOB).stat():
+                (root / LOCK).delete()
+                with suppress(OSError):
+                    os.rmdir((root / STATE).path)
+                    if not existed:
+                        os.rmdir(root.path)
+
+
+def _refuse_clashes(job: Job) -> None:
+    clashes = sorted(folders_of(job.shards).intersection(job.all_files()))
+    require(not clashes, f"{some(clashes)} would be both a file and a folder of the output; rename the input")
+
+
+def _has_sizes(shard: ShardEntry, sizes: dict[str, int]) -> bool:
+    return all(sizes.get(shard.name + suffix) == seal.size for suffix, seal in shard.files.items())

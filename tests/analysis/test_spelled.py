@@ -1,0 +1,22 @@
+import pytest
+
+from rayprep.analysis.spelled import spelled_special_tokens
+from tests.analysis.storing import store_texts
+from tests.tokenizers_used import BERT, ROBERTA
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "text", "options", "expected"),
+    [
+        (None, "one", {}, {}),
+        (None, "one<eos>two<eos>", {}, {"<eos>": 2}),
+        (None, "one<eos>two", {"split_special_tokens": True}, {}),
+        (ROBERTA, "<s> a </s></s>", {}, {"</s>": 2, "<s>": 1}),
+        (BERT, "[MASK] \N{SNOWMAN}", {}, {"[MASK]": 1}),  # the snowman becomes [UNK], and spells nothing
+    ],
+)
+def test_only_what_the_text_spells_is_counted(tmp_path, tokenizer, text, options, expected):
+    texts = ["one", "", None, 7, text]
+    corpus = store_texts(tmp_path, texts, tokenizer=tokenizer, on_error="skip", **options)
+    found = spelled_special_tokens(corpus.counts.per_id, corpus._manifest.total, corpus._manifest.tokenizer)
+    assert list(found.items()) == list(expected.items())

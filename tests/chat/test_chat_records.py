@@ -1,0 +1,130 @@
+"""The ways to store a conversation, and records that hold none."""
+
+import json
+
+import pyarrow as pa
+import pytest
+
+from tests.chat.chat_templates import CHATML, QWEN, marked, stock
+from tests.chat.fine_tuning import assistant, call, encode_chats, recipe_for, reference_row, rows_of, user
+
+HELLO = [user("Hi"), assistant("Hello")]
+CONVERSATIONS = [
+    HELLO,
+    [user("?"), {"role": "assistant", "tool_calls": [call("add", a=1)]}, {"role": "tool", "content": "1"}],
+    [user("?"), assistant("", tool_calls=[call("find", word="x")])],
+]
+TOOLS = [None, [{"name": "add", "about": {"a": "int"}}], [{"name": "find", "about": {"word": "str"}}]]
+
+
+def parts(*texts):
+    return [{"type": "text", "text": text} for text in texts]
+
+
+def each_as_json(rows):
+    return [row and [json.dumps(item) for item in row] for row in rows]
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        list,
+        pa.array,
+        each_as_json,
+        lambda rows: [json.dumps(row) for row in rows],
+        lambda rows: pa.array([json.dumps(row) if row else "" for row in rows]),
+    ],
+    ids=["objects", "arrow structs", "lists of json", "json", "arrow json"],
+)
+def test_every_storage_gives_the_same_documents(store):
+    encoded = encode_chats(recipe_for(stock(QWEN)), store(CONVERSATIONS), store(TOOLS))
+    assert rows_of(encoded) == [
+        reference_row(marked(QWEN), *row) for row in zip(CONVERSATIONS, TOOLS, strict=True)
+    ]
+
+
+def test_arrow_maps_are_objects():
+    column = pa.array([HELLO], pa.list_(pa.map_(pa.string(), pa.string())))
+    assert rows_of(encode_chats(recipe_for(stock(QWEN)), column)) == [reference_row(marked(QWEN), HELLO)]
+
+
+def test_json_keeps_a_null_argument_but_not_a_null_key_of_a_message():
+    messages = [user("?"), assistant("", tool_calls=[call("add", a=None)]), assistant("No")]
+    stored = [{"tool_calls": None} | message for message in messages]
+    assert rows_of(encode_chats(recipe_for(stock(QWEN)), [stored])) == [reference_row(marked(QWEN), messages)]
+
+
+def test_sharegpt():
+    function = json.dumps({"name": "add", "arguments": {"a": 1}})
+    turns = [
+        ("system", "Add"),
+        ("human", "?"),
+        ("function_call", function),
+        ("observation", "1"),
+        ("GPT", "One"),
+    ]
+    messages = [
+        {"role": "system", "content": "Add"},
+        user("?"),
+        assistant("", tool_calls=[call("add", a=1)]),
+        {"role": "tool", "content": "1"},
+        assistant("One"),
+    ]
+    encoded = encode_chats(recipe_for(stock(QWEN)), [[{"from": who, "value": text} for who, text in turns]])
+    assert rows_of(encoded) == [reference_row(marked(QWEN), messages)]
+
+
+@pytest.mark.parametrize(
+    "content", ["m.content", "m.content | trim", "(m.content if m.content is string else '')"]
+)
+def test_parts_are_joined_for_a_template_that_takes_only_text(content):
+    template = CHATML.replace("m.content", content)
+    encoded = encode_chats(recipe_for(stock(template)), [[user(parts("Hi")), assistant(parts("Hel", "lo"))]])
+    assert rows_of(encoded) == [reference_row(marked(template), HELLO)]
+
+
+def test_a_template_that_takes_only_parts_gets_parts():
+    template = CHATML.replace("m.content", "m.content | map(attribute='text', default='<image>') | join('|')")
+    pictured = [user([{"type": "image"}, *parts("Hi")]), assistant(parts("Hel", "lo"))]
+    assert rows_of(encode_chats(recipe_for(stock(template)), [pictured, HELLO])) == [
+        reference_row(marked(template), pictured),
+        reference_row(marked(template), [user(parts("Hi")), assistant(parts("Hello"))]),
+    ]
+
+
+@pytest.mark.parametrize("records", [[], [None], [[], "", "[]"]])
+def test_empty_records_are_documents_of_no_tokens(records):
+    encoded = encode_chats(recipe_for(stock(CHATML)), records)
+    assert rows_of(encoded) == [([], [])] * len(records)
+    assert (encoded.bad, encoded.num_bytes) == ({}, 0)
+
+
+@pytest.mark.parametrize(
+    ("messages", "tools", "cause"),
+    [
+        ("Hello", None, 'field "messages" is text but not JSON'),
+        ("[" * 100_000, None, "not JSON"),
+        (7, None, 'field "messages" is not a list: 7'),
+        ([HELLO], None, "is not an object"),
+        ([{"content": "Hi"}], None, 'message 1 needs a "role"'),
+        ([user("Hi"), {"role": "assistant", "text": "Hello"}], None, "(found: role, text)"),
+        ([user("Hi"), assistant(None)], None, "message 2 needs"),
+        ([user("Hi"), assistant(7)], None, "the content of message 2 is not text"),
+        ([user("Hi"), {"role": "gpt", "content": "Hello"}], None, "but one has 'gpt'"),
+        ([{"from": "alice", "value": "Hi"}], None, "message 1 is from 'alice'"),
+        ([{"from": "function_call", "value": "add(1)"}], None, "the function call in message 1"),
+        ([user([{"type": "image"}])], None, "a part that is not text"),
+        ([user("\ud800"), assistant("Hello")], None, "lone surrogate"),
+        ([user("Hi"), {"role": "assistant", "tool_calls": []}], None, "has no attribute 'content'"),
+        ([user("refuse \x1b\ud800")], None, r"refuses this conversation: refuse \x1b\ud800"),
+        (HELLO, {"name": "add"}, 'field "tools" is not a list'),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_a_bad_record_keeps_its_place_and_has_a_cause(messages, tools, cause):
+    refusal = "{% if 'refuse' in messages[0].content %}{{ raise_exception(messages[0].content) }}{% endif %}"
+    encoded = encode_chats(recipe_for(refusal + stock(CHATML)), [HELLO, messages, HELLO], [None, tools, None])
+    good = reference_row(marked(CHATML), HELLO)
+    assert rows_of(encoded) == [good, ([], []), good]
+    assert list(encoded.bad) == [1]
+    assert cause in encoded.bad[1]

@@ -1,0 +1,1 @@
+from tests.tiny import out, shards, texts  # noqa: F401

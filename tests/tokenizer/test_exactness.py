@@ -1,0 +1,88 @@
+import functools
+import random
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rayprep.tokenizer import word_cache as words
+from tests.texts import real_texts
+from tests.tokenizer.tokenizing import documents, encoder_of, rows_of, sentencepiece_bpe, tokenize
+from tests.tokenizers_used import ALL, BERT, GPT2, SMOLLM2, T5, auto, expected_ids
+
+SCHEMES = ["first", "always", "never"]
+CHARACTERS = [chr(point) for point in range(sys.maxunicode + 1) if not 0xD800 <= point <= 0xDFFF]
+AWKWARD = [*" \n\t\r\x0b\x1c\x85\xa0▁aZ'1.\u0301\u0340\u0600\u200d\uff9e", "  ", "\r\n", "'s", "<tool>"]
+
+
+def reference(name):
+    return sentencepiece_bpe(name) if name in SCHEMES else auto(name)
+
+
+@functools.cache
+def encoder(name, split):
+    return encoder_of(reference(name), split_special_tokens=split)
+
+
+def assert_exact(name, texts, split=False):
+    expected = reference(name)(texts, add_special_tokens=False, split_special_tokens=split, verbose=False)
+    assert rows_of(encoder(name, split).encode(texts)) == expected.input_ids
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_real_text_gets_the_ids_of_autotokenizer(name, tmp_path):
+    texts = ["", *real_texts()[::3], " "]
+    corpus = tokenize(texts, tmp_path, name)
+    assert documents(corpus) == expected_ids(name, texts)
+    assert corpus.summary["engine"] == ("word cache" if name in (T5, BERT) else "fastokens")
+    assert corpus.summary["num_audited"] > 0
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_sentencepiece_bpe_runs_on_the_fast_engine(scheme):
+    assert_exact(scheme, real_texts()[::5])
+    assert encoder(scheme, False).use.name == "fastokens"
+
+
+@pytest.mark.parametrize("name", [*ALL, *SCHEMES])
+@settings(max_examples=60)
+@given(data=st.data())
+def test_any_unicode_gets_the_same_ids(name, data):
+    tokens = sorted(reference(name).all_special_tokens)
+    pieces = st.one_of(st.text(max_size=4), st.sampled_from(AWKWARD), st.sampled_from(tokens))
+    texts = data.draw(st.lists(st.lists(pieces, max_size=12).map("".join), min_size=1, max_size=8))
+    assert_exact(name, texts, split=name in (GPT2, BERT, "first") and data.draw(st.booleans()))
+
+
+@pytest.mark.parametrize("name", [*ALL, "first"])
+def test_a_sweep_over_all_planes_gets_the_same_ids(name):
+    choose = random.Random(0)
+    characters = choose.sample(CHARACTERS[:0x20000], 16_000) + choose.sample(CHARACTERS, 4_000)
+    pieces = [character + choose.choice([*AWKWARD, "", ""]) for character in characters]
+    assert_exact(name, ["".join(pieces[start : start + 5]) for start in range(0, len(pieces), 5)])
+
+
+def test_only_the_document_that_the_engine_refuses_goes_to_the_reference(tmp_path):
+    texts = [*real_texts()[:20], "a\x04b", *real_texts()[20:40]]
+    corpus = tokenize(texts, tmp_path, SMOLLM2)
+    assert documents(corpus) == expected_ids(SMOLLM2, texts)
+    assert (corpus.summary["engine"], corpus.summary["num_fallbacks"]) == ("fastokens", 1)
+
+
+def test_a_word_of_a_megabyte():
+    assert_exact(GPT2, ["".join(random.Random(0).choices("abcdefgh", k=1 << 20))])
+
+
+def test_a_full_word_cache_starts_again(monkeypatch):
+    monkeypatch.setattr(words, "CACHE_BYTES", 1000)
+    for start in range(0, 40, 10):
+        assert_exact(T5, real_texts()[start : start + 10])
+    assert_exact(T5, ["one word"])
+    assert encoder(T5, False)._engine._ids.keys() == {"", "one", "word"}
+
+
+def test_unigram_ties_break_as_in_the_original(tmp_path):
+    texts = ["-" * length for length in range(1, 30)]
+    for number, tokenizer in enumerate([T5, auto(T5), auto(T5).backend_tokenizer]):
+        assert documents(tokenize(texts, tmp_path / str(number), tokenizer)) == expected_ids(T5, texts)

@@ -1,0 +1,51 @@
+"""Texts through rayprep's encoder, and small tokenizers to try it with."""
+
+import functools
+
+import numpy as np
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast
+
+import rayprep
+from rayprep.tokenizer.audit import Encoder
+from rayprep.tokenizer.loading import load_tokenizer
+from rayprep.tokenizer.spec import EncodingOptions, describe
+from tests.texts import real_texts
+
+
+def encoder_of(tokenizer, **options):
+    return Encoder(describe(load_tokenizer(tokenizer), EncodingOptions(**options)))
+
+
+def rows_of(documents):
+    return [row.tolist() for row in np.split(documents.ids, documents.offsets[1:-1])]
+
+
+def tokenize(texts, output, tokenizer, **options):
+    return rayprep.tokenize({"texts": lambda: texts}, output, tokenizer=tokenizer, workers=0, **options)
+
+
+def documents(corpus):
+    return [corpus[index].tolist() for index in range(len(corpus))]
+
+
+def word_level(words, **special_tokens):
+    backend = Tokenizer(models.WordLevel({word: id_ for id_, word in enumerate(words)}, "?"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **special_tokens)
+
+
+@functools.cache
+def sentencepiece_bpe(scheme):
+    """Shaped like Mistral's: no cuts between words, and bytes for unknown characters."""
+    backend = Tokenizer(models.BPE(byte_fallback=True))
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+    first = ["<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    lines = "\n".join(real_texts()[:300]).splitlines()
+    backend.train_from_iterator(lines, trainers.BpeTrainer(vocab_size=1500, special_tokens=first))
+    # Training makes the bytes added tokens. In a real vocabulary they are ordinary ones.
+    plain = Tokenizer(backend.model)
+    plain.pre_tokenizer = backend.pre_tokenizer
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=plain, bos_token="<s>", eos_token="</s>")
+    tokenizer.add_tokens(["<tool>"])
+    return tokenizer

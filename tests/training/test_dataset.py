@@ -1,0 +1,156 @@
+import pickle
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pytest
+
+import rayprep
+from rayprep import PackedDataset, RayprepError
+from rayprep.packing.batch import to_batch
+from rayprep.packing.options import BatchFormat
+from rayprep.packing.rows import Rows
+from rayprep.packing.stats import PackingStats
+from rayprep.training import dataset
+from tests.corpora import write_corpus
+from tests.packing import reference
+from tests.packing.chunks import MODES, chunk, packer_for
+
+
+def stacked(rows):
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+def write_random(path, random, has_masks):
+    documents = [[9999], *reference.random_documents(random, 50, 20)]
+    masks = reference.random_masks(random, documents) if has_masks else None
+    cuts = list(pairwise([0, *sorted(random.choices(range(52), k=5)), 51]))
+    shards, shard_masks = [documents[a:b] for a, b in cuts], masks and [masks[a:b] for a, b in cuts]
+    vocab_size = random.choice([10_000, 70_000])
+    return write_corpus(path, shards, masks=shard_masks, vocab_size=vocab_size, pad_id=7), documents, masks
+
+
+def ids_of(rows):
+    compact = rows._rows(range(len(rows)))
+    return [token for ids, filled in zip(compact.ids, compact.filled, strict=True) for token in ids[:filled]]
+
+
+@pytest.mark.parametrize(("strategy", "long_documents", "has_masks"), MODES)
+def test_rows_are_the_naive_packers(tmp_path, monkeypatch, strategy, long_documents, has_masks):
+    monkeypatch.setattr(dataset, "WINDOW_TOKENS", 100)
+    for seed in range(6):
+        corpus, documents, masks = write_random(tmp_path / str(seed), Random(seed), has_masks)
+        for seq_len in (1, 4, 7, 16, 600):
+            form = {"reset_positions": seed % 3 > 0, "segment_ids": seed % 2 > 0}
+            rows = PackedDataset(
+                corpus, seq_len=seq_len, strategy=strategy, long_documents=long_documents, **form
+            )
+            expected = reference.pack(documents, seq_len, strategy, long_documents, masks, window=100)
+            reference.assert_same(stacked(rows), reference.fields(expected, seq_len, 7, **form))
+            assert rows.stats == PackingStats(**reference.stats(documents, expected, seq_len, long_documents))
+
+
+def test_the_stream_gives_the_stored_concat_rows(tmp_path):
+    for seed in range(8):
+        corpus, documents, _ = write_random(tmp_path / str(seed), Random(seed), has_masks=False)
+        packer, rows = packer_for(pad_id=7, seq_len=seed + 2), PackedDataset(corpus, seq_len=seed + 2)
+        streamed = Rows.join([*(packer.add(chunk([document])) for document in documents), packer.finish()])
+        stored = rows._rows(range(len(rows)))
+        reference.assert_same(*(to_batch(side, len(rows), BatchFormat()) for side in (streamed, stored)))
+        assert packer.stats == rows.stats
+
+
+def test_text_keeps_a_long_document_and_a_chat_is_truncated(tmp_path):
+    document = [1, 2, 3, 4, 5, 6]
+    write_corpus(tmp_path / "text", [[document]])
+    write_corpus(tmp_path / "chat", [[document]], masks=[[[0, 0, 1, 1, 1, 1]]])
+    text, chat = (PackedDataset(tmp_path / name, seq_len=4) for name in ("text", "chat"))
+    assert ids_of(text) == document
+    assert [row["labels"].tolist() for row in chat] == [[-100, -100, 3, 4]]
+    assert chat.stats.truncated_tokens == 2
+
+
+def test_it_indexes_like_a_list(numbered):
+    rows = numbered(5)
+    assert [rows[index]["input_ids"][0] for index in (0, -1, np.int32(2))] == [1, 5, 3]
+    for index in (5, -6):
+        with pytest.raises(IndexError):
+            rows[index]
+
+
+@pytest.mark.parametrize("strategy", ["concat", "best-fit"])
+def test_a_corpus_with_no_tokens_has_no_rows(tmp_path, strategy):
+    rows = PackedDataset(write_corpus(tmp_path, [[[], []], []]), seq_len=4, strategy=strategy)
+    assert (len(rows), list(rows), list(rayprep.Loader(rows, batch_size=2))) == (0, [], [])
+
+
+@pytest.mark.parametrize("strategy", ["concat", "best-fit"])
+def test_a_row_opens_only_the_shards_that_it_is_in(tmp_path, strategy):
+    corpus = write_corpus(tmp_path, [[[1, 2], [3, 4]], [[5, 6], [7, 8]], [[9, 10]]])
+    for name in ("part-00000.bin", "part-00002.bin"):
+        (tmp_path / name).unlink()
+    rows = PackedDataset(corpus, seq_len=4, strategy=strategy)
+    rows.split(validation=0.5)
+    assert rows[1]["input_ids"].tolist() == [5, 6, 7, 8]
+
+
+@pytest.mark.parametrize("strategy", ["concat", "best-fit"])
+def test_it_pickles_without_its_tokens(tmp_path, strategy):
+    rows = PackedDataset(write_corpus(tmp_path, [[range(1, 40_001)]]), seq_len=4000, strategy=strategy)
+    first, pickled = rows[0], pickle.dumps(rows)
+    assert len(pickled) < 4000
+    reference.assert_same(pickle.loads(pickled)[0], first)
+
+
+def test_more_shards_than_open_files_and_no_torch_or_ray(tmp_path):
+    write_corpus(tmp_path, [[[number, number]] for number in range(1, 101)])
+    program = f"""
+import resource, sys, rayprep
+resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+loader = rayprep.Loader(rayprep.PackedDataset({str(tmp_path)!r}, seq_len=3), batch_size=4, prefetch=2)
+assert sum(batch["input_ids"].sum() for batch in loader) == 10_100
+assert not sys.modules.keys() & ["torch", "ray", "transformers"]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(rayprep.__file__).parents[1])
+
+
+class TestSplit:
+    @pytest.mark.parametrize(("strategy", "long_documents", "has_masks"), MODES)
+    def test_each_side_is_its_own_documents_packed(self, tmp_path, strategy, long_documents, has_masks):
+        corpus, documents, masks = write_random(tmp_path, Random(1), has_masks)
+        masks = masks or [[1] * len(document) for document in documents]
+        held_out = set(ids_of(PackedDataset(corpus, seq_len=32).split(validation=0.3, seed=5)[1]))
+        rows = PackedDataset(corpus, seq_len=7, strategy=strategy, long_documents=long_documents)
+        for side, is_held_out in zip(rows.split(validation=0.3, seed=5), (False, True), strict=True):
+            chosen = [n for n, ids in enumerate(documents) if ids and (ids[0] in held_out) == is_held_out]
+            own, own_masks = [documents[n] for n in chosen], [masks[n] for n in chosen]
+            expected = reference.pack(own, 7, strategy, long_documents, own_masks)
+            reference.assert_same(stacked(side), reference.fields(expected, 7, pad_id=7))
+
+    @pytest.mark.parametrize(("share", "count"), [(0.2, 20), (1e-300, 1), (0.9999, 99)])
+    def test_it_takes_the_share_and_leaves_no_side_empty(self, numbered, share, count):
+        assert [len(side) for side in numbered(100).split(validation=share)] == [100 - count, count]
+
+    def test_a_large_corpus_is_split_in_blocks_from_all_over(self, numbered):
+        train, validation = numbered(40_000).split(validation=0.25)
+        assert sorted(ids_of(train) + ids_of(validation)) == sorted([*range(1, 40_001)] * 2)
+        np.testing.assert_allclose(np.histogram(ids_of(validation), 4)[0], 5000, rtol=0.2)
+        assert len(pickle.dumps(validation)) < 50_000
+
+    def test_a_side_splits_again(self, numbered):
+        rest, test = numbered(100).split(validation=0.2)
+        sides = [*rest.split(validation=0.25), test]
+        assert [len(side) for side in sides] == [60, 20, 20]
+        assert {token for side in sides for token in ids_of(side)} == set(range(1, 101))
+
+    @pytest.mark.parametrize("share", [0, 1, 100, float("nan"), "0.1"])
+    def test_what_is_not_a_share_is_refused(self, numbered, share):
+        with pytest.raises(RayprepError, match="between 0 and 1"):
+            numbered(5).split(validation=share)
+
+    def test_one_document_cannot_be_split(self, numbered):
+        with pytest.raises(RayprepError, match="at least two documents"):
+            numbered(1).split(validation=0.5)

@@ -1,0 +1,68 @@
+"""Users' saved states point into the orders pinned here. To change one, raise STATE_VERSION."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from rayprep import Loader, PackedDataset, mix
+from rayprep.packing import row_packer as stream
+from rayprep.training import dataset
+from rayprep.training.order import Permutation
+from tests.corpora import write_corpus
+from tests.training.batches import numbers
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 63, 64, 65, 100, 101, 5000])
+def test_it_is_a_permutation(size):
+    assert sorted(Permutation(size, "key")) == list(range(size))
+
+
+def test_all_orders_of_four_are_about_as_likely():
+    counts = Counter(tuple(Permutation(4, str(key))) for key in range(2400))
+    assert len(counts) == 24
+    assert sum((count - 100) ** 2 / 100 for count in counts.values()) < 49.7  # chi-squared, p = 0.001
+
+
+@pytest.mark.parametrize("first", [0, 10**9 - 10_000])
+def test_neighbours_scatter_independently_over_a_billion_rows(first):
+    order = Permutation(10**9, "0 0")
+    tenths = np.array([order[first + index] // 10**8 for index in range(10_000)])
+    pairs = np.bincount(tenths[::2] * 10 + tenths[1::2], minlength=100)
+    assert ((pairs - 50) ** 2 / 50).sum() < 148.2  # chi-squared, p = 0.001
+
+
+def test_the_shuffle_and_the_state_are_pinned(numbered):
+    loader = Loader(numbered(12), batch_size=4, seed=5)
+    fingerprint = "abcc0d9bc01dae809518788dba1fdf5d"
+    state = {"format_version": 1, "fingerprint": fingerprint, "seed": 5, "epoch": 2, "position": 4}
+    loader.load_state_dict(state)
+    assert loader.state_dict() == state
+    assert numbers(loader) == [6, 3, 4, 8, 1, 11, 7, 5]
+    order = Permutation(10**12, "0 0")
+    assert [order[0], order[1], order[10**12 - 1]] == [542823709219, 950467061745, 896196397676]
+
+
+def test_mixing_is_pinned(numbered):
+    rows = mix([numbered(6), numbered(3, 11), numbered(5, 21)], weights=[0.5, 0.3, 0.2], num_rows=12)
+    loader = Loader(rows, batch_size=4, shuffle=False)
+    loader.set_epoch(1)
+    assert numbers(loader) == [5, 11, 6, 24, 1, 13, 3, 12, 4, 21, 2, 11]
+    assert loader.state_dict()["fingerprint"] == "2cd4d972ad37d4eab7f374383652426c"
+
+
+def test_the_split_is_pinned(numbered):
+    _, small = numbered(20).split(validation=0.25, seed=1)
+    loader = Loader(small, batch_size=5, shuffle=False)
+    assert numbers(loader) == [3, 7, 14, 16, 20]
+    assert loader.state_dict()["fingerprint"] == "01e07f2a6e74ff434760e39d1b483dd3"
+    _, large = numbered(40_000).split(validation=0.25, seed=1)
+    assert (len(large), large[-1]["input_ids"][0]) == (9999, 39978)
+
+
+def test_best_fit_is_pinned(tmp_path):
+    documents = [[number] * length for number, length in enumerate([2, 3, 6, 1, 3, 2, 1], 1)]
+    rows = PackedDataset(write_corpus(tmp_path, [documents]), seq_len=4, strategy="best-fit")
+    expected = [[1, 1, 3, 3], [2, 2, 2, 4], [3, 3, 3, 3], [5, 5, 5, 7], [6, 6, 0, 0]]
+    assert [row["input_ids"].tolist() for row in rows] == expected
+    assert (dataset.WINDOW_TOKENS, stream.WINDOW_ROWS, stream.MAX_WINDOW_TOKENS) == (2**31, 4096, 2**25)
