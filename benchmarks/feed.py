@@ -26,7 +26,7 @@ from trl.data_utils import pack_dataset
 import rayprep
 from rayprep.documents import Documents
 from rayprep.packing.batch import to_batch
-from rayprep.packing.options import BatchFormat, Packing
+from rayprep.packing.options import BatchFormat, PackingOptions
 from rayprep.packing.row_packer import RowPacker
 from rayprep.packing.rows import Rows
 
@@ -107,11 +107,11 @@ def count_trl(dataset: datasets.Dataset, seq_len: int, strategy: str, batch_size
 
 
 def count_streamed(documents: Documents, seq_len: int, long_documents: str) -> int:
-    packing = Packing(seq_len=seq_len, strategy="best-fit", long_documents=long_documents)
+    packing = PackingOptions(seq_len=seq_len, strategy="best-fit", long_documents=long_documents)
     return sum(map(len, streamed(documents, packing)))
 
 
-def streamed(documents: Documents, packing: Packing) -> Iterator[Rows]:
+def streamed(documents: Documents, packing: PackingOptions) -> Iterator[Rows]:
     packer = RowPacker(packing, dtype=documents.ids.dtype, pad_id=0, has_masks=False)
     offsets, step = documents.offsets, max(len(documents) * CHUNK_TOKENS // len(documents.ids), 1)
     for first in range(0, len(documents), step):
@@ -125,9 +125,12 @@ def streamed(documents: Documents, packing: Packing) -> Iterator[Rows]:
 def packer_rates(documents: Documents, seq_len: int) -> None:
     print("The streaming packer's core")
     for strategy in ("concat", "best-fit"):
-        packing = Packing(seq_len=seq_len, strategy=strategy)
+        packing = PackingOptions(seq_len=seq_len, strategy=strategy)
         show_rate(f"documents to rows, {strategy}", len(documents.ids), partial(streamed, documents, packing))
-    rows, form = Rows.join(list(streamed(documents, Packing(seq_len=seq_len))))[:SAMPLE_ROWS], BatchFormat()
+    rows, form = (
+        Rows.join(list(streamed(documents, PackingOptions(seq_len=seq_len))))[:SAMPLE_ROWS],
+        BatchFormat(),
+    )
     firsts = range(0, len(rows), BATCH_SIZE)
     show_rate(
         "rows to batches",

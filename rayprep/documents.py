@@ -46,7 +46,7 @@ def concatenate(parts: list[Documents]) -> Documents:
 class TokenizerInfo(msgspec.Struct, frozen=True):
     name: str
     """A hub name, or the last part of a local path."""
-    fingerprint: str
+    vocabulary_digest: str = msgspec.field(name="fingerprint")
     """Of the vocabulary: where two are equal, each id stands for the same token."""
     vocab_size: int
     """The largest id plus one, added tokens included."""

@@ -21,7 +21,7 @@ COMPARED_ROWS = 256
 MAX_NEIGHBOURS = 8192  # keeps a huge group of copies from taking quadratic time
 
 
-def faults_of(matrix: Matrix) -> dict[int, str]:
+def untrained_rows(matrix: Matrix) -> dict[int, str]:
     """What is wrong with each row that looks untrained, such as "is near zero"."""
     lengths, sketches = _summarize(matrix)
     finite = np.isfinite(lengths)

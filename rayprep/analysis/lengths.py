@@ -11,7 +11,7 @@ from rayprep.corpus import index
 from rayprep.corpus.manifest import IDX, ShardEntry
 from rayprep.corpus.reader import Corpus
 from rayprep.documents import offsets_of
-from rayprep.packing.options import Packing
+from rayprep.packing.options import PackingOptions
 from rayprep.packing.plan import plan_rows
 from rayprep.packing.stats import PackingStats
 
@@ -68,7 +68,9 @@ def survey(corpus: Corpus) -> Lengths:
     sample = offsets_of(np.concatenate(samples))
     fits = []
     for seq_len in SEQ_LENS:
-        packing = Packing(seq_len=seq_len, strategy="best-fit").resolved(has_masks=corpus._manifest.has_masks)
+        packing = PackingOptions(seq_len=seq_len, strategy="best-fit").resolved(
+            has_masks=corpus._manifest.has_masks
+        )
         excess = np.maximum(values - seq_len, 0)
         fit = Fit(
             seq_len=seq_len,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayprep.analysis.embeddings import faults_of
+from rayprep.analysis.embeddings import untrained_rows
 from rayprep.analysis.weights import embedding_matrices
 from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.reader import Corpus, as_corpus
@@ -33,7 +33,7 @@ def untrained(data: Corpus | TokenCounts | PathLike, *, model: PathLike) -> list
     reasons: dict[int, list[str]] = {}
     with storage_errors():
         for role, matrix in embedding_matrices(model).items():
-            faults, past_the_end = faults_of(matrix), f"is past the end of the {matrix.num_rows:,} rows"
+            faults, past_the_end = untrained_rows(matrix), f"is past the end of the {matrix.num_rows:,} rows"
             for id_ in used:
                 if fault := past_the_end if id_ >= matrix.num_rows else faults.get(id_):
                     reasons.setdefault(id_, []).append(f"{role} embedding {fault}")

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from rayprep.api.options import RecordOptions
-from rayprep.records.ids import IDS_FIELD, MASK_FIELD, PADDING_FIELD, IdsRecipe
-from rayprep.records.processor import Tokenizing
+from rayprep.records.ids import IDS_FIELD, MASK_FIELD, PADDING_FIELD, IdsEncoder
+from rayprep.records.processor import ChunkProcessor
 from rayprep.sources.discover import Inputs, discover
 from rayprep.sources.huggingface import is_dataset
 from rayprep.storage import Location
@@ -45,15 +45,15 @@ def with_ids_if_present(options: RecordOptions, inputs: Any, found: Inputs) -> R
 
 
 def with_masks_if_present(
-    tokenizing: Tokenizing, options: RecordOptions, inputs: Any, found: Inputs
-) -> Tokenizing:
+    processor: ChunkProcessor, options: RecordOptions, inputs: Any, found: Inputs
+) -> ChunkProcessor:
     """Tokenized data keeps its loss masks and must have no padding, or a model would train on both."""
-    if not isinstance(tokenizing.recipe, IdsRecipe):
-        return tokenizing
+    if not isinstance(processor.encoder, IdsEncoder):
+        return processor
     present = tuple(name for name in (MASK_FIELD, PADDING_FIELD) if has_column(inputs, found, options, name))
-    reading = tokenizing.read_options
+    reading = processor.read_options
     return replace(
-        tokenizing,
-        recipe=replace(tokenizing.recipe, optional_fields=present),
+        processor,
+        encoder=replace(processor.encoder, optional_fields=present),
         read_options=replace(reading, optional_fields=(*reading.optional_fields, *present)),
     )

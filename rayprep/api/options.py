@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from rayprep.errors import require, whole_number
-from rayprep.records.completion import CompletionRecipe
-from rayprep.records.encoder import Recipe
-from rayprep.records.ids import IdsRecipe
-from rayprep.records.processor import Tokenizing
-from rayprep.records.text import TextRecipe
+from rayprep.records.completion import CompletionEncoder
+from rayprep.records.encoder import RecordEncoder
+from rayprep.records.ids import IdsEncoder
+from rayprep.records.processor import ChunkProcessor
+from rayprep.records.text import TextEncoder
 from rayprep.sources.shard import ReadOptions
 from rayprep.storage import PathLike
 from rayprep.tokenizer.spec import EncodingOptions, TokenizerSpec, describe, unnamed_tokenizer
@@ -78,11 +78,11 @@ class RecordOptions:
             max_record_bytes=int(self.max_record_mb * (1 << 20)),
         )
 
-    def tokenizing(self, tokenizer: Any, keep: Sequence[str] = ()) -> Tokenizing:
+    def processor(self, tokenizer: Any, keep: Sequence[str] = ()) -> ChunkProcessor:
         """`tokenizer` is a loaded, private copy; None will do for records that hold ids."""
         spec = unnamed_tokenizer() if tokenizer is None else describe(tokenizer, self._encoding_options())
-        recipe = self._recipe(tokenizer, spec)
-        return Tokenizing(spec, recipe, self.read_options(keep), tuple(keep), self.on_error == "skip")
+        encoder = self._encoder(tokenizer, spec)
+        return ChunkProcessor(spec, encoder, self.read_options(keep), tuple(keep), self.on_error == "skip")
 
     def _field_flags(self) -> dict[str, str]:
         fields = {
@@ -97,22 +97,22 @@ class RecordOptions:
         eos = not (self.no_eos or self.messages_field or self.ids_field)
         return EncodingOptions(eos, self.eos_token, self.split_special_tokens, self.engine)
 
-    def _recipe(self, tokenizer: Any, spec: TokenizerSpec) -> Recipe:
+    def _encoder(self, tokenizer: Any, spec: TokenizerSpec) -> RecordEncoder:
         if self.ids_field is not None:
-            return IdsRecipe(self.ids_field, spec.info.vocab_size)
+            return IdsEncoder(self.ids_field, spec.info.vocab_size)
         if self.messages_field is not None:
-            from rayprep.records.conversation import ChatRecipe
+            from rayprep.records.conversation import ConversationEncoder
 
             require(not spec.split_special_tokens, "this tokenizer is set to take the chat markers apart")
-            return ChatRecipe.of(
+            return ConversationEncoder.of(
                 tokenizer,
                 messages_field=self.messages_field,
                 tools_field=self.tools_field,
                 chat_template=self.chat_template,
             )
         if self.prompt_field is not None and self.completion_field is not None:
-            return CompletionRecipe(self.prompt_field, self.completion_field)
-        return TextRecipe(self.read_options().fields[0])
+            return CompletionEncoder(self.prompt_field, self.completion_field)
+        return TextEncoder(self.read_options().fields[0])
 
 
 @dataclass(frozen=True)

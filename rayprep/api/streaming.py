@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 
 from rayprep.api.options import RecordOptions, RunOptions
-from rayprep.api.supply import Supply, supply_of
+from rayprep.api.supply import StreamInput, supply_of
 from rayprep.documents import Tally
 from rayprep.errors import RayprepError, require, whole_number
 from rayprep.packing.batch import Batch, to_batch
-from rayprep.packing.options import BatchFormat, LongDocuments, Packing, Strategy, Tensors
+from rayprep.packing.options import BatchFormat, LongDocuments, PackingOptions, Strategy, Tensors
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
 from rayprep.storage import storage_errors
-from rayprep.streaming.batching import Dealer, Dealing
+from rayprep.streaming.batching import BatchingOptions, RankBatcher
 
 if TYPE_CHECKING:
-    from rayprep.runtime.streaming import Flow
+    from rayprep.runtime.streaming import StreamSession
 
 
 @dataclass(frozen=True)
-class StreamShard:
+class RankBatches:
     """One rank's batches. Pickle it to that rank's process, and iterate there."""
 
     _rows: Callable[[], Generator[Rows]]
@@ -42,12 +42,14 @@ class StreamShard:
 class Stream:
     """Iterate over it, each time from its start; or hand `shard(rank)` to each trainer."""
 
-    def __init__(self, supply: Supply, dealing: Dealing, form: BatchFormat, run: RunOptions) -> None:
+    def __init__(
+        self, supply: StreamInput, batching: BatchingOptions, form: BatchFormat, run: RunOptions
+    ) -> None:
         self._supply = supply
-        self._dealing = dealing
+        self._batching = batching
         self._format = form
         self._run = run
-        self._shared: Flow | None = None
+        self._shared: StreamSession | None = None
         self._result: tuple[Tally, PackingStats] | None = None
 
     def __enter__(self) -> Self:
@@ -57,23 +59,23 @@ class Stream:
         self.close()
 
     def __iter__(self) -> Iterator[Batch]:
-        require(self._dealing.world_size == 1, "a stream for several ranks is read through .shard(rank)")
+        require(self._batching.world_size == 1, "a stream for several ranks is read through .shard(rank)")
         if self._run.workers == 0:
             yield from self.shard(0)
             return
-        with closing(self._start()) as flow:
-            yield from self._shard(partial(flow.tap.rows, 0))
-            flow.wait(None)
-            self._result = flow.result
+        with closing(self._start()) as session:
+            yield from self._shard(partial(session.handle.rows, 0))
+            session.wait(None)
+            self._result = session.result
 
-    def shard(self, rank: int) -> StreamShard:
+    def shard(self, rank: int) -> RankBatches:
         """The first call starts the pass that all ranks share. After `close`, the next starts another."""
-        rank, world_size = whole_number("rank", rank, minimum=0), self._dealing.world_size
+        rank, world_size = whole_number("rank", rank, minimum=0), self._batching.world_size
         require(rank < world_size, f"rank {rank} is not below world_size {world_size}")
         if self._run.workers == 0:
             return self._shard(partial(self._rows_in_process, rank))
         self._shared = self._shared or self._start()
-        return self._shard(partial(self._shared.tap.rows, rank))
+        return self._shard(partial(self._shared.handle.rows, rank))
 
     @property
     def summary(self) -> dict[str, int]:
@@ -92,24 +94,26 @@ class Stream:
             self._shared.close()
             self._result, self._shared = self._shared.result, None
 
-    def _shard(self, rows: Callable[[], Generator[Rows]]) -> StreamShard:
-        return StreamShard(rows, self._dealing.batch_size, self._format)
+    def _shard(self, rows: Callable[[], Generator[Rows]]) -> RankBatches:
+        return RankBatches(rows, self._batching.batch_size, self._format)
 
-    def _start(self) -> "Flow":
-        from rayprep.runtime.streaming import Flow
+    def _start(self) -> "StreamSession":
+        from rayprep.runtime.streaming import StreamSession
 
         supply = self._supply
-        return Flow(supply.source, supply.tasks, self._dealing, parallel=supply.parallel, **vars(self._run))
+        return StreamSession(
+            supply.source, supply.tasks, self._batching, parallel=supply.parallel, **vars(self._run)
+        )
 
     def _rows_in_process(self, rank: int) -> Generator[Rows]:
-        dealer, total = Dealer(self._dealing), Tally()
+        batcher, total = RankBatcher(self._batching), Tally()
         for task in self._supply.tasks:
             for documents, tally in self._supply.source.read(task):
                 total += tally
-                yield from dealer.add(documents)[rank : rank + 1]
-        for shares in dealer.finish():
+                yield from batcher.add(documents)[rank : rank + 1]
+        for shares in batcher.finish():
             yield from shares[rank : rank + 1]
-        self._result = total, dealer.packer.stats
+        self._result = total, batcher.packer.stats
 
 
 @storage_errors()
@@ -138,7 +142,7 @@ def stream(
     no `tokenizer`. `start_batch` leaves out so many batches of each rank. The other options are those of
     `tokenize`, `PackedDataset` and `Loader`.
     """
-    packing = Packing(seq_len=seq_len, strategy=strategy, long_documents=long_documents)
+    packing = PackingOptions(seq_len=seq_len, strategy=strategy, long_documents=long_documents)
     form = BatchFormat(
         return_tensors=return_tensors,
         reset_positions=reset_positions,
@@ -147,5 +151,7 @@ def stream(
     )
     run = RunOptions(workers, address, verbose)
     supply = supply_of(source, tokenizer, RecordOptions(**options), workers)
-    dealing = Dealing(packing, supply.tokenizer, supply.has_masks, batch_size, world_size, start_batch)
-    return Stream(supply, dealing, form, run)
+    batching = BatchingOptions(
+        packing, supply.tokenizer, supply.has_masks, batch_size, world_size, start_batch
+    )
+    return Stream(supply, batching, form, run)

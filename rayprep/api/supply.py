@@ -35,7 +35,7 @@ NO_TOKENIZER = f"give a tokenizer: this source is not a stored corpus, and has n
 
 
 @dataclass(frozen=True)
-class Supply:
+class StreamInput:
     source: DocumentSource
     tasks: list[StreamTask]
     tokenizer: TokenizerInfo
@@ -46,7 +46,7 @@ class Supply:
     """The totals that reading will not report."""
 
 
-def supply_of(source: Any, tokenizer: Any, records: RecordOptions, workers: int | None) -> Supply:
+def supply_of(source: Any, tokenizer: Any, records: RecordOptions, workers: int | None) -> StreamInput:
     loaded = None if tokenizer is None else load_tokenizer(tokenizer)
     if isinstance(source, Corpus) or _is_stored(source):
         return _stored(as_corpus(source), loaded, records)
@@ -55,15 +55,17 @@ def supply_of(source: Any, tokenizer: Any, records: RecordOptions, workers: int 
     if loaded is None or is_ray_dataset(source) or not has_column(source, found, records, "text"):
         records = with_ids_if_present(records, source, found)
     require(loaded is not None or records.ids_field, NO_TOKENIZER)
-    tokenizing = with_masks_if_present(records.tokenizing(loaded), records, source, found)
-    info, has_masks = tokenizing.spec.info, tokenizing.recipe.kind != "text"
+    processor = with_masks_if_present(records.processor(loaded), records, source, found)
+    info, has_masks = processor.spec.info, processor.encoder.kind != "text"
     if is_ray_dataset(source):
         from rayprep.runtime.stages import DatasetSource
 
-        reader = DatasetSource(source, tokenizing, 0 if records.ids_field else workers)
-        return Supply(reader, [StreamTask(0, "dataset", None)], info, has_masks, parallel=False)
-    check_fields(found.shards, tokenizing)
-    return Supply(TokenizingSource(tokenizing), stream_tasks(found.shards), info, has_masks, parallel=True)
+        reader = DatasetSource(source, processor, 0 if records.ids_field else workers)
+        return StreamInput(reader, [StreamTask(0, "dataset", None)], info, has_masks, parallel=False)
+    check_fields(found.shards, processor)
+    return StreamInput(
+        TokenizingSource(processor), stream_tasks(found.shards), info, has_masks, parallel=True
+    )
 
 
 def _is_stored(source: Any) -> bool:
@@ -74,7 +76,7 @@ def _is_stored(source: Any) -> bool:
     return bool((root / JOB).stat() or all((root / name).stat() for name in (MANIFEST, COUNTS)))
 
 
-def _stored(corpus: Corpus, tokenizer: Any, records: RecordOptions) -> Supply:
+def _stored(corpus: Corpus, tokenizer: Any, records: RecordOptions) -> StreamInput:
     manifest = corpus._manifest
     require(
         records == RecordOptions(), "a stored corpus is tokenized already; leave out the options for that"
@@ -82,8 +84,8 @@ def _stored(corpus: Corpus, tokenizer: Any, records: RecordOptions) -> Supply:
     if tokenizer is not None:
         given = describe(tokenizer, EncodingOptions(eos=False)).info
         require(
-            given.fingerprint == manifest.tokenizer.fingerprint,
+            given.vocabulary_digest == manifest.tokenizer.vocabulary_digest,
             f"{corpus.path} was made with {manifest.tokenizer.name}, not {given.name}",
         )
     source, task = StoredSource(corpus), StreamTask(0, corpus.path, None)
-    return Supply(source, [task], manifest.tokenizer, manifest.has_masks, False, manifest.total)
+    return StreamInput(source, [task], manifest.tokenizer, manifest.has_masks, False, manifest.total)

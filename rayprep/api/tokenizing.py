@@ -14,7 +14,7 @@ from rayprep.corpus.finish import npy_bytes
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.reader import Corpus, load
 from rayprep.errors import require
-from rayprep.records.processor import Tokenizing
+from rayprep.records.processor import ChunkProcessor
 from rayprep.sources.discover import Inputs
 from rayprep.storage import Draft, Location, PathLike, storage_errors
 from rayprep.tokenizer.loading import load_tokenizer, saved_files
@@ -22,7 +22,7 @@ from rayprep.work.jobs import count_shards, tokenize_shards
 from rayprep.work.preflight import check_fields
 from rayprep.work.progress import Progress, displayed
 from rayprep.work.resume import ResumeOptions
-from rayprep.work.totals import Ledger
+from rayprep.work.totals import RunTotals
 
 if TYPE_CHECKING:
     import ray.data
@@ -59,15 +59,15 @@ def tokenize(
     require(isinstance(fingerprint, str | None), f"fingerprint must be a string, not {fingerprint!r}")
     names = [name.strip() for name in keep.split(",")] if keep and isinstance(keep, str) else keep or ()
     loaded = load_tokenizer(tokenizer)  # first, since finding the shards runs a Ray Dataset's pipeline
-    tokenizing = records.tokenizing(loaded, list(dict.fromkeys(names)))
+    processor = records.processor(loaded, list(dict.fromkeys(names)))
     inputs = inputs.materialize() if is_ray_dataset(inputs) else inputs  # so that it runs only once
     found = find_shards(inputs, records, fingerprint=fingerprint, exclude=root)
-    tokenizing = with_masks_if_present(tokenizing, records, inputs, found)
-    check_fields(found.shards, tokenizing)
+    processor = with_masks_if_present(processor, records, inputs, found)
+    check_fields(found.shards, processor)
     with displayed(Progress("tokenizing"), progress) as state:
-        ledger, num_reused = tokenize_shards(
+        totals, num_reused = tokenize_shards(
             found.shards,
-            tokenizing,
+            processor,
             saved_files(loaded),
             OutputFolder(root),
             ResumeOptions(overwrite, prune, repair),
@@ -75,7 +75,7 @@ def tokenize(
             state,
         )
     corpus = load(output)
-    corpus.summary = _summary(found, tokenizing, ledger, started)
+    corpus.summary = _summary(found, processor, totals, started)
     corpus.summary |= {"output": root.uri, "num_shards_reused": num_reused}
     return corpus
 
@@ -106,16 +106,16 @@ def count(
     loaded = load_tokenizer(tokenizer)
     inputs = inputs.materialize() if is_ray_dataset(inputs) else inputs
     found = find_shards(inputs, records)
-    tokenizing = with_ids_if_present(records, inputs, found).tokenizing(loaded)
-    check_fields(found.shards, tokenizing)
+    processor = with_ids_if_present(records, inputs, found).processor(loaded)
+    check_fields(found.shards, processor)
     with displayed(Progress("counting"), progress) as state:
-        ledger = count_shards(found.shards, tokenizing, run.open_runner, state)
+        totals = count_shards(found.shards, processor, run.open_runner, state)
     if target:
         with Draft(target, target.parent) as draft:
-            draft.write(npy_bytes(ledger.per_id))
+            draft.write(npy_bytes(totals.per_id))
             draft.publish()
-    counts = TokenCounts(ledger.per_id, ledger.total, functools.partial(copy.copy, loaded))
-    counts.summary = _summary(found, tokenizing, ledger, started)
+    counts = TokenCounts(totals.per_id, totals.total, functools.partial(copy.copy, loaded))
+    counts.summary = _summary(found, processor, totals, started)
     return counts
 
 
@@ -130,15 +130,15 @@ def tokenize_dataset(
     require(workers is None or workers > 0, "a Ray Data stage needs at least one worker")
     from rayprep.runtime.stages import add_tokens
 
-    return add_tokens(dataset, RecordOptions(**options).tokenizing(load_tokenizer(tokenizer)), workers)
+    return add_tokens(dataset, RecordOptions(**options).processor(load_tokenizer(tokenizer)), workers)
 
 
-def _summary(found: Inputs, tokenizing: Tokenizing, ledger: Ledger, started: float) -> dict[str, Any]:
-    info, kind = tokenizing.spec.info, tokenizing.recipe.kind
+def _summary(found: Inputs, processor: ChunkProcessor, totals: RunTotals, started: float) -> dict[str, Any]:
+    info, kind = processor.spec.info, processor.encoder.kind
     return {
-        **token_facts(ledger.per_id, ledger.total, len(found.shards), info, kind),
-        **ledger.facts(found.shards),
-        "ids_field": tokenizing.recipe.settings.get("ids_field"),
-        "passed_over": found.passed_over,
+        **token_facts(totals.per_id, totals.total, len(found.shards), info, kind),
+        **totals.facts(found.shards),
+        "ids_field": processor.encoder.settings.get("ids_field"),
+        "passed_over": found.ignored,
         "seconds": round(time.monotonic() - started, 2),
     }

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 from filelock import FileLock
 
-from rayprep.storage import Draft, Location, Seal
+from rayprep.storage import Checksum, Draft, Location
 
 SUFFIX = ".cached"
 
@@ -30,23 +30,23 @@ class Cache:
     folder: Location
     limit: int | None
 
-    def map(self, source: Location, seal: Seal) -> Any:
-        copy = self.folder / f"{seal.xxh3}-{seal.size}{SUFFIX}"
+    def map(self, source: Location, checksum: Checksum) -> Any:
+        copy = self.folder / f"{checksum.xxh3}-{checksum.size}{SUFFIX}"
         with FileLock(f"{copy}.lock"):
             while True:  # another process may evict the copy before it is mapped
                 with suppress(FileNotFoundError):
                     os.utime(copy.path)
-                    if len(buffer := map_file(copy.path)) == seal.size:
+                    if len(buffer := map_file(copy.path)) == checksum.size:
                         return buffer
-                self._make_room(seal.size)
-                self._download(source, seal, copy)
+                self._make_room(checksum.size)
+                self._download(source, checksum, copy)
 
-    def _download(self, source: Location, seal: Seal, copy: Location) -> None:
+    def _download(self, source: Location, checksum: Checksum, copy: Location) -> None:
         scratch = Location(f"{copy}.scratch")
         scratch.delete_folder()  # what a killed process left; ours alone under the lock
         with Draft(copy, scratch) as draft:
-            for block in seal.checked(source):
-                draft.write(block)
+            for buffer in checksum.checked(source):
+                draft.write(buffer)
             draft.publish()
         scratch.delete_folder()
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from rayprep.documents import Ids, Tally
 
 # bincount needs int64, and is only fast while that wider copy stays in the cache.
-COUNTING_BLOCK = 1 << 17
+COUNTING_STEP = 1 << 17
 
 
 def add_counts(per_id: NDArray[np.int64], ids: Ids) -> None:
-    step = max(COUNTING_BLOCK, 2 * len(per_id))
+    step = max(COUNTING_STEP, 2 * len(per_id))
     for start in range(0, len(ids), step):
         found = np.bincount(ids[start : start + step].astype(np.int64, copy=False))
         per_id[: len(found)] += found

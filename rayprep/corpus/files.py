@@ -66,16 +66,16 @@ class ShardFiles:
         return buffer
 
     def _map(self, name: str, shard: ShardEntry, suffix: str) -> Any:
-        seal, location = shard.files[suffix], self.root / name
-        if seal.size == 0:
+        checksum, location = shard.files[suffix], self.root / name
+        if checksum.size == 0:
             return b""
         # A map keeps an evicted file on the disk, so the cache's limit binds the maps too.
         limit = float("inf") if location.is_local or self._cache.limit is None else self._cache.limit
-        while self._maps and (len(self._maps) >= MAX_MAPS or self._mapped_bytes + seal.size > limit):
+        while self._maps and (len(self._maps) >= MAX_MAPS or self._mapped_bytes + checksum.size > limit):
             self._mapped_bytes -= len(self._maps.pop(next(iter(self._maps))))
-        buffer = map_file(location.path) if location.is_local else self._cache.map(location, seal)
-        self._require_size(len(buffer) == seal.size, name)
-        self._mapped_bytes += seal.size
+        buffer = map_file(location.path) if location.is_local else self._cache.map(location, checksum)
+        self._require_size(len(buffer) == checksum.size, name)
+        self._mapped_bytes += checksum.size
         return buffer
 
     def _require_size(self, right: bool, name: str) -> None:

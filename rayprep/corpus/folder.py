@@ -14,7 +14,7 @@ from rayprep.corpus.manifest import ShardEntry
 from rayprep.corpus.versioned import DamagedRecordError, Versioned, read_record
 from rayprep.documents import Tally
 from rayprep.errors import RayprepError
-from rayprep.storage import STATE, Draft, Location, Seal, digest
+from rayprep.storage import STATE, Checksum, Draft, Location, digest
 
 JOB = f"{STATE}/job.json"
 LOCK = f"{STATE}/lock"
@@ -25,7 +25,7 @@ PARTS = f"{STATE}/parts"
 RECEIPT = ".receipt"
 
 
-class Job(Versioned, frozen=True, kw_only=True):
+class JobRecord(Versioned, frozen=True, kw_only=True):
     """What a folder is for. It is written before any work, and names every file that rayprep may write."""
 
     settings: dict[str, Any]
@@ -51,9 +51,9 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     """Written after a shard's files: which input, under which settings, became which bytes."""
 
     name: str
-    stamp: str | None
+    revision: str | None = msgspec.field(name="stamp")
     settings_digest: str
-    files: dict[str, Seal]
+    files: dict[str, Checksum]
     tally: Tally
     counts: SparseCounts = SparseCounts()
     num_lines: int = 0
@@ -77,7 +77,7 @@ class OutputFolder:
     def draft(self, name: str) -> Draft:
         return Draft(self.root / name, self.root / SCRATCH)
 
-    def publish(self, name: str, data: bytes) -> Seal:
+    def publish(self, name: str, data: bytes) -> Checksum:
         with self.draft(name) as draft:
             draft.write(data)
             return draft.publish()
@@ -98,9 +98,9 @@ class OutputFolder:
             name = error.object.decode(errors="backslashreplace")
             raise RayprepError(f"the name of {name} is not UTF-8; move it out of the output folder") from None
 
-    def read_job(self) -> Job | None:
+    def read_job(self) -> JobRecord | None:
         try:
-            return read_record(self.root / JOB, Job)
+            return read_record(self.root / JOB, JobRecord)
         except DamagedRecordError as error:
             raise RayprepError(
                 f"{error}\nWithout it rayprep cannot tell its own files from others; "

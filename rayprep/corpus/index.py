@@ -16,7 +16,7 @@ DTYPE_CODES = {np.dtype("<u2"): 8, np.dtype("<i4"): 4}
 MAX_DOCUMENT_TOKENS = 2**31 - 1
 
 
-def index_blocks(lengths: Ids, dtype: np.dtype[Any]) -> Iterator[Any]:
+def index_sections(lengths: Ids, dtype: np.dtype[Any]) -> Iterator[Any]:
     """The file's contents, one section at a time."""
     count = len(lengths)
     require(

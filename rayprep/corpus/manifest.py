@@ -6,7 +6,7 @@ import msgspec
 
 from rayprep.corpus.versioned import Versioned
 from rayprep.documents import Tally, TokenizerInfo
-from rayprep.storage import Seal
+from rayprep.storage import Checksum
 
 MANIFEST = "manifest.json"
 COUNTS = "counts.npy"
@@ -18,7 +18,7 @@ BIN, IDX, MASK, KEPT, SKIPPED = ".bin", ".idx", ".mask", ".parquet", ".skipped.j
 class ShardEntry(msgspec.Struct, frozen=True):
     name: str
     tally: Tally
-    files: dict[str, Seal]
+    files: dict[str, Checksum]
     """By suffix."""
 
     @property
@@ -39,7 +39,7 @@ class Manifest(Versioned, frozen=True, kw_only=True):
     tokenizer: TokenizerInfo
     settings: dict[str, Any]
     total: Tally
-    files: dict[str, Seal]
+    files: dict[str, Checksum]
     """The counts and the tokenizer's files, by relative path."""
     shards: list[ShardEntry]
 

@@ -66,14 +66,14 @@ class Corpus:
 
     @functools.cached_property
     def counts(self) -> TokenCounts:
-        per_id = np.load(io.BytesIO(_read_sealed(self._root, self._manifest, COUNTS)))
+        per_id = np.load(io.BytesIO(_read_checked(self._root, self._manifest, COUNTS)))
         return TokenCounts(per_id, self._manifest.total, self._load_tokenizer)
 
     @functools.cached_property
-    def _fingerprint(self) -> str:
+    def _digest(self) -> str:
         """Of the documents alone: a copy of the corpus has the same one."""
         checksums = [[shard.files.get(suffix) for suffix in (BIN, IDX, MASK)] for shard in self.shards]
-        return digest([[seal and seal.xxh3 for seal in seals] for seals in checksums])
+        return digest([[checksum and checksum.xxh3 for checksum in checksums] for checksums in checksums])
 
     def _load_tokenizer(self) -> Any:
         from transformers import AutoTokenizer
@@ -82,7 +82,7 @@ class Corpus:
             for name in self._manifest.files:
                 if name.startswith(f"{TOKENIZER}/"):
                     Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                    Path(folder, name).write_bytes(_read_sealed(self._root, self._manifest, name))
+                    Path(folder, name).write_bytes(_read_checked(self._root, self._manifest, name))
             return AutoTokenizer.from_pretrained(Path(folder, TOKENIZER), trust_remote_code=False)
 
     def _locate(self, document: int) -> tuple[ShardEntry, int, int]:
@@ -130,7 +130,7 @@ def _why_no_corpus(root: Location) -> str:
     return f"is not a corpus: it has no {MANIFEST}; give the output folder of rayprep tokenize"
 
 
-def _read_sealed(root: Location, manifest: Manifest, name: str) -> bytes:
+def _read_checked(root: Location, manifest: Manifest, name: str) -> bytes:
     with storage_errors():
         try:
             return b"".join(manifest.files[name].checked(root / name))

@@ -15,7 +15,7 @@ from rayprep.corpus.counts import add_counts
 from rayprep.corpus.manifest import BIN, COUNTS, IDX, ShardEntry
 from rayprep.corpus.reader import Corpus, as_corpus
 from rayprep.errors import RayprepError
-from rayprep.storage import DamagedFileError, Location, PathLike, Seal, storage_errors
+from rayprep.storage import Checksum, DamagedFileError, Location, PathLike, storage_errors
 from rayprep.terminal import plural
 
 THREADS = 8
@@ -59,8 +59,8 @@ def verify(corpus: Corpus | PathLike) -> Corpus:
             per_id = sum(threads.map(check_share, [manifest.shards[i::THREADS] for i in range(THREADS)]))
         finally:
             stop.set()  # or Ctrl-C would wait for the threads to read the whole corpus
-        for name, seal in manifest.files.items():
-            if problem := file_problem(root / name, seal):
+        for name, checksum in manifest.files.items():
+            if problem := file_problem(root / name, checksum):
                 problems[name] = problem
         if not problems and not np.array_equal(per_id, np.load(io.BytesIO((root / COUNTS).read()))):
             problems[COUNTS] = "differs from a count of the tokens"
@@ -69,8 +69,8 @@ def verify(corpus: Corpus | PathLike) -> Corpus:
     return corpus
 
 
-def file_problem(file: Location, seal: Seal) -> str | None:
-    return _problem(lambda: deque(seal.checked(file), maxlen=0))
+def file_problem(file: Location, checksum: Checksum) -> str | None:
+    return _problem(lambda: deque(checksum.checked(file), maxlen=0))
 
 
 def _problem(check: Callable[..., object], *arguments: object) -> str | None:
@@ -87,12 +87,12 @@ def _check_shard(
     root: Location, shard: ShardEntry, dtype: np.dtype[Any], per_id: NDArray[np.int64], stop: threading.Event
 ) -> None:
     in_vocabulary = True
-    for suffix, seal in shard.files.items():
-        for block in seal.checked(root / (shard.name + suffix)):
+    for suffix, checksum in shard.files.items():
+        for buffer in checksum.checked(root / (shard.name + suffix)):
             if stop.is_set():
                 raise CancelledError
-            if suffix == BIN and len(block) >= dtype.itemsize:
-                ids = np.frombuffer(block, dtype, len(block) // dtype.itemsize)
+            if suffix == BIN and len(buffer) >= dtype.itemsize:
+                ids = np.frombuffer(buffer, dtype, len(buffer) // dtype.itemsize)
                 in_vocabulary = in_vocabulary and 0 <= ids.min() <= ids.max() < len(per_id)
                 if in_vocabulary:
                     add_counts(per_id, ids)
@@ -104,7 +104,7 @@ def _check_shard(
     lengths = np.frombuffer(section, "<i4", len(section) // 4)
     num_stored = shard.files[BIN].size // dtype.itemsize
     if (
-        stored != b"".join(index.index_blocks(lengths, dtype))
+        stored != b"".join(index.index_sections(lengths, dtype))
         or len(lengths) != shard.num_documents
         or not lengths.sum() == shard.num_tokens == num_stored
     ):

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from rayprep.corpus.folder import OutputFolder
-from rayprep.corpus.index import index_blocks
+from rayprep.corpus.index import index_sections
 from rayprep.corpus.manifest import BIN, IDX, MASK
 from rayprep.documents import Documents, Ids
-from rayprep.storage import Draft, Seal
+from rayprep.storage import Checksum, Draft
 
 
 class ShardDrafts:
@@ -33,7 +33,7 @@ class ShardDrafts:
             self._drafts[suffix] = self._stack.enter_context(self._folder.draft(self._name + suffix))
         return self._drafts[suffix]
 
-    def publish(self) -> dict[str, Seal]:
+    def publish(self) -> dict[str, Checksum]:
         return {suffix: self._drafts[suffix].publish() for suffix in sorted(self._drafts)}
 
 
@@ -58,5 +58,5 @@ class TokenWriter:
         self._lengths.frombytes(lengths.astype(np.int64).tobytes())
 
     def finish(self) -> None:
-        for block in index_blocks(np.frombuffer(self._lengths, np.int64), self._dtype):
+        for block in index_sections(np.frombuffer(self._lengths, np.int64), self._dtype):
             self._drafts[IDX].write(block)

@@ -7,9 +7,9 @@ from rayprep.corpus.reader import Corpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally
 from rayprep.errors import require
-from rayprep.exports.export import Piece
+from rayprep.exports.export import OutputShard
 from rayprep.exports.pretraining import documents_with_tokens, masks_refusal
-from rayprep.exports.source import Source
+from rayprep.exports.source import CorpusScanner
 from rayprep.terminal import printable, quantity
 
 TOKENS, INDEX, METADATA = ".ds", ".ds.index", ".ds.metadata"
@@ -26,12 +26,12 @@ class DatatroveExport:
         name = printable(tokenizer.name, keep="").replace("|", "_")  # readers split on lines, then on |
         self.settings: dict[str, Any] = {"to": "datatrove", "tokenizer": name}
         self._heading = f"{name}|{tokenizer.dtype.itemsize}"
-        self._source = Source(corpus)
+        self._source = CorpusScanner(corpus)
 
-    def pieces(self) -> list[Piece]:
+    def pieces(self) -> list[OutputShard]:
         return self._source.shard_pieces()
 
-    def write(self, piece: Piece, drafts: ShardDrafts) -> Tally:
+    def write(self, piece: OutputShard, drafts: ShardDrafts) -> Tally:
         tokens, ends, tally = drafts[TOKENS], drafts[INDEX], Tally()
         for documents in documents_with_tokens(self._source, piece.span, drafts):
             tokens.write(documents.ids)  # no id is negative, so an int32 is already the uint32 it reads

@@ -8,13 +8,13 @@ from rayprep.documents import Tally
 
 
 @dataclass(frozen=True)
-class Piece:
+class OutputShard:
     """One output shard."""
 
     name: str
     size: int
     """About how many bytes it reads."""
-    stamp: str
+    revision: str
     """Changes when its contents would, so that a resumed export redoes it."""
     span: range
     """Which of the corpus's shards, documents or rows it holds, as its export sees fit."""
@@ -31,7 +31,7 @@ class Export(Protocol):
     def suffixes(self) -> tuple[str, ...]:
         """Of every file that a piece may have."""
 
-    def pieces(self) -> list[Piece]: ...
+    def pieces(self) -> list[OutputShard]: ...
 
-    def write(self, piece: Piece, drafts: ShardDrafts) -> Tally:
+    def write(self, piece: OutputShard, drafts: ShardDrafts) -> Tally:
         """Write `drafts[suffix]` for each file; the caller publishes them. Returns what was written."""

@@ -12,9 +12,9 @@ from rayprep.corpus.reader import Corpus
 from rayprep.corpus.writer import ShardDrafts, TokenWriter
 from rayprep.documents import Tally, offsets_of
 from rayprep.errors import require
-from rayprep.exports.export import Piece
+from rayprep.exports.export import OutputShard
 from rayprep.exports.pretraining import documents_with_tokens, masks_refusal
-from rayprep.exports.source import Source
+from rayprep.exports.source import CorpusScanner
 from rayprep.terminal import plural, some
 
 SHARD_TOKENS = 1_000_000_000
@@ -52,14 +52,14 @@ class MegatronExport:
         require(not corpus._manifest.has_masks, masks_refusal("Megatron"))
         require(corpus.num_tokens, NO_TOKENS)
         self.settings: dict[str, Any] = {"to": "megatron", "shard_tokens": shard_tokens}
-        self._source = Source(corpus)
+        self._source = CorpusScanner(corpus)
         self._bounds = _file_bounds(self._source, shard_tokens)
 
-    def pieces(self) -> list[Piece]:
+    def pieces(self) -> list[OutputShard]:
         spans = [range(first, end) for first, end in pairwise(self._bounds)]
         return [self._source.piece(f"part-{number:05}", span) for number, span in enumerate(spans)]
 
-    def write(self, piece: Piece, drafts: ShardDrafts) -> Tally:
+    def write(self, piece: OutputShard, drafts: ShardDrafts) -> Tally:
         writer, tally = TokenWriter(drafts, self._source.manifest.tokenizer.dtype, masks=False), Tally()
         for documents in documents_with_tokens(self._source, piece.span, drafts):
             writer.write(documents)
@@ -68,7 +68,7 @@ class MegatronExport:
         return tally
 
 
-def _file_bounds(source: Source, shard_tokens: int) -> list[int]:
+def _file_bounds(source: CorpusScanner, shard_tokens: int) -> list[int]:
     """The first document of each file, then the end. Only the indexes of shards that are cut are read.
 
     Each file takes an even share of what is left, so that the last is no stub: 11 documents of one token,

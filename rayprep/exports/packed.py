@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally
-from rayprep.exports.export import Piece
+from rayprep.exports.export import OutputShard
 from rayprep.exports.kept import parquet_writer
 from rayprep.exports.parquet import PARQUET
 from rayprep.packing.batch import to_batch
@@ -26,17 +26,17 @@ class PackedExport:
         self._rows = rows
         self.settings: dict[str, Any] = {"to": "packed rows", **vars(rows._packing), **vars(rows._format)}
 
-    def pieces(self) -> list[Piece]:
+    def pieces(self) -> list[OutputShard]:
         rows = self._rows
         step = max(FILE_TOKENS // rows.seq_len, 1)
         spans = [range(len(rows))[first : first + step] for first in range(0, len(rows), step)]
         row_bytes = rows.seq_len * rows._tokenizer.dtype.itemsize
         return [
-            Piece(f"part-{number:06}", len(span) * row_bytes, digest([rows._fingerprint, span.start]), span)
+            OutputShard(f"part-{number:06}", len(span) * row_bytes, digest([rows._digest, span.start]), span)
             for number, span in enumerate(spans)
         ]
 
-    def write(self, piece: Piece, drafts: ShardDrafts) -> Tally:
+    def write(self, piece: OutputShard, drafts: ShardDrafts) -> Tally:
         seq_len, num_tokens = self._rows.seq_len, 0
         schema = pa.schema([(name, pa.list_(pa.int32(), seq_len)) for name in self._rows[piece.span.start]])
         step = max(GROUP_TOKENS // seq_len, 1)

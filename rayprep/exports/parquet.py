@@ -9,9 +9,9 @@ from rayprep.corpus.reader import Corpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally
 from rayprep.errors import require
-from rayprep.exports.export import Piece
+from rayprep.exports.export import OutputShard
 from rayprep.exports.kept import parquet_writer
-from rayprep.exports.source import Block, Source
+from rayprep.exports.source import Block, CorpusScanner
 
 PARQUET = ".parquet"
 IDS = pa.field("input_ids", pa.list_(pa.int32()))
@@ -24,7 +24,7 @@ class ParquetExport:
 
     def __init__(self, corpus: Corpus) -> None:
         self.settings: dict[str, Any] = {"to": "parquet"}
-        self._source = Source(corpus)
+        self._source = CorpusScanner(corpus)
         self._tallies = {shard.name: shard.tally for shard in corpus.shards}
         fields = [IDS, MASKS] if corpus._manifest.has_masks else [IDS]
         kept = list(self._source.kept_schema or [])
@@ -35,10 +35,10 @@ class ParquetExport:
             )
         self._schema = pa.schema(fields + kept)
 
-    def pieces(self) -> list[Piece]:
+    def pieces(self) -> list[OutputShard]:
         return self._source.shard_pieces()
 
-    def write(self, piece: Piece, drafts: ShardDrafts) -> Tally:
+    def write(self, piece: OutputShard, drafts: ShardDrafts) -> Tally:
         with parquet_writer(drafts[PARQUET], self._schema) as writer:
             for block in self._source.blocks(piece.span):
                 writer.write_table(pa.table(_columns(block), schema=self._schema))

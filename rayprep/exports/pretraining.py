@@ -7,7 +7,7 @@ from rayprep.corpus.manifest import KEPT
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Documents
 from rayprep.exports.kept import parquet_writer
-from rayprep.exports.source import Source
+from rayprep.exports.source import CorpusScanner
 
 
 def masks_refusal(trainer: str) -> str:
@@ -17,7 +17,7 @@ def masks_refusal(trainer: str) -> str:
     )
 
 
-def documents_with_tokens(source: Source, span: range, drafts: ShardDrafts) -> Iterator[Documents]:
+def documents_with_tokens(source: CorpusScanner, span: range, drafts: ShardDrafts) -> Iterator[Documents]:
     """The span without its empty documents. Kept columns go to a file beside the ids, row for row."""
     schema = source.kept_schema
     with nullcontext() if schema is None else parquet_writer(drafts[KEPT], schema) as writer:

@@ -12,7 +12,7 @@ from rayprep.corpus.manifest import BIN, IDX, KEPT, MASK, ShardEntry
 from rayprep.corpus.reader import Corpus
 from rayprep.documents import Documents, offsets_of
 from rayprep.errors import require
-from rayprep.exports.export import Piece
+from rayprep.exports.export import OutputShard
 from rayprep.exports.kept import kept_schema, read_kept
 from rayprep.storage import digest, storage_errors
 
@@ -26,7 +26,7 @@ class Block(NamedTuple):
     """An Arrow table with a row for each document, or None if no kept columns are read."""
 
 
-class Source:
+class CorpusScanner:
     """A span is a range of document numbers, counting through the shards.
 
     An export reads each byte once, so this reads plainly, where the corpus would map and cache.
@@ -38,17 +38,17 @@ class Source:
         self.kept_schema = kept_schema(self.root, corpus.shards) if with_kept else None
         self.first_documents = offsets_of(np.array([s.num_documents for s in corpus.shards], np.int64))
 
-    def piece(self, name: str, span: range) -> Piece:
+    def piece(self, name: str, span: range) -> OutputShard:
         parts = list(self._parts(span))
         size = sum(
-            seal.size * len(part) // shard.num_documents
+            checksum.size * len(part) // shard.num_documents
             for shard, part in parts
-            for seal in shard.files.values()
+            for checksum in shard.files.values()
         )
         contents = [(shard.files, part.start, part.stop) for shard, part in parts]
-        return Piece(name, size, digest([contents, str(self.kept_schema)]), span)
+        return OutputShard(name, size, digest([contents, str(self.kept_schema)]), span)
 
-    def shard_pieces(self) -> list[Piece]:
+    def shard_pieces(self) -> list[OutputShard]:
         """One for each shard, under its name."""
         spans = [range(first, end) for first, end in pairwise(self.first_documents.tolist())]
         return [self.piece(shard.name, span) for shard, span in zip(self.manifest.shards, spans, strict=True)]

@@ -11,7 +11,7 @@ Tensors = Literal["np", "pt"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Packing:
+class PackingOptions:
     seq_len: int
     strategy: Strategy | None = None
     long_documents: LongDocuments | None = None
@@ -28,10 +28,10 @@ class Packing:
             f"concat keeps every token; to {self.long_documents} long documents, use the strategy best-fit",
         )
 
-    def resolved(self, *, has_masks: bool) -> "Packing":
+    def resolved(self, *, has_masks: bool) -> "PackingOptions":
         """With the defaults filled in: text loses no token, and a conversation is never split."""
         if not has_masks:
-            return Packing(
+            return PackingOptions(
                 seq_len=self.seq_len,
                 strategy=self.strategy or "concat",
                 long_documents=self.long_documents or "split",
@@ -44,7 +44,7 @@ class Packing:
             self.long_documents != "split",
             "the conversations of fine-tuning data are never split; truncate or drop the long ones",
         )
-        return Packing(
+        return PackingOptions(
             seq_len=self.seq_len, strategy="best-fit", long_documents=self.long_documents or "truncate"
         )
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rayprep.documents import offsets_of
 from rayprep.packing.best_fit import best_fit, ranges
-from rayprep.packing.options import Packing
+from rayprep.packing.options import PackingOptions
 from rayprep.packing.stats import PackingStats
 
 
@@ -17,7 +17,7 @@ class Plan:
     """Row r holds the pieces from `first_pieces[r]` to `first_pieces[r + 1]`, in the documents' order."""
 
     seq_len: int
-    sources: NDArray[np.int64]
+    origins: NDArray[np.int64]
     """Where each piece starts, counting through all the documents' tokens."""
     lengths: NDArray[np.int32]
     first_pieces: NDArray[np.int64]
@@ -26,8 +26,8 @@ class Plan:
     def spans(self, row: int) -> list[tuple[int, int]]:
         """Where each of the row's pieces starts and ends in the documents."""
         pieces = slice(*self.first_pieces.data[row : row + 2])
-        sources, lengths = self.sources.data[pieces], self.lengths.data[pieces]
-        return [(source, source + length) for source, length in zip(sources, lengths, strict=True)]
+        origins, lengths = self.origins.data[pieces], self.lengths.data[pieces]
+        return [(origin, origin + length) for origin, length in zip(origins, lengths, strict=True)]
 
     def layout(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The `starts` and `filled` of all the rows."""
@@ -45,25 +45,25 @@ def window_bounds(offsets: NDArray[np.int64], window: int) -> list[int]:
     return bounds
 
 
-def plan_rows(offsets: NDArray[np.int64], packing: Packing, window: int) -> Plan:
+def plan_rows(offsets: NDArray[np.int64], packing: PackingOptions, window: int) -> Plan:
     """Pack the documents between these offsets. A row takes its pieces from one window."""
-    sources, lengths, counts, stats = [], [], [], PackingStats()
+    origins, lengths, counts, stats = [], [], [], PackingStats()
     for first, end in pairwise([*window_bounds(offsets, window), len(offsets) - 1]):
-        piece_sources, piece_lengths, lost = _pieces(offsets[first : end + 1], packing)
+        piece_origins, piece_lengths, lost = _pieces(offsets[first : end + 1], packing)
         rows = best_fit(piece_lengths, packing.seq_len)
         by_row = rows.argsort(kind="stable")
-        sources.append(piece_sources[by_row])
+        origins.append(piece_origins[by_row])
         lengths.append(piece_lengths[by_row].astype(np.int32))
         counts.append(np.bincount(rows))
         num_rows, kept = len(counts[-1]), int(piece_lengths.sum())
         padding = num_rows * packing.seq_len - kept
         stats += lost + PackingStats(num_rows=num_rows, kept_tokens=kept, padding_tokens=padding)
     first_pieces = offsets_of(np.concatenate(counts))
-    return Plan(packing.seq_len, np.concatenate(sources), np.concatenate(lengths), first_pieces, stats)
+    return Plan(packing.seq_len, np.concatenate(origins), np.concatenate(lengths), first_pieces, stats)
 
 
 def _pieces(
-    offsets: NDArray[np.int64], packing: Packing
+    offsets: NDArray[np.int64], packing: PackingOptions
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], PackingStats]:
     """The documents as the starts and lengths of pieces that fit in a row, and what that loses."""
     seq_len, lengths = packing.seq_len, np.diff(offsets)
@@ -76,5 +76,5 @@ def _pieces(
     else:
         counts = np.minimum(lengths, 1) * (lengths <= seq_len)
         lost = PackingStats(dropped_documents=len(long), dropped_tokens=int(long.sum()))
-    sources = offsets[:-1].repeat(counts) + seq_len * ranges(np.zeros_like(counts), counts)
-    return sources, np.minimum(offsets[1:].repeat(counts) - sources, seq_len), lost
+    origins = offsets[:-1].repeat(counts) + seq_len * ranges(np.zeros_like(counts), counts)
+    return origins, np.minimum(offsets[1:].repeat(counts) - origins, seq_len), lost

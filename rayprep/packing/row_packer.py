@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.documents import Documents
-from rayprep.packing.options import Packing
+from rayprep.packing.options import PackingOptions
 from rayprep.packing.plan import Plan, plan_rows, window_bounds
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
@@ -23,7 +23,9 @@ class RowPacker:
     The rows depend on the documents alone, never on how they were cut into calls of `add`.
     """
 
-    def __init__(self, packing: Packing, *, dtype: np.dtype[Any], pad_id: int, has_masks: bool) -> None:
+    def __init__(
+        self, packing: PackingOptions, *, dtype: np.dtype[Any], pad_id: int, has_masks: bool
+    ) -> None:
         self.stats = PackingStats()
         """Of the rows given out so far."""
         self._packing = packing.resolved(has_masks=has_masks)
@@ -92,7 +94,7 @@ def _join(parts: list[Documents], dtype: np.dtype[Any]) -> Documents:
 
 def _arrange(values: NDArray[Any], plan: Plan, starts: NDArray[np.int64], padding: int) -> NDArray[Any]:
     rows = np.full((plan.stats.num_rows, plan.seq_len), padding, values.dtype)
-    target, origin = rows.ravel().data, values.data  # a memoryview slices faster than an array
-    for source, length, start in zip(plan.sources.data, plan.lengths.data, starts.data, strict=True):
-        target[start : start + length] = origin[source : source + length]
+    target, tokens = rows.ravel().data, values.data  # a memoryview slices faster than an array
+    for origin, length, start in zip(plan.origins.data, plan.lengths.data, starts.data, strict=True):
+        target[start : start + length] = tokens[origin : origin + length]
     return rows

@@ -15,9 +15,9 @@ from rayprep.chat.messages import BadConversation, messages_of, objects_of, stor
 from rayprep.chat.replies import NoMask
 from rayprep.chat.template import Template
 from rayprep.errors import RayprepError, require
-from rayprep.records.encoder import Encoded
+from rayprep.records.encoder import EncodedRecords
 from rayprep.sources.shard import Chunk
-from rayprep.tokenizer.audit import DocumentError, Encoder
+from rayprep.tokenizer.audit import AuditedEngine, DocumentError
 from rayprep.tokenizer.spans import Span, encode_with_mask
 
 # A run that is resumed tomorrow must write the same ids. This is the day that Llama 3 falls back on.
@@ -25,7 +25,7 @@ DEFAULT_DATE = datetime(2024, 7, 26)
 
 
 @dataclass(frozen=True)
-class ChatRecipe:
+class ConversationEncoder:
     messages_field: str
     tools_field: str
     settings: dict[str, Any] = field(hash=False)
@@ -43,7 +43,7 @@ class ChatRecipe:
         messages_field: str,
         tools_field: str = "tools",
         chat_template: str | os.PathLike[str] | None = None,
-    ) -> "ChatRecipe":
+    ) -> "ConversationEncoder":
         """For a transformers tokenizer, with its own template or the one in the file `chat_template`."""
         require(
             not tokenizer.split_special_tokens,
@@ -77,7 +77,7 @@ class ChatRecipe:
     def optional_fields(self) -> tuple[str, ...]:
         return (self.tools_field,)
 
-    def encode(self, chunk: Chunk, encoder: Callable[[], Encoder]) -> Encoded:
+    def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
         bad, num_bytes = dict(chunk.bad), 0
         texts, spans = [""] * len(chunk), [list[Span]()] * len(chunk)
         records = zip(
@@ -94,9 +94,9 @@ class ChatRecipe:
                 bad[position] = "the conversation holds a lone surrogate, which is not valid Unicode"
             except NoMask as error:
                 raise DocumentError(position, _no_mask(error)) from error
-        documents = encode_with_mask(texts, spans, encoder())
-        return Encoded(
-            replace(documents, ids=documents.ids.astype(encoder().spec.info.dtype)), bad, num_bytes
+        documents = encode_with_mask(texts, spans, engine())
+        return EncodedRecords(
+            replace(documents, ids=documents.ids.astype(engine().spec.info.dtype)), bad, num_bytes
         )
 
     def _render(self, stored_messages: Any, stored_tools: Any, position: int) -> tuple[str, list[Span]]:

@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 from rayprep.documents import Documents
 from rayprep.sources.shard import Chunk
-from rayprep.tokenizer.audit import Encoder
+from rayprep.tokenizer.audit import AuditedEngine
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedRecords:
     documents: Documents
     """One for each record. Empty and bad records have no tokens."""
     bad: dict[int, str]
@@ -18,7 +18,7 @@ class Encoded:
     num_bytes: int
 
 
-class Recipe(Protocol):
+class RecordEncoder(Protocol):
     """A frozen, picklable value."""
 
     @property
@@ -35,6 +35,6 @@ class Recipe(Protocol):
     def settings(self) -> dict[str, Any]:
         """What in it changes the output, by the name of its option, as short JSON values."""
 
-    def encode(self, chunk: Chunk, encoder: Callable[[], Encoder]) -> Encoded:
-        """`encoder` loads on its first call. Give it one text for each record, so that errors name the
+    def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
+        """`engine` loads on its first call. Give it one text for each record, so that errors name the
         right one: an empty text stands in for an empty or bad record."""

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from rayprep.documents import Documents
-from rayprep.records.encoder import Encoded
+from rayprep.records.encoder import EncodedRecords
 from rayprep.sources.shard import Chunk
-from rayprep.tokenizer.audit import DocumentError, Encoder
+from rayprep.tokenizer.audit import AuditedEngine, DocumentError
 
 IDS_FIELD = "input_ids"
 MASK_FIELD = "assistant_masks"  # as transformers and TRL name it
@@ -18,7 +18,7 @@ PADDING_FIELD = "attention_mask"
 
 
 @dataclass(frozen=True)
-class IdsRecipe:
+class IdsEncoder:
     field: str
     vocab_size: int
     optional_fields: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class IdsRecipe:
     def settings(self) -> dict[str, Any]:
         return {"ids_field": self.field} | ({"mask_field": MASK_FIELD} if self.has_masks else {})
 
-    def encode(self, chunk: Chunk, encoder: Callable[[], Encoder]) -> Encoded:
+    def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
         bad = dict(chunk.bad)
         documents = _flattened(chunk, self.field, bad)
         ids = documents.ids
@@ -61,7 +61,7 @@ class IdsRecipe:
             for position in np.flatnonzero(masks.lengths != documents.lengths)[:1].tolist():
                 raise DocumentError(position, f"{MASK_FIELD} is not as long as {self.field}")
             documents = Documents(ids, documents.lengths, (masks.ids != 0).view(np.uint8))
-        return Encoded(documents, bad, 0)
+        return EncodedRecords(documents, bad, 0)
 
 
 def _holder(documents: Documents, marked: Any) -> int:

@@ -11,24 +11,24 @@ import numpy as np
 
 from rayprep.documents import Documents, Tally
 from rayprep.errors import RayprepError
-from rayprep.records.encoder import Encoded, Recipe
-from rayprep.sources.shard import Chunk, ReadOptions, Shard
-from rayprep.tokenizer.audit import DocumentError, Encoder, EngineUse
+from rayprep.records.encoder import EncodedRecords, RecordEncoder
+from rayprep.sources.shard import Chunk, InputShard, ReadOptions
+from rayprep.tokenizer.audit import AuditedEngine, DocumentError, EngineUse
 from rayprep.tokenizer.spec import TokenizerSpec
 
-MEND_OR_SKIP = "Mend the record, or pass --on-error skip to go on without such records."
+FIX_OR_SKIP = "Mend the record, or pass --on-error skip to go on without such records."
 
 
-class Skipped(msgspec.Struct, frozen=True):
+class SkippedRecord(msgspec.Struct, frozen=True):
     """A bad record: its document's number in the shard, and its line or row in the input."""
 
     document: int
     line: int
     cause: str
 
-    def after(self, num_documents: int, num_lines: int) -> "Skipped":
+    def after(self, num_documents: int, num_lines: int) -> "SkippedRecord":
         """The same record, counted from the shard's start instead of its part's."""
-        return Skipped(self.document + num_documents, self.line + num_lines, self.cause)
+        return SkippedRecord(self.document + num_documents, self.line + num_lines, self.cause)
 
 
 @dataclass(frozen=True)
@@ -36,34 +36,34 @@ class TokenizedChunk:
     source: Chunk
     documents: Documents
     tally: Tally
-    skipped: list[Skipped]
+    skipped: list[SkippedRecord]
 
 
 @dataclass
-class Tokenizing:
+class ChunkProcessor:
     """All that a job does to a record. It pickles without its encoder, which each process builds once."""
 
     spec: TokenizerSpec
-    recipe: Recipe
+    encoder: RecordEncoder
     read_options: ReadOptions
     keep: tuple[str, ...] = ()
     skip_bad: bool = False
 
     @functools.cached_property
-    def _encoder(self) -> Encoder:
-        return Encoder(self.spec)
+    def _engine(self) -> AuditedEngine:
+        return AuditedEngine(self.spec)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_encoder"}
+        return {name: value for name, value in vars(self).items() if name != "_engine"}
 
     @property
     def settings(self) -> dict[str, Any]:
         return {
-            "tokenizer": self.spec.rules,
+            "tokenizer": self.spec.digest,
             "ids_before_a_document": list(self.spec.info.prefix),
             "ids_after_a_document": list(self.spec.info.suffix),
             "split_special_tokens": self.spec.split_special_tokens,
-            **self.recipe.settings,
+            **self.encoder.settings,
             "keep": list(self.keep),
             "format": self.read_options.format,
             "encoding": codecs.lookup(self.read_options.encoding).name,
@@ -72,42 +72,42 @@ class Tokenizing:
 
     def take_engine_use(self) -> EngineUse | None:
         """What the engine did since the last call; None if the recipe needs no engine."""
-        return self._encoder.take_use() if "_encoder" in vars(self) else None
+        return self._engine.take_use() if "_engine" in vars(self) else None
 
-    def chunks(self, shard: Shard) -> Iterator[TokenizedChunk]:
+    def chunks(self, shard: InputShard) -> Iterator[TokenizedChunk]:
         num_documents = 0
         for chunk in shard.read(self.read_options):
             yield self.tokenize(chunk, shard, num_documents)
             num_documents += len(chunk)
 
-    def tokenize(self, chunk: Chunk, shard: Shard, first_document: int) -> TokenizedChunk:
-        def encoder() -> Encoder:
-            self._encoder.seek(shard.name, first_document)
-            return self._encoder
+    def tokenize(self, chunk: Chunk, shard: InputShard, first_document: int) -> TokenizedChunk:
+        def engine() -> AuditedEngine:
+            self._engine.seek(shard.name, first_document)
+            return self._engine
 
         try:
-            encoded = self.recipe.encode(chunk, encoder)
+            encoded = self.encoder.encode(chunk, engine)
         except DocumentError as error:
             raise RayprepError(f"{place(shard, chunk.lines[error.position])}: {error.cause}") from None
         skipped = [
-            Skipped(first_document + position, int(chunk.lines[position]), cause)
+            SkippedRecord(first_document + position, int(chunk.lines[position]), cause)
             for position, cause in sorted(encoded.bad.items())
         ]
         if skipped and not self.skip_bad:
-            raise RayprepError(f"{place(shard, skipped[0].line)}: {skipped[0].cause}\n{MEND_OR_SKIP}")
+            raise RayprepError(f"{place(shard, skipped[0].line)}: {skipped[0].cause}\n{FIX_OR_SKIP}")
         return TokenizedChunk(chunk, encoded.documents, _tally(encoded), skipped)
 
 
-def place(shard: Shard, line: int) -> str:
+def place(shard: InputShard, line: int) -> str:
     return f"{shard.label} {shard.unit} {shard.lines_before() + line}"
 
 
-def input_paths(shards: Sequence[Shard]) -> list[str]:
+def input_paths(shards: Sequence[InputShard]) -> list[str]:
     """A shard that reads a file has its path as its label."""
     return [shard.label for shard in shards if shard.label.startswith("/")]
 
 
-def _tally(encoded: Encoded) -> Tally:
+def _tally(encoded: EncodedRecords) -> Tally:
     documents = encoded.documents
     has_tokens = documents.lengths > 0
     supervised = np.zeros(0, np.int64)

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.documents import Documents, Ids, TokenizerInfo
-from rayprep.records.encoder import Encoded
+from rayprep.records.encoder import EncodedRecords
 from rayprep.sources.shard import Chunk
-from rayprep.tokenizer.audit import Encoder
+from rayprep.tokenizer.audit import AuditedEngine
 
 
 @dataclass(frozen=True)
-class TextRecipe:
+class TextEncoder:
     field: str = "text"
 
     kind = "text"
@@ -29,11 +29,11 @@ class TextRecipe:
     def settings(self) -> dict[str, Any]:
         return {"text_field": self.field}
 
-    def encode(self, chunk: Chunk, encoder: Callable[[], Encoder]) -> Encoded:
+    def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
         bad = dict(chunk.bad)
         texts, num_bytes = texts_of(chunk, self.field, bad)
         has_text = np.fromiter(map(bool, texts), bool, len(texts))
-        return Encoded(frame(encoder().encode(texts), has_text, encoder().spec.info), bad, num_bytes)
+        return EncodedRecords(frame(engine().encode(texts), has_text, engine().spec.info), bad, num_bytes)
 
 
 def texts_of(chunk: Chunk, field: str, bad: dict[int, str]) -> tuple[list[str], int]:

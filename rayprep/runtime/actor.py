@@ -13,7 +13,7 @@ import pyarrow as pa
 import ray
 
 from rayprep.errors import RayprepError, require
-from rayprep.runtime.status import Board, Status
+from rayprep.runtime.status import TaskStatus, TaskStatusStore
 from rayprep.storage import Location, storage_errors
 from rayprep.tokenizer.engines import ONE_THREAD
 from rayprep.work.runner import Task, Worker
@@ -37,7 +37,7 @@ def use_one_thread() -> None:
 @dataclass(frozen=True)
 class BlockRunner:
     worker: Worker[Any, Any]
-    board: Board
+    statuses: TaskStatusStore
     blocks: list["ray.ObjectRef[list[Task]]"]
     service_settings: dict[str, str]
     """The driver's, so that a URI means the same bucket on every node."""
@@ -45,9 +45,9 @@ class BlockRunner:
     def run(self, block: int) -> BlockResult:
         use_one_thread()
         os.environ.update(self.service_settings)
-        require(self.board.is_open(), "the run was stopped")
+        require(self.statuses.is_open(), "the run was stopped")
         tasks = ray.get(self.blocks[block])
-        status = Status(ray.get_runtime_context().get_node_id(), crashes=self._crashes(block, tasks))
+        status = TaskStatus(ray.get_runtime_context().get_node_id(), crashes=self._crashes(block, tasks))
         results = []
         with self._heartbeat(block, status) as stopped, storage_errors():
 
@@ -57,21 +57,21 @@ class BlockRunner:
                 status.num_tokens += num_tokens
 
             for status.task, task in enumerate(tasks):
-                self.board.post(block, status)
+                self.statuses.post(block, status)
                 for path in self.worker.needs(task):
                     _require_visible(path)
                 results.append(self.worker(task, report))
         return BlockResult(results, status.num_bytes, status.num_tokens)
 
     def _crashes(self, block: int, tasks: list[Task]) -> list[int]:
-        last = self.board.status(block)
+        last = self.statuses.status(block)
         if last is None:
             return []
         if not any(node["NodeID"] == last.node and node["Alive"] for node in ray.nodes()):  # type: ignore[no-untyped-call]
             return last.crashes  # a lost node is no fault of the shard's
         crashes = [*last.crashes, last.task]
         if crashes.count(last.task) >= MAX_CRASHES:
-            self.board.remove(block)
+            self.statuses.remove(block)
             raise RayprepError(
                 f'shard "{tasks[last.task].name}" crashed its worker {MAX_CRASHES} times, perhaps for lack '
                 "of memory; try fewer --workers or a lower --max-record-mb, or see Ray's logs with --verbose"
@@ -79,18 +79,18 @@ class BlockRunner:
         return crashes
 
     @contextmanager
-    def _heartbeat(self, block: int, status: Status) -> Iterator[threading.Event]:
+    def _heartbeat(self, block: int, status: TaskStatus) -> Iterator[threading.Event]:
         done, stopped = threading.Event(), threading.Event()
 
         def beat() -> None:
-            while not done.wait(self.board.beat_seconds):
-                if not self.board.is_open():
+            while not done.wait(self.statuses.beat_seconds):
+                if not self.statuses.is_open():
                     stopped.set()
                     if not done.wait(GRACE_SECONDS):  # stuck in the user's code, or in a huge document
-                        self.board.remove(block)
+                        self.statuses.remove(block)
                         os._exit(0)
                     return
-                self.board.post(block, status)
+                self.statuses.post(block, status)
 
         thread = threading.Thread(target=beat, daemon=True)
         thread.start()
@@ -99,7 +99,7 @@ class BlockRunner:
         finally:
             done.set()
             thread.join()
-            self.board.remove(block)
+            self.statuses.remove(block)
 
 
 @functools.lru_cache  # on an object store, each look is a request

@@ -20,7 +20,7 @@ class BlocksShard:
     """Rows of a materialized Dataset: a range from each of some blocks."""
 
     name: str
-    stamp: str | None
+    revision: str | None
     first_row: int
     slices: list[tuple[Any, range, int]]
     """A block, its rows, and their bytes."""
@@ -36,7 +36,7 @@ class BlocksShard:
         part_rows = max(num_rows * part_bytes // max(self.size, 1), 1)
         return [
             BlocksShard(
-                self.name, self.stamp and f"{self.stamp}[{row}+{part_rows}]", self.first_row + row, part
+                self.name, self.revision and f"{self.revision}[{row}+{part_rows}]", self.first_row + row, part
             )
             for row, part in _cut(self.slices, part_rows)
         ]
@@ -57,7 +57,7 @@ class TablesShard:
     name: str = "dataset"
     label: str = LABEL
     unit = "row"
-    size = stamp = None
+    size = revision = None
 
     def split(self, part_bytes: int) -> Sequence[Self]:
         return [self]

@@ -15,7 +15,7 @@ from rayprep.errors import RayprepError
 from rayprep.runtime.actor import GRACE_SECONDS, BlockResult, BlockRunner
 from rayprep.runtime.quiet import quiet_ray_data
 from rayprep.runtime.session import cluster_cpus, connected
-from rayprep.runtime.status import Board, Status
+from rayprep.runtime.status import TaskStatus, TaskStatusStore
 from rayprep.storage import service_settings
 from rayprep.terminal import plural
 from rayprep.version import __version__
@@ -48,10 +48,10 @@ class Pool:
             return
         cpus = self.cpus
         blocks = blocks_of(tasks, cpus)
-        board = Board(max(BEAT_SECONDS, min(cpus, len(blocks)) / BEATS_PER_SECOND))
+        statuses = TaskStatusStore(max(BEAT_SECONDS, min(cpus, len(blocks)) / BEATS_PER_SECOND))
         try:
             runner = ray.put(
-                BlockRunner(worker, board, [ray.put(block) for block in blocks], service_settings())
+                BlockRunner(worker, statuses, [ray.put(block) for block in blocks], service_settings())
             )
         except TypeError as error:
             cause = str(error.__cause__ or error).splitlines()[0]
@@ -60,7 +60,7 @@ class Pool:
                 "open files and connections inside each shard's function, or pass workers=0"
             ) from error
         finished: list[tuple[int, int]] = []
-        with nullcontext() if self.verbose else quiet_ray_data(), _watching(board, finished, progress):
+        with nullcontext() if self.verbose else quiet_ray_data(), _watching(statuses, finished, progress):
             for bundle in self._dataset(runner, len(blocks)).iter_internal_ref_bundles():
                 for table in ray.get(list(bundle.block_refs)):
                     for block in map(_unpack, table["outcome"].to_pylist()):
@@ -153,7 +153,7 @@ def _unpack(data: bytes) -> BlockResult:
     raise RayprepError(outcome) if isinstance(outcome, str) else outcome
 
 
-def _activity(running: list[Status]) -> str:
+def _activity(running: list[TaskStatus]) -> str:
     if not cluster_cpus():
         return "waiting for nodes with CPUs"
     if not running:
@@ -163,20 +163,22 @@ def _activity(running: list[Status]) -> str:
 
 
 @contextmanager
-def _watching(board: Board, finished: list[tuple[int, int]], progress: Progress) -> Iterator[None]:
+def _watching(
+    statuses: TaskStatusStore, finished: list[tuple[int, int]], progress: Progress
+) -> Iterator[None]:
     """Keep `progress` up to date. On the way out, tell the actors to stop, and wait until they have."""
     done = threading.Event()
 
     def watch() -> None:
-        while not done.wait(board.beat_seconds):
+        while not done.wait(statuses.beat_seconds):
             counted = list(finished)
-            running = board.statuses()
+            running = statuses.running()
             counted += [(status.num_bytes, status.num_tokens) for status in running]
             num_bytes, num_tokens = (sum(pair[column] for pair in counted) for column in (0, 1))
             progress.update(max(num_bytes, progress.num_bytes), max(num_tokens, progress.num_tokens))
             progress.status = _activity(running)
 
-    board.open()
+    statuses.open()
     thread = threading.Thread(target=watch, daemon=True)
     thread.start()
     try:
@@ -184,8 +186,8 @@ def _watching(board: Board, finished: list[tuple[int, int]], progress: Progress)
     finally:
         done.set()
         thread.join()
-        board.close()
-        deadline = time.monotonic() + 2 * board.beat_seconds + GRACE_SECONDS
-        while board.statuses() and time.monotonic() < deadline:
+        statuses.close()
+        deadline = time.monotonic() + 2 * statuses.beat_seconds + GRACE_SECONDS
+        while statuses.running() and time.monotonic() < deadline:
             time.sleep(0.05)
-        board.erase()
+        statuses.erase()

@@ -12,7 +12,7 @@ import ray.data
 from rayprep.documents import offsets_of
 from rayprep.errors import RayprepError
 from rayprep.records.ids import IDS_FIELD, MASK_FIELD
-from rayprep.records.processor import TokenizedChunk, Tokenizing
+from rayprep.records.processor import ChunkProcessor, TokenizedChunk
 from rayprep.runtime.actor import use_one_thread
 from rayprep.runtime.datasets import LABEL, TablesShard, in_order
 from rayprep.runtime.session import cluster_cpus
@@ -20,15 +20,15 @@ from rayprep.runtime.streaming import default_workers
 from rayprep.streaming.batching import Chunks, StreamTask
 
 
-def add_tokens(dataset: ray.data.Dataset, tokenizing: Tokenizing, workers: int | None) -> ray.data.Dataset:
+def add_tokens(dataset: ray.data.Dataset, processor: ChunkProcessor, workers: int | None) -> ray.data.Dataset:
     """The stage starts with CPUs left for its neighbours. Where there are too few, it reserves none."""
     cpus = cluster_cpus()
     if cpus in (1, 2):
         pool = ray.data.ActorPoolStrategy(size=min(workers or cpus, cpus))
-        return _map(dataset, Tokenize, tokenizing, pool, num_cpus=0)
+        return _map(dataset, Tokenize, processor, pool, num_cpus=0)
     first = max(min(cpus * 3 // 4, workers or cpus), 1)
     pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=first, max_size=workers)
-    return _map(dataset, Tokenize, tokenizing, pool, num_cpus=1)
+    return _map(dataset, Tokenize, processor, pool, num_cpus=1)
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,18 @@ class DatasetSource:
     """A Dataset's documents, in order. Each pass runs its pipeline anew."""
 
     dataset: ray.data.Dataset
-    tokenizing: Tokenizing
+    processor: ChunkProcessor
     workers: int | None
 
     def read(self, task: StreamTask) -> Chunks:
         dataset = in_order(self.dataset)
         dataset.context.execution_no_progress_timeout_s = -1  # a trainer may pause for as long as it likes
         if self.workers == 0:
-            for chunk in self.tokenizing.chunks(TablesShard(_tables(dataset))):
+            for chunk in self.processor.chunks(TablesShard(_tables(dataset))):
                 yield chunk.documents, chunk.tally
             return
         pool = ray.data.ActorPoolStrategy(size=self.workers or default_workers())
-        for table in _tables(_map(dataset, Encode, self.tokenizing, pool, num_cpus=0)):
+        for table in _tables(_map(dataset, Encode, self.processor, pool, num_cpus=0)):
             for outcome in map(pickle.loads, table["outcome"].to_pylist()):
                 if isinstance(outcome, RayprepError):
                     raise outcome
@@ -55,20 +55,20 @@ class DatasetSource:
 
 
 class Stage:
-    def __init__(self, tokenizing: Tokenizing) -> None:
+    def __init__(self, processor: ChunkProcessor) -> None:
         use_one_thread()
-        self._tokenizing = tokenizing
+        self._processor = processor
 
     def _chunks(self, table: Any) -> Iterator[TokenizedChunk]:
         name = f"{table.num_rows} {table.nbytes}"  # it decides which documents are audited
-        return self._tokenizing.chunks(TablesShard([table], name, f"a block of {LABEL},"))
+        return self._processor.chunks(TablesShard([table], name, f"a block of {LABEL},"))
 
 
 class Tokenize(Stage):
     def __call__(self, table: Any) -> Any:
         documents = [chunk.documents for chunk in self._chunks(table)]
         columns = {IDS_FIELD: _lists([(part.ids, part.lengths) for part in documents], np.int32)}
-        if self._tokenizing.recipe.kind != "text":
+        if self._processor.encoder.kind != "text":
             columns[MASK_FIELD] = _lists([(part.mask, part.lengths) for part in documents], np.int8)
         table = table.drop_columns([name for name in columns if name in table.column_names])
         for name, column in columns.items():
@@ -88,11 +88,11 @@ class Encode(Stage):
 
 
 def _map(
-    dataset: ray.data.Dataset, stage: type, tokenizing: Tokenizing, pool: Any, *, num_cpus: int
+    dataset: ray.data.Dataset, stage: type, processor: ChunkProcessor, pool: Any, *, num_cpus: int
 ) -> ray.data.Dataset:
     return dataset.map_batches(
         stage,
-        fn_constructor_args=(tokenizing,),
+        fn_constructor_args=(processor,),
         batch_size=None,
         batch_format="pyarrow",
         num_cpus=num_cpus,

@@ -14,7 +14,7 @@ from ray.experimental import internal_kv as kv
 NAMESPACE = b"rayprep"
 
 
-class Status(msgspec.Struct):
+class TaskStatus(msgspec.Struct):
     """A running block's. One that a new attempt finds was left by a crash."""
 
     node: str
@@ -26,7 +26,7 @@ class Status(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Board:
+class TaskStatusStore:
     beat_seconds: float
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -42,17 +42,17 @@ class Board:
     def erase(self) -> None:
         kv._internal_kv_del(f"{self.run}/", del_by_prefix=True, namespace=NAMESPACE)
 
-    def post(self, block: int, status: Status) -> None:
+    def post(self, block: int, status: TaskStatus) -> None:
         kv._internal_kv_put(self._key(block), msgspec.msgpack.encode(status), namespace=NAMESPACE)
 
     def remove(self, block: int) -> None:
         kv._internal_kv_del(self._key(block), namespace=NAMESPACE)
 
-    def status(self, block: int) -> Status | None:
+    def status(self, block: int) -> TaskStatus | None:
         data = kv._internal_kv_get(self._key(block), namespace=NAMESPACE)
-        return msgspec.msgpack.decode(data, type=Status) if data else None
+        return msgspec.msgpack.decode(data, type=TaskStatus) if data else None
 
-    def statuses(self) -> list[Status]:
+    def running(self) -> list[TaskStatus]:
         keys = kv._internal_kv_list(self._key(""), namespace=NAMESPACE)
         return [status for key in keys if (status := self.status(int(key.rpartition(b"/")[2])))]
 

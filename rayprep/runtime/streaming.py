@@ -21,7 +21,7 @@ from rayprep.packing.stats import PackingStats
 from rayprep.records.processor import input_paths
 from rayprep.runtime.pool import Pool
 from rayprep.runtime.session import cluster_cpus, connected
-from rayprep.streaming.batching import Dealing, DocumentSource, StreamTask
+from rayprep.streaming.batching import BatchingOptions, DocumentSource, StreamTask
 from rayprep.streaming.packer import Packer
 from rayprep.work.progress import Progress
 from rayprep.work.runner import Report, Runner, SerialRunner
@@ -38,7 +38,7 @@ def default_workers() -> int:
 
 
 @dataclass(frozen=True)
-class Tap:
+class PackerHandle:
     """Where to find a packer. It holds no Ray object, so any process in the cluster can unpickle it."""
 
     name: str
@@ -94,7 +94,7 @@ class StreamWorker:
         require(sent is None or _get(sent), "the stream was closed")
 
 
-class Flow:
+class StreamSession:
     """A thread of the driver runs the workers, and tells the packer if they fail.
 
     Neither the packer nor the workers reserve a CPU, so trainers can always have them all.
@@ -104,7 +104,7 @@ class Flow:
         self,
         source: DocumentSource,
         tasks: list[StreamTask],
-        dealing: Dealing,
+        batching: BatchingOptions,
         *,
         parallel: bool,
         workers: int | None,
@@ -115,18 +115,18 @@ class Flow:
         with ExitStack() as session:
             session.enter_context(connected(address, verbose=verbose))
             context = ray.get_runtime_context()
-            self.tap = Tap(f"packer-{uuid.uuid4().hex}", context.gcs_address)
+            self.handle = PackerHandle(f"packer-{uuid.uuid4().hex}", context.gcs_address)
             workers = workers or default_workers()
             self._packer: Any = (
                 ray.remote(Packer)
                 .options(
-                    name=self.tap.name,
+                    name=self.handle.name,
                     namespace=NAMESPACE,
                     num_cpus=0,
                     scheduling_strategy=NodeAffinitySchedulingStrategy(context.get_node_id(), soft=False),
-                    max_concurrency=2 * (dealing.world_size + workers) + 16,
+                    max_concurrency=2 * (batching.world_size + workers) + 16,
                 )
-                .remote(dealing, len(tasks))
+                .remote(batching, len(tasks))
             )
             runner = Pool(workers, verbose, reserve_cpus=False) if parallel else SerialRunner()
             self._thread = threading.Thread(target=self._pump, args=(runner, source, tasks), daemon=True)

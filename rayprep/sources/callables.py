@@ -14,7 +14,7 @@ from rayprep.sources.shard import Chunk, ReadOptions
 @dataclass(frozen=True)
 class CallableShard:
     name: str
-    stamp: str | None
+    revision: str | None
     produce: Callable[[], Iterable[Any]]
     unit = "record"
     size = None

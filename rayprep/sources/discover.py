@@ -12,7 +12,7 @@ from rayprep.sources.files import FileShard
 from rayprep.sources.huggingface import DatasetShard, dataset_shards, is_dataset
 from rayprep.sources.listing import Found, Lister
 from rayprep.sources.rows import is_unicode
-from rayprep.sources.shard import Chunk, ReadOptions, Shard
+from rayprep.sources.shard import Chunk, InputShard, ReadOptions
 from rayprep.storage import STATE, Location, storage_errors
 from rayprep.terminal import printable, some
 
@@ -22,9 +22,9 @@ KINDS_OF_INPUT = "a path, a list of paths, a Hugging Face dataset, or a mapping 
 
 @dataclass(frozen=True)
 class Inputs:
-    shards: list[Shard]
+    shards: list[InputShard]
     """Sorted by name, bytewise."""
-    passed_over: list[str]
+    ignored: list[str]
     """Files that were met and are not input. A folder ends in a slash."""
 
 
@@ -42,14 +42,14 @@ def discover(
         shards = [shard for item in inputs.items() for shard in _named_shards(*item, fingerprint)]
     else:
         shards = [_file_shard(found, options) for found in _files(inputs, lister)]
-    passed = f" (passed over: {some(lister.passed_over)})" if lister.passed_over else ""
+    passed = f" (passed over: {some(lister.ignored)})" if lister.ignored else ""
     require(shards, f"there is no input{passed}")
     _check_names(shards)
     # Code points sort as their UTF-8 bytes do.
-    return Inputs(sorted(shards, key=lambda shard: shard.name), lister.passed_over)
+    return Inputs(sorted(shards, key=lambda shard: shard.name), lister.ignored)
 
 
-def preview(shard: Shard, options: ReadOptions) -> Chunk | None:
+def preview(shard: InputShard, options: ReadOptions) -> Chunk | None:
     """The first few records; None if there are none, or if reading them would run the user's code."""
     if not isinstance(shard, FileShard | DatasetShard):
         return None
@@ -74,14 +74,14 @@ def _files(inputs: Any, lister: Lister) -> list[Found]:
     return files
 
 
-def _file_shard(found: Found, options: ReadOptions) -> Shard:
+def _file_shard(found: Found, options: ReadOptions) -> InputShard:
     name, format, compression = suffixes.parse(found.relative)
     format = options.format or format
     assert format, "the lister passes over files of no known format"
-    return FileShard(name, found.location, format, compression, found.size, found.stamp, options.encoding)
+    return FileShard(name, found.location, format, compression, found.size, found.revision, options.encoding)
 
 
-def _named_shards(name: Any, source: Any, fingerprint: str | None) -> list[Shard]:
+def _named_shards(name: Any, source: Any, fingerprint: str | None) -> list[InputShard]:
     require(isinstance(name, str), f"a shard's name must be a string, not {name!r}")
     if is_dataset(source):
         return dataset_shards(source, f"{name}/", fingerprint)
@@ -92,8 +92,8 @@ def _named_shards(name: Any, source: Any, fingerprint: str | None) -> list[Shard
     return [CallableShard(name, fingerprint, source)]
 
 
-def _check_names(shards: list[Shard]) -> None:
-    by_name: dict[str, Shard] = {}
+def _check_names(shards: list[InputShard]) -> None:
+    by_name: dict[str, InputShard] = {}
     for shard in shards:
         if problem := _name_problem(shard.name):
             raise RayprepError(f"{printable(shard.label, keep='')}: its output's name {problem}; rename it")

@@ -21,7 +21,7 @@ class FileShard:
     format: str
     compression: str | None
     size: int
-    stamp: str | None
+    revision: str | None
     encoding: str
     span: range | None = None
     """A part's bytes of JSONL, or its row groups of Parquet."""
@@ -107,8 +107,8 @@ class FileShard:
         return False
 
     def _part(self, span: range, size: int) -> "FileShard":
-        stamp = self.stamp and f"{self.stamp}[{span.start}:{span.stop}]"
-        return replace(self, span=span, size=size, stamp=stamp)
+        revision = self.revision and f"{self.revision}[{span.start}:{span.stop}]"
+        return replace(self, span=span, size=size, revision=revision)
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from rayprep.errors import RayprepError, require
 from rayprep.sources import arrow
 from rayprep.sources.callables import CallableShard, user_errors
-from rayprep.sources.shard import Chunk, ReadOptions, Shard
+from rayprep.sources.shard import Chunk, InputShard, ReadOptions
 
 SHARD_BYTES = 256 << 20
 BATCH_ROWS = 256
@@ -27,7 +27,7 @@ def is_dataset(value: object) -> bool:
     return any(isinstance(value, getattr(datasets, name, ())) for name in ("Dataset", "IterableDataset"))
 
 
-def dataset_shards(dataset: Any, prefix: str, fingerprint: str | None) -> list[Shard]:
+def dataset_shards(dataset: Any, prefix: str, fingerprint: str | None) -> list[InputShard]:
     """Shards named `prefix` + part-00000 and so on."""
     if isinstance(dataset, sys.modules["datasets"].Dataset):
         whole = _whole(dataset, fingerprint)
@@ -51,7 +51,7 @@ class DatasetShard:
 
     name: str
     size: int
-    stamp: str | None
+    revision: str | None
     table: Any
     """A table of `datasets`; once shipped, an Arrow table or the pickle of a mapped one."""
     rows: range | np.ndarray
@@ -71,7 +71,7 @@ class DatasetShard:
             replace(
                 self,
                 size=self.size * stop // total - self.size * start // total,
-                stamp=self.stamp and f"{self.stamp}[{start}:{stop}]",
+                revision=self.revision and f"{self.revision}[{start}:{stop}]",
                 rows=self.rows[start:stop],
                 offset=self.offset + start,
             )

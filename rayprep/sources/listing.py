@@ -33,7 +33,7 @@ class Found(NamedTuple):
     relative: str
     location: Location
     size: int
-    stamp: str | None
+    revision: str | None
 
 
 @dataclass
@@ -41,13 +41,13 @@ class Lister:
     any_suffix: bool
     """Whether the format was given, so that files need no known suffix."""
     exclude: Location | None
-    passed_over: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
 
     def files(self, source: Location, *, alone: bool) -> list[Found]:
         """The input files of one argument. A file that is not `alone` may come from the shell's glob."""
         if found := _file(source, source.name):
             if not alone and _NOT_DATA.fullmatch(source.name):
-                self.passed_over.append(str(source))
+                self.ignored.append(str(source))
                 return []
             require(self._is_readable(source.name), f"{source}: its suffix names no format; give --format")
             return [found]
@@ -58,9 +58,9 @@ class Lister:
                 "is not a regular file" if exists else "matches no file" if pattern else "does not exist"
             )
             raise RayprepError(f"{source} {problem}")
-        before = len(self.passed_over)
+        before = len(self.ignored)
         files = list(self._walk(root, "", {pattern}, ()))
-        passed = self.passed_over[before:]
+        passed = self.ignored[before:]
         if files or (not alone and passed == [f"{source}/"]):
             return files
         require(passed, f"{source} matches no file" if pattern else f"{source} is empty")
@@ -81,7 +81,7 @@ class Lister:
         children = _children(folder)
         is_output = STATE in children or (self.exclude is not None and real == _real(self.exclude))
         if is_output or real in parents:  # the second is a loop of links
-            self.passed_over.append(f"{folder}/")
+            self.ignored.append(f"{folder}/")
             return
         for name, info in sorted(children.items()):
             is_folder = info.is_dir() if isinstance(info, os.DirEntry) else not info.is_file
@@ -90,11 +90,11 @@ class Lister:
                 continue
             child = folder / name
             if name.startswith(".") or (_NOT_DATA_FOLDER if is_folder else _NOT_DATA).fullmatch(name):
-                self.passed_over.append(f"{child}{'/' * is_folder}")
+                self.ignored.append(f"{child}{'/' * is_folder}")
             elif is_folder:
                 yield from self._walk(child, f"{prefix}{name}/", rests, (*parents, real))
             elif not self._is_readable(name):
-                self.passed_over.append(str(child))
+                self.ignored.append(str(child))
             else:
                 found = _file(child, prefix + name, None if folder.is_local else info)
                 if found is None:

@@ -77,7 +77,7 @@ class Chunk:
         return column if isinstance(column, list) else column.to_pylist()
 
 
-class Shard(Protocol):
+class InputShard(Protocol):
     """One input shard, or a part of one. It is pickled to the actor that reads it."""
 
     @property
@@ -97,10 +97,10 @@ class Shard(Protocol):
         """Its stored bytes, if known."""
 
     @property
-    def stamp(self) -> str | None:
+    def revision(self) -> str | None:
         """Changes when the contents do, and differs between parts. Without one it is never resumed."""
 
-    def split(self, part_bytes: int) -> Sequence["Shard"]:
+    def split(self, part_bytes: int) -> Sequence["InputShard"]:
         """Parts of about this size whose records, in order, are this shard's; or itself alone."""
 
     def lines_before(self) -> int:

@@ -2,7 +2,7 @@
 
 from rayprep.storage.draft import Draft
 from rayprep.storage.filesystems import service_settings
-from rayprep.storage.hashing import DamagedFileError, Seal, digest
+from rayprep.storage.hashing import Checksum, DamagedFileError, digest
 from rayprep.storage.location import Entry, Location, PathLike, storage_errors
 
 # Marks an output folder. With two underscores, `datasets`, pyarrow and Spark all pass over it.
@@ -10,12 +10,12 @@ STATE = "__rayprep__"
 
 __all__ = [
     "STATE",
+    "Checksum",
     "DamagedFileError",
     "Draft",
     "Entry",
     "Location",
     "PathLike",
-    "Seal",
     "digest",
     "service_settings",
     "storage_errors",

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import xxhash
 
-from rayprep.storage.hashing import Seal
+from rayprep.storage.hashing import Checksum
 from rayprep.storage.location import Location
 
 S3_COPY_LIMIT = 5 << 30
@@ -47,14 +47,14 @@ class Draft:
         self._digest.update(view)
         self._size += view.nbytes
 
-    def publish(self) -> Seal:
+    def publish(self) -> Checksum:
         if self._target.is_local:
             self._file.flush()
             os.fsync(self._file.fileno())  # or a power cut could leave the name without the bytes
         self._file.close()
         _move(self._temporary, self._target, self._size)
         self.closed = True
-        return Seal(self._size, self._digest.hexdigest())
+        return Checksum(self._size, self._digest.hexdigest())
 
 
 def _create(location: Location) -> Any:
@@ -87,8 +87,8 @@ def _upload_again(source: Location, target: Location) -> None:
     """For an object that is too large for S3 to copy in one request."""
     try:
         with _create(target) as file:
-            for block in source.blocks():
-                _write(file, memoryview(block))
+            for buffer in source.buffers():
+                _write(file, memoryview(buffer))
     except BaseException:
         with suppress(OSError):  # then the short object stays, but no receipt matches its size
             target.delete()

@@ -18,7 +18,7 @@ class DamagedFileError(RayprepError):
     """A file does not match its seal."""
 
 
-class Seal(msgspec.Struct, frozen=True):
+class Checksum(msgspec.Struct, frozen=True):
     """What a file must still match to be the one that was written."""
 
     size: int
@@ -27,10 +27,10 @@ class Seal(msgspec.Struct, frozen=True):
     def checked(self, file: Location) -> Iterator[bytes]:
         """The file's blocks. Raises after the last one, unless they match."""
         size, digest = 0, xxhash.xxh3_64()
-        for block in file.blocks():
-            size += len(block)
-            digest.update(block)
-            yield block
+        for buffer in file.buffers():
+            size += len(buffer)
+            digest.update(buffer)
+            yield buffer
         if size != self.size:
             raise DamagedFileError(f"{file} has {size:,} bytes, not {self.size:,}")
         if digest.hexdigest() != self.xxh3:

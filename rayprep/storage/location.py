@@ -16,7 +16,7 @@ from rayprep.storage.filesystems import filesystem_of
 PathLike = str | os.PathLike[str]
 
 SCHEMES = ("s3", "gs", "hf")
-BLOCK_BYTES = 4 << 20
+BUFFER_BYTES = 4 << 20
 
 
 class Entry(NamedTuple):
@@ -107,10 +107,10 @@ class Location:
             file.seek(start)
             return file.read() if size is None else file.read(size)
 
-    def blocks(self) -> Iterator[bytes]:
+    def buffers(self) -> Iterator[bytes]:
         with self.open() as file:
-            while block := file.read(BLOCK_BYTES):
-                yield block
+            while buffer := file.read(BUFFER_BYTES):
+                yield buffer
 
     def delete(self) -> None:
         with suppress(FileNotFoundError):

@@ -7,12 +7,12 @@ from typing import Protocol
 from rayprep.corpus.reader import Corpus
 from rayprep.documents import Documents, Tally, TokenizerInfo
 from rayprep.errors import whole_number
-from rayprep.exports.source import Source
-from rayprep.packing.options import Packing
+from rayprep.exports.source import CorpusScanner
+from rayprep.packing.options import PackingOptions
 from rayprep.packing.row_packer import RowPacker
 from rayprep.packing.rows import Rows
-from rayprep.records.processor import Tokenizing
-from rayprep.sources.shard import Shard
+from rayprep.records.processor import ChunkProcessor
+from rayprep.sources.shard import InputShard
 from rayprep.work.planning import MAX_BLOCKS, split, total_size
 
 # Workers can run only so far ahead of the consumers, so all are busy only if tasks are short.
@@ -24,7 +24,7 @@ class StreamTask:
     number: int
     name: str
     size: int | None
-    shard: Shard | None = None
+    shard: InputShard | None = None
     """None where the source has only one thing to read."""
 
 
@@ -37,11 +37,11 @@ class DocumentSource(Protocol):
 
 @dataclass(frozen=True)
 class TokenizingSource:
-    tokenizing: Tokenizing
+    processor: ChunkProcessor
 
     def read(self, task: StreamTask) -> Chunks:
         assert task.shard
-        return ((chunk.documents, chunk.tally) for chunk in self.tokenizing.chunks(task.shard))
+        return ((chunk.documents, chunk.tally) for chunk in self.processor.chunks(task.shard))
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,19 @@ class StoredSource:
     corpus: Corpus
 
     def read(self, task: StreamTask) -> Chunks:
-        for block in Source(self.corpus, with_kept=False).blocks(range(len(self.corpus))):
+        for block in CorpusScanner(self.corpus, with_kept=False).blocks(range(len(self.corpus))):
             yield block.documents, Tally()
 
 
-def stream_tasks(shards: Sequence[Shard]) -> list[StreamTask]:
+def stream_tasks(shards: Sequence[InputShard]) -> list[StreamTask]:
     part_bytes = max(PART_BYTES, (total_size(shards) or 0) // MAX_BLOCKS)
     parts = [task.shard for shard in shards for task in split(shard, part_bytes)]
     return [StreamTask(number, part.name, part.size, part) for number, part in enumerate(parts)]
 
 
 @dataclass(frozen=True)
-class Dealing:
-    packing: Packing
+class BatchingOptions:
+    packing: PackingOptions
     tokenizer: TokenizerInfo
     has_masks: bool
     batch_size: int
@@ -74,26 +74,26 @@ class Dealing:
             object.__setattr__(self, name, whole_number(name, getattr(self, name), minimum=minimum))
 
 
-class Dealer:
+class RankBatcher:
     """Gives every rank the same number of whole batches, as a `Loader` with no shuffle does."""
 
-    def __init__(self, dealing: Dealing) -> None:
-        info = dealing.tokenizer
+    def __init__(self, batching: BatchingOptions) -> None:
+        info = batching.tokenizer
         self.packer = RowPacker(
-            dealing.packing, dtype=info.dtype, pad_id=info.pad_id, has_masks=dealing.has_masks
+            batching.packing, dtype=info.dtype, pad_id=info.pad_id, has_masks=batching.has_masks
         )
-        self._batch_size, self._world_size = dealing.batch_size, dealing.world_size
-        self._step_rows = dealing.batch_size * dealing.world_size
-        self._steps_to_skip = dealing.start_batch
+        self._batch_size, self._world_size = batching.batch_size, batching.world_size
+        self._step_rows = batching.batch_size * batching.world_size
+        self._steps_to_skip = batching.start_batch
         self._held: list[Rows] = []
 
     def add(self, documents: Documents) -> list[Rows]:
         """Each rank's rows of the steps that are now complete; an empty list if there are none."""
-        return self._deal(self.packer.add(documents))
+        return self._distribute(self.packer.add(documents))
 
     def finish(self) -> list[list[Rows]]:
         """The last whole steps, and then the one that is padded."""
-        whole = self._deal(self.packer.finish())
+        whole = self._distribute(self.packer.finish())
         if not self._held or self._steps_to_skip:
             return [whole]
         rows = Rows.join(self._held)
@@ -101,7 +101,7 @@ class Dealer:
         tails = [Rows.join([rows[:0], *(rows[row : row + 1] for row in share)]) for share in shares]
         return [whole, [tail.padded(self._batch_size) for tail in tails]]
 
-    def _deal(self, new: Rows) -> list[Rows]:
+    def _distribute(self, new: Rows) -> list[Rows]:
         if len(new):
             self._held.append(new)
         num_steps = sum(map(len, self._held)) // self._step_rows

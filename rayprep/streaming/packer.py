@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from rayprep.documents import Documents
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
-from rayprep.streaming.batching import Dealer, Dealing
+from rayprep.streaming.batching import BatchingOptions, RankBatcher
 
 INBOX_BYTES = 128 << 20
 OUTBOX_BYTES = 64 << 20
@@ -28,12 +28,12 @@ class Packer:
     workers, so that back-pressure cannot deadlock.
     """
 
-    def __init__(self, dealing: Dealing, num_tasks: int) -> None:
-        self._dealer = Dealer(dealing)
+    def __init__(self, batching: BatchingOptions, num_tasks: int) -> None:
+        self._batcher = RankBatcher(batching)
         self._num_tasks = num_tasks
         self._current = 0
         self._inboxes: defaultdict[int, Inbox] = defaultdict(Inbox)
-        self._outboxes: dict[int, deque[Rows]] = {rank: deque() for rank in range(dealing.world_size)}
+        self._outboxes: dict[int, deque[Rows]] = {rank: deque() for rank in range(batching.world_size)}
         self._inbox_bytes = self._outbox_bytes = 0
         self._joined: set[int] = set()
         self._failure: Exception | None = None
@@ -89,7 +89,7 @@ class Packer:
         """Waits until every rank has left. None if they left before the end."""
         async with self._changed:
             await self._changed.wait_for(lambda: not self._outboxes)
-            return self._dealer.packer.stats if self._current == self._num_tasks else None
+            return self._batcher.packer.stats if self._current == self._num_tasks else None
 
     @property
     def _abandoned(self) -> bool:
@@ -110,12 +110,12 @@ class Packer:
             if inbox.chunks:
                 documents = inbox.chunks.popleft()
                 self._inbox_bytes -= _size(documents)
-                self._send(self._dealer.add(documents))
+                self._send(self._batcher.add(documents))
             elif inbox.ended:
                 del self._inboxes[self._current]
                 self._current += 1
                 if self._current == self._num_tasks:
-                    for shares in self._dealer.finish():
+                    for shares in self._batcher.finish():
                         self._send(shares)
             else:
                 break

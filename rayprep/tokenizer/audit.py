@@ -35,7 +35,7 @@ class EngineUse:
     num_fallbacks: int = 0
 
 
-class Encoder:
+class AuditedEngine:
     def __init__(self, spec: TokenizerSpec) -> None:
         self.spec = spec
         self.reference = reference_engine(spec)

@@ -14,22 +14,22 @@ import numpy as np
 import pyarrow as pa
 
 from rayprep.documents import Documents, Ids
-from rayprep.tokenizer.audit import DocumentError, Encoder
+from rayprep.tokenizer.audit import AuditedEngine, DocumentError
 from rayprep.tokenizer.engines import PythonEngine
 
 Span = tuple[int, int]
 """`text[start:end]`. The spans of a text are in order."""
 
 _UNKNOWN = b"\xff"  # no text holds this byte
-_spellings: WeakKeyDictionary[Encoder, Any] = WeakKeyDictionary()
+_spellings: WeakKeyDictionary[AuditedEngine, Any] = WeakKeyDictionary()
 
 
-def encode_with_mask(texts: list[str], spans: Sequence[Sequence[Span]], encoder: Encoder) -> Documents:
+def encode_with_mask(texts: list[str], spans: Sequence[Sequence[Span]], engine: AuditedEngine) -> Documents:
     """`"Answer: yes"` with the span `(8, 11)` gives `Answer`, `:`, ` yes` and the mask `0, 0, 1`."""
-    documents = encoder.encode(texts)
-    if encoder not in _spellings:
-        _spellings[encoder] = _spell_vocabulary(encoder)
-    _, edges, spelled = _spellings[encoder].take(documents.ids).buffers()
+    documents = engine.encode(texts)
+    if engine not in _spellings:
+        _spellings[engine] = _spell_vocabulary(engine)
+    _, edges, spelled = _spellings[engine].take(documents.ids).buffers()
     edges = np.frombuffer(edges, np.int64, len(documents.ids) + 1)
     spelled = spelled.to_pybytes()
     offsets, bounds = documents.offsets.tolist(), edges[documents.offsets].tolist()
@@ -45,7 +45,7 @@ def encode_with_mask(texts: list[str], spans: Sequence[Sequence[Span]], encoder:
             byte_spans += _in_bytes(text, its_spans, bounds[position + 1] - len(data))
         else:
             own = slice(offsets[position], offsets[position + 1])
-            mask[own] = _reference_mask(text, its_spans, documents.ids[own], encoder, position)
+            mask[own] = _reference_mask(text, its_spans, documents.ids[own], engine, position)
     firsts = np.searchsorted(edges, byte_spans[0::2], side="right") - 1
     lasts = np.searchsorted(edges, byte_spans[1::2], side="left")
     for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
@@ -66,14 +66,14 @@ def _in_bytes(text: str, spans: Sequence[Span], base: int) -> list[int]:
     return places
 
 
-def _reference_mask(text: str, spans: Sequence[Span], ids: Ids, encoder: Encoder, position: int) -> Ids:
+def _reference_mask(text: str, spans: Sequence[Span], ids: Ids, engine: AuditedEngine, position: int) -> Ids:
     mask = np.zeros(len(ids), np.uint8)
-    if isinstance(encoder.reference, PythonEngine):
+    if isinstance(engine.reference, PythonEngine):
         for start, end in spans:
-            first, last = (_count_tokens(text[:place], ids, encoder, position) for place in (start, end))
+            first, last = (_count_tokens(text[:place], ids, engine, position) for place in (start, end))
             mask[first:last] = 1
         return mask
-    encoding = encoder.reference.tokenizer.encode(text, add_special_tokens=False)
+    encoding = engine.reference.tokenizer.encode(text, add_special_tokens=False)
     if encoding.ids != ids.tolist():
         raise DocumentError(
             position, "the two engines disagree; run again with --engine reference --overwrite"
@@ -84,9 +84,9 @@ def _reference_mask(text: str, spans: Sequence[Span], ids: Ids, encoder: Encoder
     return mask
 
 
-def _count_tokens(opening: str, ids: Ids, encoder: Encoder, position: int) -> int:
+def _count_tokens(opening: str, ids: Ids, engine: AuditedEngine, position: int) -> int:
     """Without offsets, a place in a text is known only if what precedes it has the same ids on its own."""
-    own = encoder.reference.encode([opening]).ids
+    own = engine.reference.encode([opening]).ids
     if not np.array_equal(own, ids[: len(own)]):
         raise DocumentError(
             position,
@@ -96,10 +96,10 @@ def _count_tokens(opening: str, ids: Ids, encoder: Encoder, position: int) -> in
     return len(own)
 
 
-def _spell_vocabulary(encoder: Encoder) -> Any:
+def _spell_vocabulary(engine: AuditedEngine) -> Any:
     """The bytes that each id stands for. It is a guess, which every document checks."""
-    spellings = [_UNKNOWN] * encoder.spec.info.vocab_size
-    tokenizer = None if isinstance(encoder.reference, PythonEngine) else encoder.reference.tokenizer
+    spellings = [_UNKNOWN] * engine.spec.info.vocab_size
+    tokenizer = None if isinstance(engine.reference, PythonEngine) else engine.reference.tokenizer
     # A blank that is stripped and then put back, as T5's are, is spelled right but has another offset.
     if tokenizer is not None and "Whitespace" not in (splitter := repr(tokenizer.pre_tokenizer)):
         spell = _spell_byte_level if "ByteLevel" in splitter else _spell_sentencepiece

@@ -38,7 +38,7 @@ class TokenizerSpec:
     """The JSON of a `tokenizers.Tokenizer` that gives a text's own ids, with nothing around them."""
     pickled: bytes | None = field(repr=False)
     """In its place, a transformers tokenizer that does some of its work in Python."""
-    rules: str
+    digest: str
     """A digest of all that turns text into ids."""
     split_special_tokens: bool
     engine: str
@@ -57,7 +57,7 @@ def describe(tokenizer: Any, options: EncodingOptions) -> TokenizerSpec:
     added = sorted(tokenizer.added_tokens_decoder.items())
     info = TokenizerInfo(
         name=public_name(tokenizer),
-        fingerprint=_digest(vocabulary),
+        vocabulary_digest=_digest(vocabulary),
         vocab_size=vocabulary[-1][0] + 1,
         prefix=tuple(prefix),
         suffix=tuple(suffix),
@@ -69,7 +69,9 @@ def describe(tokenizer: Any, options: EncodingOptions) -> TokenizerSpec:
         info=info,
         pipeline=msgspec.json.encode(pipeline).decode() if pipeline else None,
         pickled=None if pipeline else pickle.dumps(tokenizer),
-        rules=_digest(pipeline or [type(tokenizer).__name__, vocabulary, _encodable(tokenizer, [SIGNATURE])]),
+        digest=_digest(
+            pipeline or [type(tokenizer).__name__, vocabulary, _encodable(tokenizer, [SIGNATURE])]
+        ),
         split_special_tokens=options.split_special_tokens or tokenizer.split_special_tokens,
         engine=options.engine,
     )

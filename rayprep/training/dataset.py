@@ -7,20 +7,20 @@ from typing import Self
 
 from rayprep.corpus.reader import Corpus, as_corpus
 from rayprep.errors import require, whole_number
-from rayprep.packing.options import BatchFormat, LongDocuments, Packing, Strategy
+from rayprep.packing.options import BatchFormat, LongDocuments, PackingOptions, Strategy
 from rayprep.packing.plan import Plan, plan_rows
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
 from rayprep.storage import PathLike, digest
-from rayprep.training.rows import RowSource
-from rayprep.training.split import split_tape
-from rayprep.training.token_view import Span, Tape
+from rayprep.training.rows import PackedRows
+from rayprep.training.split import split_documents
+from rayprep.training.token_view import Span, TokenView
 
 # Best-fit packs this many tokens at a time: enough to lose nothing, and it bounds the sorts' memory.
 WINDOW_TOKENS = 1 << 31
 
 
-class PackedDataset(RowSource):
+class PackedDataset(PackedRows):
     """The rows of a corpus: sized, indexable and the same on every rank.
 
     `rows[i]` has `input_ids`, `position_ids` and `labels`, and `segment_ids` if asked for.
@@ -47,7 +47,7 @@ class PackedDataset(RowSource):
         reset_positions: bool = True,
         segment_ids: bool = False,
     ) -> None:
-        packing = Packing(seq_len=seq_len, strategy=strategy, long_documents=long_documents)
+        packing = PackingOptions(seq_len=seq_len, strategy=strategy, long_documents=long_documents)
         self._format = BatchFormat(reset_positions=reset_positions, segment_ids=segment_ids)
         corpus = as_corpus(corpus)
         self.seq_len = packing.seq_len
@@ -55,10 +55,8 @@ class PackedDataset(RowSource):
         self._tokenizer = corpus._manifest.tokenizer
         self._has_masks = corpus._manifest.has_masks
         self._packing = packing = packing.resolved(has_masks=self._has_masks)
-        self._fingerprint = digest(
-            [corpus._fingerprint, self.seq_len, packing.strategy, packing.long_documents]
-        )
-        self._pack(Tape.of(corpus))
+        self._digest = digest([corpus._digest, self.seq_len, packing.strategy, packing.long_documents])
+        self._pack(TokenView.of(corpus))
 
     def __repr__(self) -> str:
         return (
@@ -80,23 +78,23 @@ class PackedDataset(RowSource):
         )
         share, seed = float(validation), whole_number("seed", seed, minimum=0)
         sides = copy.copy(self), copy.copy(self)
-        for number, tape in enumerate(split_tape(self._tape, share, seed)):
-            sides[number]._fingerprint = digest([self._fingerprint, share.hex(), seed, number])
-            sides[number]._pack(tape)
+        for number, tokens in enumerate(split_documents(self._tokens, share, seed)):
+            sides[number]._digest = digest([self._digest, share.hex(), seed, number])
+            sides[number]._pack(tokens)
         return sides
 
-    def _pack(self, tape: Tape) -> None:
-        self._tape = tape
+    def _pack(self, tokens: TokenView) -> None:
+        self._tokens = tokens
         if self._packing.strategy == "concat":
-            self._plan, self.stats = None, PackingStats.of_concat(tape.num_tokens, self.seq_len)
+            self._plan, self.stats = None, PackingStats.of_concat(tokens.num_tokens, self.seq_len)
         else:
-            self._plan = plan_rows(tape.offsets(), self._packing, WINDOW_TOKENS)
+            self._plan = plan_rows(tokens.offsets(), self._packing, WINDOW_TOKENS)
             self.stats = self._plan.stats
 
     def _rows(self, numbers: Sequence[int], epoch: int = 0) -> Rows:
         dtype, pad_id = self._tokenizer.dtype, self._tokenizer.pad_id
         blank = Rows.blank(len(numbers), self.seq_len, dtype, pad_id, has_masks=self._has_masks)
-        return self._tape.read(map(self._plan.spans if self._plan else self._concat_spans, numbers), blank)
+        return self._tokens.read(map(self._plan.spans if self._plan else self._concat_spans, numbers), blank)
 
     def _concat_spans(self, row: int) -> Iterable[Span]:
-        return [(row * self.seq_len, min((row + 1) * self.seq_len, self._tape.num_tokens))]
+        return [(row * self.seq_len, min((row + 1) * self.seq_len, self._tokens.num_tokens))]

@@ -12,10 +12,10 @@ from rayprep.errors import require, require_flag, whole_number
 from rayprep.packing.batch import Batch, to_batch
 from rayprep.packing.options import Tensors
 from rayprep.training.order import Permutation
-from rayprep.training.rows import RowSource, require_rows
+from rayprep.training.rows import PackedRows, require_rows
 from rayprep.training.schedule import Schedule, Tail
 from rayprep.training.state import STATE_VERSION, State, read_state
-from rayprep.training.torch_support import IterableForTorch, Noticeboard, dataloader_worker, find_rank
+from rayprep.training.torch_support import IterableForTorch, SharedLoaderState, dataloader_worker, find_rank
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Loader(IterableForTorch):
 
     def __init__(
         self,
-        rows: RowSource,
+        rows: PackedRows,
         *,
         batch_size: int,
         rank: int | None = None,
@@ -67,7 +67,7 @@ class Loader(IterableForTorch):
         self._seed = whole_number("seed", seed, minimum=0) if shuffle else None
         self._prefetch = whole_number("prefetch", prefetch, minimum=0)
         self._format = replace(rows._format, return_tensors=return_tensors, flatten=flatten)
-        self._board = Noticeboard()
+        self._shared = SharedLoaderState()
         self._seek(0, 0)
 
     def __len__(self) -> int:
@@ -76,15 +76,15 @@ class Loader(IterableForTorch):
 
     def __iter__(self) -> Iterator[Batch]:
         worker = dataloader_worker()
-        if worker and (news := self._board.read()):
+        if worker and (news := self._shared.read()):
             self._seek(*news)
         cursor = self._cursor
-        if worker and self._board.starts_over(worker.num_workers):
+        if worker and self._shared.starts_over(worker.num_workers):
             cursor.start = 0
         cursor.position = cursor.began = cursor.start
         if worker:  # a DataLoader asks its workers in turn, which puts the batches back in order
             return self._deliver(cursor, cursor.start, worker.id, worker.num_workers)
-        self._board.post(cursor.epoch, cursor.start)
+        self._shared.post(cursor.epoch, cursor.start)
         return self._deliver(cursor, cursor.start, 0, 1)
 
     @property
@@ -102,7 +102,7 @@ class Loader(IterableForTorch):
         If something else reads ahead, such as a DataLoader's workers, pass how many batches it has
         delivered in this pass.
         """
-        cursor, has_workers = self._cursor, self._board.has_readers and not dataloader_worker()
+        cursor, has_workers = self._cursor, self._shared.has_readers and not dataloader_worker()
         if num_delivered is None:
             require(
                 not has_workers,
@@ -112,13 +112,13 @@ class Loader(IterableForTorch):
             position = cursor.position
         else:
             count = whole_number("num_delivered", num_delivered, minimum=0)
-            began = self._board.start if has_workers else cursor.began
+            began = self._shared.start if has_workers else cursor.began
             most = len(self._schedule.steps(began))
             require(count <= most, f"num_delivered is {count}, but this pass has only {most} batches")
             position = self._advance(began, count)
         state = State(
             format_version=STATE_VERSION,
-            fingerprint=self._rows._fingerprint,
+            fingerprint=self._rows._digest,
             seed=self._seed,
             epoch=cursor.epoch,
             position=position,
@@ -127,12 +127,12 @@ class Loader(IterableForTorch):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved place, with any batch size and number of ranks."""
-        saved = read_state(state, self._rows._fingerprint, self._seed, len(self._rows))
+        saved = read_state(state, self._rows._digest, self._seed, len(self._rows))
         self._seek(saved.epoch, saved.position)
 
     def _seek(self, epoch: int, start: int) -> None:
         self._cursor = Cursor(epoch, start, start, start)  # a new one, which no earlier pass can move
-        self._board.post(epoch, start)
+        self._shared.post(epoch, start)
 
     def _advance(self, start: int, num_steps: int) -> int:
         return min(start + num_steps * self._schedule.rows_per_step, len(self._rows))
@@ -152,10 +152,10 @@ class Loader(IterableForTorch):
             cursor.position = self._advance(start, count * stride)
             yield batch
         if dataloader_worker():
-            self._board.note_finished(first)
+            self._shared.note_finished(first)
         elif cursor is self._cursor:
             cursor.start = 0
-            self._board.post(cursor.epoch, 0)
+            self._shared.post(cursor.epoch, 0)
 
 
 def _read_ahead(read: Callable[[int], Batch], steps: Iterable[int], depth: int) -> Iterator[Batch]:

@@ -11,21 +11,21 @@ from rayprep.errors import require, whole_number
 from rayprep.packing.rows import Rows
 from rayprep.storage import digest
 from rayprep.training.order import Permutation
-from rayprep.training.rows import RowSource, require_rows
+from rayprep.training.rows import PackedRows, require_rows
 
 
-class Mixture(RowSource):
+class Mixture(PackedRows):
     """`counts[s]` rows of each source s, spread evenly.
 
     A source deals its rows in a seeded order and goes on from epoch to epoch, so that none comes twice
     before all have come once.
     """
 
-    def __init__(self, sources: list[RowSource], counts: list[int], seed: int) -> None:
+    def __init__(self, sources: list[PackedRows], counts: list[int], seed: int) -> None:
         first = sources[0]
         self.counts = tuple(counts)
         self.seq_len, self._format, self._tokenizer = first.seq_len, first._format, first._tokenizer
-        self._fingerprint = digest([[source._fingerprint for source in sources], counts, seed])
+        self._digest = digest([[source._digest for source in sources], counts, seed])
         self._sources = sources
         self._orders = [Permutation(len(source), f"mix {seed} {s}") for s, source in enumerate(sources)]
         self._totals = list(accumulate(counts, initial=0))
@@ -60,7 +60,7 @@ class Mixture(RowSource):
 
 
 def mix(
-    datasets: Iterable[RowSource], *, weights: Iterable[float], num_rows: int | None = None, seed: int = 0
+    datasets: Iterable[PackedRows], *, weights: Iterable[float], num_rows: int | None = None, seed: int = 0
 ) -> Mixture:
     """Blend packed datasets so that each has its weight's share of the rows. The result is used like one.
 
@@ -68,7 +68,7 @@ def mix(
     that run out start again. `.counts` says how many rows each gives.
     """
     require(
-        not isinstance(datasets, RowSource), "mix takes a list of datasets: mix([web, code], weights=...)"
+        not isinstance(datasets, PackedRows), "mix takes a list of datasets: mix([web, code], weights=...)"
     )
     sources, shares = list(datasets), _shares(list(weights))
     require(len(sources) == len(shares), f"there are {len(sources)} datasets but {len(shares)} weights")
@@ -102,9 +102,9 @@ def _apportion(total: int, shares: list[Fraction]) -> list[int]:
     return counts
 
 
-def _require_alike(first: RowSource, other: RowSource) -> None:
+def _require_alike(first: PackedRows, other: PackedRows) -> None:
     require(
-        first._tokenizer.fingerprint == other._tokenizer.fingerprint,
+        first._tokenizer.vocabulary_digest == other._tokenizer.vocabulary_digest,
         f"{first} and {other} have different tokenizers ({first._tokenizer.name} and "
         f"{other._tokenizer.name}), so their ids mean different things; tokenize both with one",
     )

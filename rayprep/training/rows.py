@@ -11,13 +11,13 @@ from rayprep.packing.options import BatchFormat
 from rayprep.packing.rows import Rows
 
 
-class RowSource(ABC):
+class PackedRows(ABC):
     """A sequence of rows: `rows[i]` is a dict of int64 arrays of `seq_len`."""
 
     seq_len: int
     _format: BatchFormat
     _tokenizer: TokenizerInfo
-    _fingerprint: str
+    _digest: str
     """Of all that decides which tokens are in which row."""
 
     @abstractmethod
@@ -40,6 +40,6 @@ class RowSource(ABC):
 
 def require_rows(rows: object) -> None:
     require(
-        isinstance(rows, RowSource),
+        isinstance(rows, PackedRows),
         f"expected packed rows, not a {type(rows).__name__}; use rayprep.PackedDataset(corpus, seq_len=...)",
     )

@@ -7,17 +7,17 @@ from numpy.typing import NDArray
 
 from rayprep.errors import require
 from rayprep.training.order import Permutation
-from rayprep.training.token_view import Tape
+from rayprep.training.token_view import TokenView
 
 # Neighbouring documents are chosen together, in blocks, so that memory does not grow with the corpus.
 MIN_BLOCKS_A_SIDE = 1024
 MAX_BLOCKS = 1 << 20
 
 
-def split_tape(tape: Tape, share: float, seed: int) -> tuple[Tape, Tape]:
+def split_documents(tokens: TokenView, share: float, seed: int) -> tuple[TokenView, TokenView]:
     """The training and the validation documents, each in their order. Neither side is empty."""
     wanted = int(min(MIN_BLOCKS_A_SIDE / min(share, 1 - share), MAX_BLOCKS))
-    edges = np.unique(tape.offsets(every=max(tape.count_documents() // wanted, 1)))
+    edges = np.unique(tokens.offsets(every=max(tokens.count_documents() // wanted, 1)))
     num_blocks = len(edges) - 1
     require(num_blocks >= 2, "a split needs at least two documents that have tokens")
 
@@ -26,7 +26,7 @@ def split_tape(tape: Tape, share: float, seed: int) -> tuple[Tape, Tape]:
     is_validation = np.zeros(num_blocks, bool)
     is_validation[[order[index] for index in range(count)]] = True
 
-    return tape.select(_spans(edges, ~is_validation)), tape.select(_spans(edges, is_validation))
+    return tokens.select(_spans(edges, ~is_validation)), tokens.select(_spans(edges, is_validation))
 
 
 def _spans(edges: NDArray[np.int64], chosen: NDArray[np.bool]) -> Iterator[tuple[int, int]]:

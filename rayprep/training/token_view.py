@@ -27,7 +27,7 @@ class Extent(NamedTuple):
     stop: int
 
 
-class Tape:
+class TokenView:
     """Extents of whole documents, laid end to end. A position counts tokens from the start of the first.
 
     Only `read` touches a `.bin`, and only those that hold the tokens asked for. It pickles without them.
@@ -43,17 +43,17 @@ class Tape:
         self._open = keep(lambda number: _open(files, extents[number]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tape, (self._files, self._extents)
+        return TokenView, (self._files, self._extents)
 
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
         extents = [Extent(shard, 0, shard.num_tokens) for shard in corpus.shards if shard.num_tokens]
         return cls(corpus._files, extents)
 
-    def select(self, spans: Iterable[Span]) -> "Tape":
+    def select(self, spans: Iterable[Span]) -> "TokenView":
         """A tape of these spans of whole documents."""
         parts = (part for span in spans for part in self._locate(*span))
-        return Tape(self._files, [Extent(self._extents[n].shard, first, end) for n, first, end in parts])
+        return TokenView(self._files, [Extent(self._extents[n].shard, first, end) for n, first, end in parts])
 
     def count_documents(self) -> int:
         return sum(len(_byte_offsets(self._files, extent)) for extent in self._extents)

@@ -69,7 +69,7 @@ class _Cells(ctypes.Structure):
     )
 
 
-class Noticeboard:
+class SharedLoaderState:
     """Memory that a loader shares with its copies in DataLoader workers, which may outlive an epoch.
 
     The loader posts where the next pass starts. The workers note that they are reading, and when they
@@ -84,7 +84,7 @@ class Noticeboard:
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A process that is being spawned shares the memory; any other copy gets its own."""
         if multiprocessing.context.get_spawning_popen() is None:
-            return Noticeboard, ()
+            return SharedLoaderState, ()
         return super().__reduce_ex__(protocol)
 
     @property

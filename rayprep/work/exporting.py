@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from rayprep.corpus.folder import DONE, Job, OutputFolder, Receipt
+from rayprep.corpus.folder import DONE, JobRecord, OutputFolder, Receipt
 from rayprep.corpus.manifest import MANIFEST, ShardEntry
 from rayprep.corpus.reader import Corpus
 from rayprep.corpus.versioned import Versioned, to_json
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.errors import require
-from rayprep.exports.export import Export, Piece
+from rayprep.exports.export import Export, OutputShard
 from rayprep.work.jobs import OpenRunner
 from rayprep.work.planning import largest_first, total_size
 from rayprep.work.progress import Progress
@@ -29,16 +29,18 @@ class ExportWorker:
     source: str
     destination: Destination
 
-    def needs(self, task: Piece) -> list[str]:
+    def needs(self, task: OutputShard) -> list[str]:
         return [self.source, self.destination.marker]
 
-    def __call__(self, task: Piece, report: Report) -> ShardEntry:
+    def __call__(self, task: OutputShard, report: Report) -> ShardEntry:
         folder = self.destination.folder
         with ShardDrafts(folder, task.name) as drafts:
             tally = self.export.write(task, drafts)
             files = drafts.publish()
         digest = self.destination.settings_digest
-        receipt = Receipt(name=task.name, stamp=task.stamp, settings_digest=digest, files=files, tally=tally)
+        receipt = Receipt(
+            name=task.name, revision=task.revision, settings_digest=digest, files=files, tally=tally
+        )
         folder.write_receipt(receipt)
         report(task.size, tally.num_tokens)
         return receipt.entry
@@ -54,7 +56,7 @@ def write_export(
 ) -> list[ShardEntry]:
     require(folder.root != corpus._root, "an export needs a folder of its own, not the corpus's")
     pieces = export.pieces()
-    job = Job(
+    job = JobRecord(
         settings=export.settings,
         shards=[piece.name for piece in pieces],
         suffixes=list(export.suffixes),
@@ -62,7 +64,7 @@ def write_export(
     )
     # An export mirrors its corpus, so it follows when that shrinks.
     with claim(folder, job, ResumeOptions(overwrite=overwrite, prune=True)) as claimed:
-        done = {r.name: r.entry for r in claimed.finished({piece.name: piece.stamp for piece in pieces})}
+        done = {r.name: r.entry for r in claimed.finished({piece.name: piece.revision for piece in pieces})}
         todo = largest_first(piece for piece in pieces if piece.name not in done)
         if todo:
             progress.total_bytes = total_size(todo)

@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from rayprep.corpus.finish import finish_corpus
-from rayprep.corpus.folder import Job, OutputFolder
+from rayprep.corpus.folder import JobRecord, OutputFolder
 from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER
-from rayprep.records.processor import Tokenizing
-from rayprep.sources.shard import Shard
+from rayprep.records.processor import ChunkProcessor
+from rayprep.sources.shard import InputShard
 from rayprep.work.joining import JoinTask, JoinWorker
 from rayprep.work.planning import ShardTask, balanced_tasks, largest_first, total_size
 from rayprep.work.progress import Progress
-from rayprep.work.resume import Claim, ResumeOptions, claim
+from rayprep.work.resume import ResumeOptions, ResumeState, claim
 from rayprep.work.runner import Runner, SerialRunner
 from rayprep.work.storing import Layout
-from rayprep.work.totals import Ledger
+from rayprep.work.totals import RunTotals
 from rayprep.work.worker import Outcome, ShardWorker
 
 OpenRunner = Callable[[], AbstractContextManager[Runner]]
@@ -24,83 +24,83 @@ DRIVER_JOIN_BYTES = 4 << 30  # up to here, the driver is done before a second po
 
 
 def count_shards(
-    shards: Sequence[Shard], tokenizing: Tokenizing, open_runner: OpenRunner, progress: Progress
-) -> Ledger:
-    ledger = Ledger(tokenizing.spec.info.vocab_size)
+    shards: Sequence[InputShard], processor: ChunkProcessor, open_runner: OpenRunner, progress: Progress
+) -> RunTotals:
+    totals = RunTotals(processor.spec.info.vocab_size)
     progress.total_bytes = total_size(shards)
     with open_runner() as runner:
         tasks = balanced_tasks(shards, runner.cpus, progress.total_bytes or 0)
-        ledger.add_all(runner.run(ShardWorker(tokenizing), tasks, progress))
-    return ledger
+        totals.add_all(runner.run(ShardWorker(processor), tasks, progress))
+    return totals
 
 
 def tokenize_shards(
-    shards: Sequence[Shard],
-    tokenizing: Tokenizing,
+    shards: Sequence[InputShard],
+    processor: ChunkProcessor,
     tokenizer_files: dict[str, bytes],
     folder: OutputFolder,
     resume: ResumeOptions,
     open_runner: OpenRunner,
     progress: Progress,
-) -> tuple[Ledger, int]:
+) -> tuple[RunTotals, int]:
     """Write a corpus. Also returns how many shards an earlier run had finished."""
-    info = tokenizing.spec.info
-    job = Job(
-        settings=tokenizing.settings,
+    info = processor.spec.info
+    job = JobRecord(
+        settings=processor.settings,
         shards=[shard.name for shard in shards],
-        suffixes=Layout.of(tokenizing).suffixes,
+        suffixes=Layout.of(processor).suffixes,
         files=[MANIFEST, COUNTS, *(f"{TOKENIZER}/{name}" for name in sorted(tokenizer_files))],
         labels={"tokenizer": info.name},
     )
-    ledger = Ledger(info.vocab_size)
+    totals = RunTotals(info.vocab_size)
     with claim(folder, job, resume) as claimed:
-        todo = [task.shard for task in _unfinished([*map(ShardTask, shards)], tokenizing, claimed, ledger)]
+        todo = [task.shard for task in _unfinished([*map(ShardTask, shards)], processor, claimed, totals)]
         if todo:
             with open_runner() as runner:
                 tasks = balanced_tasks(todo, runner.cpus, total_size(shards) or 0)
-                _write(todo, tasks, tokenizing, claimed, ledger, runner, progress)
+                _write(todo, tasks, processor, claimed, totals, runner, progress)
         else:
             claimed.begin([])
-        claimed.confirm(ledger.entries.values())
+        claimed.confirm(totals.entries.values())
         finish_corpus(
             folder,
-            ledger.entries.values(),
-            ledger.per_id,
-            kind=tokenizing.recipe.kind,
+            totals.entries.values(),
+            totals.per_id,
+            kind=processor.encoder.kind,
             settings=job.settings,
             tokenizer=info,
             tokenizer_files=tokenizer_files,
         )
-    return ledger, len(shards) - len(todo)
+    return totals, len(shards) - len(todo)
 
 
 def _unfinished(
-    tasks: list[ShardTask], tokenizing: Tokenizing, claimed: Claim, ledger: Ledger
+    tasks: list[ShardTask], processor: ChunkProcessor, claimed: ResumeState, totals: RunTotals
 ) -> list[ShardTask]:
     """Enter in the ledger what is done already, and return the rest."""
     left = {task.output_name: task for task in tasks}
-    for receipt in claimed.finished({name: task.shard.stamp for name, task in left.items()}):
-        if tokenizing.skip_bad or not receipt.tally.num_skipped:
+    for receipt in claimed.finished({name: task.shard.revision for name, task in left.items()}):
+        if processor.skip_bad or not receipt.tally.num_skipped:
             task = left.pop(receipt.name)
-            ledger.add(Outcome(task.name, task.part, receipt))
+            totals.add(Outcome(task.name, task.part, receipt))
     return list(left.values())
 
 
 def _write(
-    shards: list[Shard],
+    shards: list[InputShard],
     tasks: list[ShardTask],
-    tokenizing: Tokenizing,
-    claimed: Claim,
-    ledger: Ledger,
+    processor: ChunkProcessor,
+    claimed: ResumeState,
+    totals: RunTotals,
     runner: Runner,
     progress: Progress,
 ) -> None:
     parts = sorted((task for task in tasks if task.part is not None), key=lambda task: task.part or 0)
-    todo = [task for task in tasks if task.part is None] + _unfinished(parts, tokenizing, claimed, ledger)
+    todo = [task for task in tasks if task.part is None] + _unfinished(parts, processor, claimed, totals)
     destination = claimed.begin(shard.name for shard in shards)
-    worker = ShardWorker(tokenizing, destination)
+    worker = ShardWorker(processor, destination)
     progress.total_bytes = total_size(todo)
-    ledger.add_all(runner.run(worker, largest_first(todo), progress))
+    totals.add_all(runner.run(worker, largest_first(todo), progress))
 
     part_names = defaultdict(list)
     for task in parts:
@@ -109,6 +109,6 @@ def _write(
     if len(joins) <= 1 or (total_size(joins) or 0) <= DRIVER_JOIN_BYTES:
         runner = SerialRunner()
     progress.status = "joining parts" if joins else ""
-    joiner = JoinWorker(destination, Layout.of(tokenizing), len(ledger.per_id))
+    joiner = JoinWorker(destination, Layout.of(processor), len(totals.per_id))
     for entry in runner.run(joiner, largest_first(joins), Progress()):
-        ledger.entries[entry.name] = entry
+        totals.entries[entry.name] = entry

@@ -12,8 +12,8 @@ from rayprep.corpus.index import read_lengths
 from rayprep.corpus.manifest import BIN, IDX, MASK, SKIPPED, ShardEntry
 from rayprep.documents import Tally
 from rayprep.errors import RayprepError
-from rayprep.records.processor import Skipped
-from rayprep.sources.shard import Shard
+from rayprep.records.processor import SkippedRecord
+from rayprep.sources.shard import InputShard
 from rayprep.storage import DamagedFileError
 from rayprep.work.runner import Report
 from rayprep.work.storing import SPOOLED, Destination, Layout, ShardStore, open_store
@@ -23,12 +23,12 @@ from rayprep.work.storing import SPOOLED, Destination, Layout, ShardStore, open_
 class JoinTask:
     name: str
     size: int | None
-    stamp: str | None
+    revision: str | None
     parts: list[str]
 
     @classmethod
-    def of(cls, shard: Shard, parts: list[str]) -> "JoinTask":
-        return cls(shard.name, shard.size, shard.stamp, parts)
+    def of(cls, shard: InputShard, parts: list[str]) -> "JoinTask":
+        return cls(shard.name, shard.size, shard.revision, parts)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class JoinWorker:
                 tally, num_lines = tally + part.tally, num_lines + part.num_lines
             receipt = Receipt(
                 name=task.name,
-                stamp=task.stamp,
+                revision=task.revision,
                 settings_digest=self.destination.settings_digest,
                 files=store.publish(),
                 tally=tally,
@@ -68,15 +68,15 @@ class JoinWorker:
         return receipt.entry
 
     def _append(self, part: Receipt, store: ShardStore, num_documents: int, num_lines: int) -> None:
-        def blocks(suffix: str) -> Iterator[bytes]:
+        def buffers(suffix: str) -> Iterator[bytes]:
             return part.files[suffix].checked(self.destination.folder.root / (part.name + suffix))
 
         for suffix in {BIN, MASK} & part.files.keys():
-            for block in blocks(suffix):
-                store.drafts[suffix].write(block)
-        store.tokens.add_lengths(read_lengths(b"".join(blocks(IDX))))
+            for buffer in buffers(suffix):
+                store.drafts[suffix].write(buffer)
+        store.tokens.add_lengths(read_lengths(b"".join(buffers(IDX))))
         if SKIPPED in part.files:
-            skipped = msgspec.json.Decoder(Skipped).decode_lines(b"".join(blocks(SKIPPED)))
+            skipped = msgspec.json.Decoder(SkippedRecord).decode_lines(b"".join(buffers(SKIPPED)))
             store.list_skipped([record.after(num_documents, num_lines) for record in skipped])
         if store.kept:
-            store.kept.append(b"".join(blocks(SPOOLED)))
+            store.kept.append(b"".join(buffers(SPOOLED)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from rayprep.corpus.folder import PARTS
-from rayprep.sources.shard import Shard
+from rayprep.sources.shard import InputShard
 from rayprep.storage import digest
 from rayprep.work.runner import Task
 
@@ -21,7 +21,7 @@ SomeTask = TypeVar("SomeTask", bound=Task)
 
 @dataclass(frozen=True)
 class ShardTask:
-    shard: Shard
+    shard: InputShard
     part: int | None = None
     """Its number, if it is one of several parts."""
 
@@ -37,17 +37,17 @@ class ShardTask:
     def output_name(self) -> str:
         if self.part is None:
             return self.name
-        return f"{PARTS}/{digest([self.name, self.shard.stamp, self.part])}"
+        return f"{PARTS}/{digest([self.name, self.shard.revision, self.part])}"
 
 
-def split(shard: Shard, part_bytes: int) -> list[ShardTask]:
+def split(shard: InputShard, part_bytes: int) -> list[ShardTask]:
     parts = shard.split(part_bytes)
     if len(parts) == 1:
         return [ShardTask(shard)]
     return [ShardTask(part, number) for number, part in enumerate(parts)]
 
 
-def balanced_tasks(shards: Sequence[Shard], cpus: int, corpus_bytes: int) -> list[ShardTask]:
+def balanced_tasks(shards: Sequence[InputShard], cpus: int, corpus_bytes: int) -> list[ShardTask]:
     """Joining parts copies their tokens again, so only a shard that would hold up the job is split."""
     share = sum(shard.size or 0 for shard in shards) // cpus
     # From the whole corpus and a power of two, so that a resumed run cuts the same parts and reuses them.

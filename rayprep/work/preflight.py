@@ -4,29 +4,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rayprep.errors import RayprepError
-from rayprep.records.processor import MEND_OR_SKIP, Tokenizing, place
+from rayprep.records.processor import FIX_OR_SKIP, ChunkProcessor, place
 from rayprep.sources.discover import preview
-from rayprep.sources.shard import Chunk, ReadOptions, Shard
+from rayprep.sources.shard import Chunk, InputShard, ReadOptions
 
 PREVIEWED_SHARDS = 8
 MISSING_FIELD = "no field "
 
 
-def check_fields(shards: Sequence[Shard], tokenizing: Tokenizing) -> None:
-    options = replace(tokenizing.read_options, optional_fields=())
-    _check(shards, options, some_may_lack=tokenizing.skip_bad)
-    for name in tokenizing.keep:
+def check_fields(shards: Sequence[InputShard], processor: ChunkProcessor) -> None:
+    options = replace(processor.read_options, optional_fields=())
+    _check(shards, options, some_may_lack=processor.skip_bad)
+    for name in processor.keep:
         if not has_field(shards, options, name):  # a column that only some shards have is null in the rest
             _check(shards, replace(options, fields=(name,), field_flag="--keep"), some_may_lack=True)
 
 
-def has_field(shards: Sequence[Shard], options: ReadOptions, name: str) -> bool:
+def has_field(shards: Sequence[InputShard], options: ReadOptions, name: str) -> bool:
     """Whether the first records hold a value for it."""
     previews = _previews(shards, replace(options, fields=(), optional_fields=(name,)))
     return any(value is not None for _, chunk in previews for value in chunk.values(name))
 
 
-def _check(shards: Sequence[Shard], options: ReadOptions, *, some_may_lack: bool) -> None:
+def _check(shards: Sequence[InputShard], options: ReadOptions, *, some_may_lack: bool) -> None:
     previews = _previews(shards, options)
     lacking = [
         (shard, chunk.lines[position], cause)
@@ -37,9 +37,9 @@ def _check(shards: Sequence[Shard], options: ReadOptions, *, some_may_lack: bool
     any_has = any(len(chunk.bad) < len(chunk) for _, chunk in previews)
     if lacking and not (some_may_lack and any_has):
         shard, line, cause = lacking[0]
-        raise RayprepError(f"{place(shard, line)}: {cause}" + f"\n{MEND_OR_SKIP}" * any_has)
+        raise RayprepError(f"{place(shard, line)}: {cause}" + f"\n{FIX_OR_SKIP}" * any_has)
 
 
-def _previews(shards: Sequence[Shard], options: ReadOptions) -> list[tuple[Shard, Chunk]]:
+def _previews(shards: Sequence[InputShard], options: ReadOptions) -> list[tuple[InputShard, Chunk]]:
     spread = shards[:: len(shards) // PREVIEWED_SHARDS + 1]
     return [(shard, chunk) for shard in spread if (chunk := preview(shard, options))]

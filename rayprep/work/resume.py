@@ -16,7 +16,7 @@ from rayprep.corpus.folder import (
     PARTS,
     RECEIPT,
     SCRATCH,
-    Job,
+    JobRecord,
     OutputFolder,
     Receipt,
     folders_of,
@@ -40,10 +40,10 @@ class ResumeOptions:
     repair: bool = False
 
 
-class Claim:
+class ResumeState:
     """Nothing in the folder changes before `begin`."""
 
-    def __init__(self, folder: OutputFolder, job: Job, options: ResumeOptions) -> None:
+    def __init__(self, folder: OutputFolder, job: JobRecord, options: ResumeOptions) -> None:
         self.folder = folder
         self._job = job
         self._options = options
@@ -56,14 +56,16 @@ class Claim:
             self._refuse_other_settings(self._previous)
             self._refuse_shrinking(self._previous)
 
-    def finished(self, stamps: dict[str, str | None]) -> Iterator[Receipt]:
+    def finished(self, revisions: dict[str, str | None]) -> Iterator[Receipt]:
         """The receipts of those shards or parts that are done, from the inputs that have these stamps."""
         if self._options.overwrite:
             return
-        names = (name for name, stamp in stamps.items() if stamp and receipt_path(name) in self._sizes)
+        names = (
+            name for name, revision in revisions.items() if revision and receipt_path(name) in self._sizes
+        )
         with ThreadPoolExecutor(THREADS) as threads:
             while batch := list(itertools.islice(names, 4 * THREADS)):  # few in memory at once
-                yield from filter(None, threads.map(lambda name: self._valid(name, stamps[name]), batch))
+                yield from filter(None, threads.map(lambda name: self._valid(name, revisions[name]), batch))
 
     def begin(self, unfinished: Iterable[str]) -> Destination:
         """Withdraw the manifest, then delete whatever this run will not keep."""
@@ -84,7 +86,7 @@ class Claim:
         require(not wrong, f"the files of {some(wrong)} changed during the run; run again to redo them")
         (self.folder.root / PARTS).delete_folder()
 
-    def _stale(self, previous: Job, unfinished: list[str]) -> list[str]:
+    def _stale(self, previous: JobRecord, unfinished: list[str]) -> list[str]:
         if self._options.overwrite:
             return previous.all_files()
         if previous == self._job and not unfinished:
@@ -92,12 +94,13 @@ class Claim:
         dropped = set(previous.shards) - set(self._job.shards)
         return [*previous.files, *previous.shard_files([*dropped, *unfinished])]
 
-    def _valid(self, name: str, stamp: str | None) -> Receipt | None:
+    def _valid(self, name: str, revision: str | None) -> Receipt | None:
         receipt = self.folder.read_receipt(name)
-        if receipt is None or (receipt.stamp, receipt.settings_digest) != (stamp, self._digest):
+        if receipt is None or (receipt.revision, receipt.settings_digest) != (revision, self._digest):
             return None
         damaged = self._options.repair and any(
-            file_problem(self.folder.root / (name + suffix), seal) for suffix, seal in receipt.files.items()
+            file_problem(self.folder.root / (name + suffix), checksum)
+            for suffix, checksum in receipt.files.items()
         )
         return receipt if _has_sizes(receipt.entry, self._sizes) and not damaged else None
 
@@ -113,8 +116,8 @@ class Claim:
             problem = f"{root} holds files that rayprep did not write and would replace ({some(others, 3)})"
         require(not others, f"{problem}; move them, or choose another output folder")
 
-    def _refuse_other_settings(self, previous: Job) -> None:
-        def shown(job: Job, name: str) -> str:
+    def _refuse_other_settings(self, previous: JobRecord) -> None:
+        def shown(job: JobRecord, name: str) -> str:
             value = job.settings.get(name)
             return f"{job.labels[name]} ({value})" if name in job.labels else repr(value)
 
@@ -136,7 +139,7 @@ class Claim:
         if differences:
             self._options = ResumeOptions(overwrite=True)
 
-    def _refuse_shrinking(self, previous: Job) -> None:
+    def _refuse_shrinking(self, previous: JobRecord) -> None:
         missing = sorted(set(previous.shards) - set(self._job.shards))
         # Once the job was finished, its shards count even if their receipts are lost.
         if previous.files[0] not in self._sizes:
@@ -149,13 +152,13 @@ class Claim:
 
 
 @contextmanager
-def claim(folder: OutputFolder, job: Job, options: ResumeOptions) -> Iterator[Claim]:
+def claim(folder: OutputFolder, job: JobRecord, options: ResumeOptions) -> Iterator[ResumeState]:
     root = folder.root
     require(root.stat() is None, f"{root} is a file; the output must be a folder")
     with ExitStack() as stack:
         if root.is_local:
             stack.enter_context(_locked(folder))
-        claimed = Claim(folder, job, options)
+        claimed = ResumeState(folder, job, options)
         try:
             yield claimed
         finally:
@@ -185,10 +188,10 @@ def _locked(folder: OutputFolder) -> Iterator[None]:
                         os.rmdir(root.path)
 
 
-def _refuse_clashes(job: Job) -> None:
+def _refuse_clashes(job: JobRecord) -> None:
     clashes = sorted(folders_of(job.shards).intersection(job.all_files()))
     require(not clashes, f"{some(clashes)} would be both a file and a folder of the output; rename the input")
 
 
 def _has_sizes(shard: ShardEntry, sizes: dict[str, int]) -> bool:
-    return all(sizes.get(shard.name + suffix) == seal.size for suffix, seal in shard.files.items())
+    return all(sizes.get(shard.name + suffix) == checksum.size for suffix, checksum in shard.files.items())

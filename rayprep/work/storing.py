@@ -12,8 +12,8 @@ from rayprep.corpus.folder import PARTS, OutputFolder
 from rayprep.corpus.kept import KeptSpool, KeptWriter
 from rayprep.corpus.manifest import BIN, IDX, KEPT, MASK, SKIPPED
 from rayprep.corpus.writer import ShardDrafts, TokenWriter
-from rayprep.records.processor import Skipped, Tokenizing
-from rayprep.storage import Seal
+from rayprep.records.processor import ChunkProcessor, SkippedRecord
+from rayprep.storage import Checksum
 
 SPOOLED = ".arrows"  # a part's kept columns
 
@@ -42,8 +42,8 @@ class Layout:
         return [BIN, IDX, SKIPPED, *[MASK] * self.masks, *[KEPT] * bool(self.keep)]
 
     @classmethod
-    def of(cls, tokenizing: Tokenizing) -> "Layout":
-        return cls(tokenizing.spec.info.dtype, tokenizing.recipe.kind != "text", tokenizing.keep)
+    def of(cls, processor: ChunkProcessor) -> "Layout":
+        return cls(processor.spec.info.dtype, processor.encoder.kind != "text", processor.keep)
 
 
 class ShardStore:
@@ -53,11 +53,11 @@ class ShardStore:
         kind, suffix = (KeptSpool, SPOOLED) if is_part else (KeptWriter, KEPT)
         self.kept = kind(drafts[suffix], layout.keep, label) if layout.keep else None
 
-    def list_skipped(self, skipped: list[Skipped]) -> None:
+    def list_skipped(self, skipped: list[SkippedRecord]) -> None:
         if skipped:
             self.drafts[SKIPPED].write(msgspec.json.Encoder().encode_lines(skipped))
 
-    def publish(self) -> dict[str, Seal]:
+    def publish(self) -> dict[str, Checksum]:
         self.tokens.finish()
         if isinstance(self.kept, KeptWriter):
             self.kept.finish()

@@ -9,12 +9,12 @@ import numpy as np
 
 from rayprep.corpus.manifest import ShardEntry
 from rayprep.documents import Tally
-from rayprep.records.processor import Skipped
-from rayprep.sources.shard import Shard
+from rayprep.records.processor import SkippedRecord
+from rayprep.sources.shard import InputShard
 from rayprep.work.worker import LISTED_SKIPS, Outcome
 
 
-class Ledger:
+class RunTotals:
     def __init__(self, vocab_size: int) -> None:
         self.per_id = np.zeros(vocab_size, np.int64)
         self.total = Tally()
@@ -23,7 +23,7 @@ class Ledger:
         self._engines: dict[str, str | None] = {}
         self._engine_counts: Counter[str] = Counter()
         self._part_sizes: dict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
-        self._skipped: list[tuple[str, int, Skipped]] = []
+        self._skipped: list[tuple[str, int, SkippedRecord]] = []
 
     def add_all(self, outcomes: Generator[Outcome]) -> None:
         with closing(outcomes):  # on Ctrl-C, the workers must stop before Ray and the folder are let go
@@ -47,7 +47,7 @@ class Ledger:
             self._skipped += [(outcome.shard, outcome.part or 0, record) for record in outcome.skipped]
             self._skipped = sorted(self._skipped, key=lambda item: item[:2])[:LISTED_SKIPS]
 
-    def facts(self, shards: Sequence[Shard]) -> dict[str, Any]:
+    def facts(self, shards: Sequence[InputShard]) -> dict[str, Any]:
         """About this run's own work, for the summary."""
         labels = {shard.name: shard.label for shard in shards}
         skipped = []

@@ -8,7 +8,7 @@ import numpy as np
 from rayprep.corpus.counts import SparseCounts, add_counts
 from rayprep.corpus.folder import Receipt
 from rayprep.documents import Tally
-from rayprep.records.processor import Skipped, Tokenizing, input_paths
+from rayprep.records.processor import ChunkProcessor, SkippedRecord, input_paths
 from rayprep.tokenizer.audit import EngineUse
 from rayprep.work.planning import ShardTask
 from rayprep.work.runner import Report
@@ -22,14 +22,14 @@ class Outcome:
     shard: str
     part: int | None
     receipt: Receipt
-    skipped: list[Skipped] = field(default_factory=list)
+    skipped: list[SkippedRecord] = field(default_factory=list)
     """The first few."""
     engine: EngineUse | None = None
 
 
 @dataclass(frozen=True)
 class ShardWorker:
-    tokenizing: Tokenizing
+    processor: ChunkProcessor
     destination: Destination | None = None
     """None to count only."""
 
@@ -40,20 +40,20 @@ class ShardWorker:
         if self.destination is None:
             receipt, skipped = self._tokenize(task, None, report)
         else:
-            layout = Layout.of(self.tokenizing)
+            layout = Layout.of(self.processor)
             with open_store(self.destination, task.output_name, layout, task.shard.label) as store:
                 receipt, skipped = self._tokenize(task, store, report)
                 receipt = msgspec.structs.replace(receipt, files=store.publish())
             self.destination.folder.write_receipt(receipt)
-        return Outcome(task.name, task.part, receipt, skipped, self.tokenizing.take_engine_use())
+        return Outcome(task.name, task.part, receipt, skipped, self.processor.take_engine_use())
 
     def _tokenize(
         self, task: ShardTask, store: ShardStore | None, report: Report
-    ) -> tuple[Receipt, list[Skipped]]:
-        per_id = np.zeros(self.tokenizing.spec.info.vocab_size, np.int64)
+    ) -> tuple[Receipt, list[SkippedRecord]]:
+        per_id = np.zeros(self.processor.spec.info.vocab_size, np.int64)
         tally, num_lines = Tally(), 0
-        skipped: list[Skipped] = []
-        for chunk in self.tokenizing.chunks(task.shard):
+        skipped: list[SkippedRecord] = []
+        for chunk in self.processor.chunks(task.shard):
             add_counts(per_id, chunk.documents.ids)
             if store:
                 store.tokens.write(chunk.documents)
@@ -65,7 +65,7 @@ class ShardWorker:
             report(chunk.source.input_bytes, chunk.tally.num_tokens)
         receipt = Receipt(
             name=task.output_name,
-            stamp=task.shard.stamp,
+            revision=task.shard.revision,
             settings_digest=self.destination.settings_digest if self.destination else "",
             files={},
             tally=tally,

@@ -10,7 +10,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.torch import save_file
 
 from rayprep import RayprepError
-from rayprep.analysis.embeddings import faults_of
+from rayprep.analysis.embeddings import untrained_rows
 from rayprep.analysis.weights import embedding_matrices
 
 INPUT, OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
@@ -75,7 +75,7 @@ def test_a_matrix_is_never_held_whole(tmp_path):
     save_file({INPUT: torch.zeros(4096, 8192, dtype=torch.bfloat16)}, tmp_path / "model.safetensors")
     tracemalloc.start()
     try:
-        assert len(faults_of(embedding_matrices(tmp_path)["input"])) == 4096
+        assert len(untrained_rows(embedding_matrices(tmp_path)["input"])) == 4096
         assert tracemalloc.get_traced_memory()[1] < 4096 * 8192 * 2 / 3
     finally:
         tracemalloc.stop()

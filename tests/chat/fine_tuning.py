@@ -4,9 +4,9 @@ import copy
 import functools
 import itertools
 
-from rayprep.records.conversation import ChatRecipe
+from rayprep.records.conversation import ConversationEncoder
 from rayprep.sources.shard import Chunk
-from rayprep.tokenizer.audit import Encoder
+from rayprep.tokenizer.audit import AuditedEngine
 from rayprep.tokenizer.spec import EncodingOptions, describe
 from tests.tokenizers_used import SMOLLM2, auto
 
@@ -16,13 +16,13 @@ def chat_tokenizer(name=SMOLLM2):
     """A tokenizer that knows the markers of the test templates, and its encoder."""
     tokenizer = copy.deepcopy(auto(name))
     tokenizer.add_tokens(["<|im_start|>", "<|im_end|>", "<|head|>", "<|eot|>"], special_tokens=True)
-    return tokenizer, Encoder(describe(tokenizer, EncodingOptions()))
+    return tokenizer, AuditedEngine(describe(tokenizer, EncodingOptions()))
 
 
-def recipe_for(template, name=SMOLLM2):
+def encoder_for(template, name=SMOLLM2):
     tokenizer = copy.copy(chat_tokenizer(name)[0])
     tokenizer.chat_template = template
-    return ChatRecipe.of(tokenizer, messages_field="messages")
+    return ConversationEncoder.of(tokenizer, messages_field="messages")
 
 
 def chunk_of(**columns):
@@ -30,9 +30,9 @@ def chunk_of(**columns):
     return Chunk(columns, range(1, count + 1), count, 0)
 
 
-def encode_chats(recipe, conversations, tools=None, name=SMOLLM2):
+def encode_chats(encoder, conversations, tools=None, name=SMOLLM2):
     chunk = chunk_of(messages=conversations, tools=[None] * len(conversations) if tools is None else tools)
-    return recipe.encode(chunk, lambda: chat_tokenizer(name)[1])
+    return encoder.encode(chunk, lambda: chat_tokenizer(name)[1])
 
 
 def rows_of(encoded):

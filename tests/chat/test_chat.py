@@ -7,9 +7,9 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from rayprep.records.conversation import ChatRecipe
+from rayprep.records.conversation import ConversationEncoder
 from rayprep.tokenizer import spans as masks
-from rayprep.tokenizer.audit import Encoder
+from rayprep.tokenizer.audit import AuditedEngine
 from rayprep.tokenizer.spec import EncodingOptions, describe
 from tests.chat.chat_templates import CHATML, INST, LLAMA, QWEN, SHAPES, marked, stock
 from tests.chat.fine_tuning import (
@@ -18,7 +18,7 @@ from tests.chat.fine_tuning import (
     chat_tokenizer,
     chunk_of,
     encode_chats,
-    recipe_for,
+    encoder_for,
     reference_row,
     rows_of,
     supervised,
@@ -65,7 +65,7 @@ def awkward_conversations(count):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_ids_and_masks_equal_transformers(shape, version):
     conversations = awkward_conversations(80)
-    encoded = encode_chats(recipe_for(version(SHAPES[shape])), conversations)
+    encoded = encode_chats(encoder_for(version(SHAPES[shape])), conversations)
     assert not encoded.bad
     assert rows_of(encoded) == [reference_row(marked(SHAPES[shape]), messages) for messages in conversations]
 
@@ -73,15 +73,15 @@ def test_ids_and_masks_equal_transformers(shape, version):
 @pytest.mark.parametrize("name", [PYTHIA, T5])
 def test_tokenizers_that_normalize_the_text(name):
     conversations = awkward_conversations(100)
-    rows = rows_of(encode_chats(recipe_for(stock(CHATML), name), conversations, name=name))
+    rows = rows_of(encode_chats(encoder_for(stock(CHATML), name), conversations, name=name))
     assert rows == [reference_row(marked(CHATML), messages, name=name) for messages in conversations]
 
 
 def test_smollm2_with_its_own_template():
     tokenizer, _ = chat_tokenizer()
     messages = [user("Hi"), assistant("Hello "), user("Hello "), assistant(""), assistant("Bye")]
-    recipe = pickle.loads(pickle.dumps(ChatRecipe.of(tokenizer, messages_field="messages")))
-    encoded = encode_chats(recipe, [messages])
+    encoder = pickle.loads(pickle.dumps(ConversationEncoder.of(tokenizer, messages_field="messages")))
+    encoded = encode_chats(encoder, [messages])
     (row,) = rows_of(encoded)
     assert row[0] == tokenizer.apply_chat_template(messages).input_ids
     assert supervised(row) == ["Hello <|im_end|>", "<|im_end|>", "Bye<|im_end|>"]
@@ -92,7 +92,7 @@ def test_smollm2_with_its_own_template():
 def test_ordinary_text_needs_no_offsets_from_the_reference(monkeypatch):
     monkeypatch.delattr(masks, "_reference_mask")
     messages = [user("¿Qué? 🦙"), assistant("日本語\tand\u00ad more")]
-    (row,) = rows_of(encode_chats(recipe_for(stock(CHATML)), [messages]))
+    (row,) = rows_of(encode_chats(encoder_for(stock(CHATML)), [messages]))
     assert supervised(row) == ["日本語\tand\u00ad more<|im_end|>"]
 
 
@@ -108,12 +108,14 @@ def test_sentencepiece_with_byte_fallback_and_a_bos_of_its_own(template):
         tokenizer_object=backend, bos_token="<s>", eos_token="</s>", add_bos_token=True
     )
     tokenizer.chat_template = stock(template)
-    encoder = Encoder(describe(tokenizer, EncodingOptions()))
+    encoder = AuditedEngine(describe(tokenizer, EncodingOptions()))
     assert encoder.spec.info.prefix == (0,)
 
     conversations = [*awkward_conversations(60), [user("▁"), assistant("yes▁")]]
     chunk = chunk_of(messages=conversations, tools=[None] * len(conversations))
-    rows = rows_of(ChatRecipe.of(tokenizer, messages_field="messages").encode(chunk, lambda: encoder))
+    rows = rows_of(
+        ConversationEncoder.of(tokenizer, messages_field="messages").encode(chunk, lambda: encoder)
+    )
     expected = tokenizer.apply_chat_template(
         conversations, chat_template=marked(template), return_assistant_tokens_mask=True
     )
@@ -129,7 +131,7 @@ def test_tool_calls_and_reasoning_are_supervised_and_results_are_not():
         {"role": "tool", "content": "3"},
         assistant("3"),
     ]
-    (row,) = rows_of(encode_chats(recipe_for(stock(QWEN)), [messages], [tools]))
+    (row,) = rows_of(encode_chats(encoder_for(stock(QWEN)), [messages], [tools]))
     assert row == reference_row(marked(QWEN), messages, tools)
     assert supervised(row) == [
         '<think>Use add.</think><call>{"name": "add", "arguments": {"a": 1, "b": 2}}</call><|im_end|>',
@@ -142,14 +144,14 @@ def test_a_tool_call_may_close_with_a_token_of_its_own():
         "m.content + '<|im_end|>'",
         "m.tool_calls | tojson + '<|eot|>' if m.tool_calls else m.content + eos_token",
     )
-    (row,) = rows_of(encode_chats(recipe_for(template), [[user("?"), assistant("", tool_calls=[1])]]))
+    (row,) = rows_of(encode_chats(encoder_for(template), [[user("?"), assistant("", tool_calls=[1])]]))
     assert supervised(row) == ["[1]<|eot|>"]
 
 
 def test_marks_are_honoured_whatever_they_cover():
     template = marked(LLAMA.replace("== 'assistant'", "== 'assistant' and loop.last"))
     messages = [user("a"), assistant("b"), user("c"), assistant("d")]
-    (row,) = rows_of(encode_chats(recipe_for(template), [messages]))
+    (row,) = rows_of(encode_chats(encoder_for(template), [messages]))
     assert supervised(row) == ["d<|eot|>"]
 
 
@@ -165,18 +167,18 @@ def test_marks_are_honoured_whatever_they_cover():
 )
 def test_a_turn_with_no_closing_is_ended_by_the_special_token_after_it(template, expected):
     messages = [user("a"), assistant("b"), user("c"), assistant("d")]
-    assert supervised(rows_of(encode_chats(recipe_for(template), [messages]))[0]) == expected
+    assert supervised(rows_of(encode_chats(encoder_for(template), [messages]))[0]) == expected
 
 
 def test_a_template_that_merges_replies_into_one_turn():
     template = """{% for role, group in messages | groupby('role') | reverse %}
         {%- for m in [{'role': role, 'content': group | map(attribute='content') | join(' & ')}] %}
         {{- '<|head|>' + m.role + '\n' + m.content }}<|eot|>{% endfor %}{% endfor %}"""
-    (row,) = rows_of(encode_chats(recipe_for(template), [[user("a"), assistant("b"), assistant("c")]]))
+    (row,) = rows_of(encode_chats(encoder_for(template), [[user("a"), assistant("b"), assistant("c")]]))
     assert supervised(row) == ["b & c<|eot|>"]
 
 
 def test_a_conversation_with_no_reply_is_kept_unsupervised():
-    (row,) = rows_of(encode_chats(recipe_for(stock(CHATML)), [[user("Hello?")]]))
+    (row,) = rows_of(encode_chats(encoder_for(stock(CHATML)), [[user("Hello?")]]))
     assert row[0]
     assert not any(row[1])

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from tests.chat.chat_templates import CHATML, QWEN, marked, stock
-from tests.chat.fine_tuning import assistant, call, encode_chats, recipe_for, reference_row, rows_of, user
+from tests.chat.fine_tuning import assistant, call, encode_chats, encoder_for, reference_row, rows_of, user
 
 HELLO = [user("Hi"), assistant("Hello")]
 CONVERSATIONS = [
@@ -37,7 +37,7 @@ def each_as_json(rows):
     ids=["objects", "arrow structs", "lists of json", "json", "arrow json"],
 )
 def test_every_storage_gives_the_same_documents(store):
-    encoded = encode_chats(recipe_for(stock(QWEN)), store(CONVERSATIONS), store(TOOLS))
+    encoded = encode_chats(encoder_for(stock(QWEN)), store(CONVERSATIONS), store(TOOLS))
     assert rows_of(encoded) == [
         reference_row(marked(QWEN), *row) for row in zip(CONVERSATIONS, TOOLS, strict=True)
     ]
@@ -45,13 +45,15 @@ def test_every_storage_gives_the_same_documents(store):
 
 def test_arrow_maps_are_objects():
     column = pa.array([HELLO], pa.list_(pa.map_(pa.string(), pa.string())))
-    assert rows_of(encode_chats(recipe_for(stock(QWEN)), column)) == [reference_row(marked(QWEN), HELLO)]
+    assert rows_of(encode_chats(encoder_for(stock(QWEN)), column)) == [reference_row(marked(QWEN), HELLO)]
 
 
 def test_json_keeps_a_null_argument_but_not_a_null_key_of_a_message():
     messages = [user("?"), assistant("", tool_calls=[call("add", a=None)]), assistant("No")]
     stored = [{"tool_calls": None} | message for message in messages]
-    assert rows_of(encode_chats(recipe_for(stock(QWEN)), [stored])) == [reference_row(marked(QWEN), messages)]
+    assert rows_of(encode_chats(encoder_for(stock(QWEN)), [stored])) == [
+        reference_row(marked(QWEN), messages)
+    ]
 
 
 def test_sharegpt():
@@ -70,7 +72,7 @@ def test_sharegpt():
         {"role": "tool", "content": "1"},
         assistant("One"),
     ]
-    encoded = encode_chats(recipe_for(stock(QWEN)), [[{"from": who, "value": text} for who, text in turns]])
+    encoded = encode_chats(encoder_for(stock(QWEN)), [[{"from": who, "value": text} for who, text in turns]])
     assert rows_of(encoded) == [reference_row(marked(QWEN), messages)]
 
 
@@ -79,14 +81,14 @@ def test_sharegpt():
 )
 def test_parts_are_joined_for_a_template_that_takes_only_text(content):
     template = CHATML.replace("m.content", content)
-    encoded = encode_chats(recipe_for(stock(template)), [[user(parts("Hi")), assistant(parts("Hel", "lo"))]])
+    encoded = encode_chats(encoder_for(stock(template)), [[user(parts("Hi")), assistant(parts("Hel", "lo"))]])
     assert rows_of(encoded) == [reference_row(marked(template), HELLO)]
 
 
 def test_a_template_that_takes_only_parts_gets_parts():
     template = CHATML.replace("m.content", "m.content | map(attribute='text', default='<image>') | join('|')")
     pictured = [user([{"type": "image"}, *parts("Hi")]), assistant(parts("Hel", "lo"))]
-    assert rows_of(encode_chats(recipe_for(stock(template)), [pictured, HELLO])) == [
+    assert rows_of(encode_chats(encoder_for(stock(template)), [pictured, HELLO])) == [
         reference_row(marked(template), pictured),
         reference_row(marked(template), [user(parts("Hi")), assistant(parts("Hello"))]),
     ]
@@ -94,7 +96,7 @@ def test_a_template_that_takes_only_parts_gets_parts():
 
 @pytest.mark.parametrize("records", [[], [None], [[], "", "[]"]])
 def test_empty_records_are_documents_of_no_tokens(records):
-    encoded = encode_chats(recipe_for(stock(CHATML)), records)
+    encoded = encode_chats(encoder_for(stock(CHATML)), records)
     assert rows_of(encoded) == [([], [])] * len(records)
     assert (encoded.bad, encoded.num_bytes) == ({}, 0)
 
@@ -123,7 +125,9 @@ def test_empty_records_are_documents_of_no_tokens(records):
 )
 def test_a_bad_record_keeps_its_place_and_has_a_cause(messages, tools, cause):
     refusal = "{% if 'refuse' in messages[0].content %}{{ raise_exception(messages[0].content) }}{% endif %}"
-    encoded = encode_chats(recipe_for(refusal + stock(CHATML)), [HELLO, messages, HELLO], [None, tools, None])
+    encoded = encode_chats(
+        encoder_for(refusal + stock(CHATML)), [HELLO, messages, HELLO], [None, tools, None]
+    )
     good = reference_row(marked(CHATML), HELLO)
     assert rows_of(encoded) == [good, ([], []), good]
     assert list(encoded.bad) == [1]

@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from rayprep.errors import RayprepError
-from rayprep.records.conversation import ChatRecipe
+from rayprep.records.conversation import ConversationEncoder
 from rayprep.tokenizer.audit import DocumentError
 from tests.chat.chat_templates import CHATML, LLAMA, QWEN, marked, stock
 from tests.chat.fine_tuning import (
@@ -13,7 +13,7 @@ from tests.chat.fine_tuning import (
     call,
     chat_tokenizer,
     encode_chats,
-    recipe_for,
+    encoder_for,
     reference_row,
     rows_of,
     user,
@@ -23,43 +23,45 @@ HELLO = [user("Hi"), assistant("Hello")]
 TOOLS = [{"name": "add"}]
 
 
-def text_of(recipe):
-    return chat_tokenizer()[0].decode(encode_chats(recipe, [HELLO]).documents.ids)
+def text_of(encoder):
+    return chat_tokenizer()[0].decode(encode_chats(encoder, [HELLO]).documents.ids)
 
 
 def test_a_file_replaces_the_tokenizers_template(tmp_path):
     path = tmp_path / "chat.jinja"
     path.write_text(stock(LLAMA))
-    recipe = ChatRecipe.of(chat_tokenizer()[0], messages_field="messages", chat_template=path)
-    assert rows_of(encode_chats(recipe, [HELLO])) == [reference_row(marked(LLAMA), HELLO)]
-    assert recipe.settings == recipe_for(stock(LLAMA)).settings != recipe_for(stock(CHATML)).settings
+    encoder = ConversationEncoder.of(chat_tokenizer()[0], messages_field="messages", chat_template=path)
+    assert rows_of(encode_chats(encoder, [HELLO])) == [reference_row(marked(LLAMA), HELLO)]
+    assert encoder.settings == encoder_for(stock(LLAMA)).settings != encoder_for(stock(CHATML)).settings
 
 
 def test_a_missing_file(tmp_path):
     with pytest.raises(RayprepError, match=r"cannot read the chat template .* No such file"):
-        ChatRecipe.of(chat_tokenizer()[0], messages_field="messages", chat_template=tmp_path / "absent")
+        ConversationEncoder.of(
+            chat_tokenizer()[0], messages_field="messages", chat_template=tmp_path / "absent"
+        )
 
 
 def test_a_tokenizer_that_splits_special_tokens():
     tokenizer = copy.copy(chat_tokenizer()[0])
     tokenizer.split_special_tokens = True
     with pytest.raises(RayprepError, match="take the chat markers apart"):
-        ChatRecipe.of(tokenizer, messages_field="messages")
+        ConversationEncoder.of(tokenizer, messages_field="messages")
 
 
 def test_records_with_tools_take_the_tool_use_template():
     needs_tools = "{{ tools[0].keys() | length }}" + QWEN
-    recipe = recipe_for({"default": stock(LLAMA), "tool_use": stock(needs_tools), "rag": "{% unused"})
-    assert rows_of(encode_chats(recipe, [HELLO, HELLO], [None, TOOLS])) == [
+    encoder = encoder_for({"default": stock(LLAMA), "tool_use": stock(needs_tools), "rag": "{% unused"})
+    assert rows_of(encode_chats(encoder, [HELLO, HELLO], [None, TOOLS])) == [
         reference_row(marked(LLAMA), HELLO),
         reference_row(marked(needs_tools), HELLO, TOOLS),
     ]
 
 
 def test_an_unusable_tool_use_template_stops_only_records_with_tools():
-    recipe = recipe_for({"default": stock(LLAMA), "tool_use": "{% if %}"})
+    encoder = encoder_for({"default": stock(LLAMA), "tool_use": "{% if %}"})
     with pytest.raises(DocumentError, match=r"tool_use.* broken") as raised:
-        encode_chats(recipe, [HELLO, HELLO], [None, TOOLS])
+        encode_chats(encoder, [HELLO, HELLO], [None, TOOLS])
     assert raised.value.position == 1
 
 
@@ -86,7 +88,7 @@ def test_an_unusable_tool_use_template_stops_only_records_with_tools():
 )
 def test_what_can_be_known_is_refused_before_any_work(template, reason):
     with pytest.raises(RayprepError, match=reason):
-        recipe_for(template)
+        encoder_for(template)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,7 @@ def test_what_can_be_known_is_refused_before_any_work(template, reason):
 )
 def test_a_conversation_whose_mask_cannot_be_derived_stops_the_run(template, messages, reason):
     with pytest.raises(DocumentError, match=reason) as raised:
-        encode_chats(recipe_for(stock(template)), [HELLO, messages])
+        encode_chats(encoder_for(stock(template)), [HELLO, messages])
     assert raised.value.position == 1
     assert "{% generation %}" in raised.value.cause
 
@@ -126,17 +128,17 @@ def test_a_conversation_whose_mask_cannot_be_derived_stops_the_run(template, mes
 def test_the_date_is_fixed_on_the_driver(monkeypatch):
     template = "{{ strftime_now('%d %b %Y %H:%M') }}" + stock(CHATML)
     monkeypatch.delenv("SOURCE_DATE_EPOCH", raising=False)
-    fixed = recipe_for(template)
+    fixed = encoder_for(template)
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "86460")
-    chosen = recipe_for(template)
+    chosen = encoder_for(template)
     assert text_of(fixed).startswith("26 Jul 2024 00:00")
     assert text_of(chosen).startswith("02 Jan 1970 00:01")
     assert fixed.settings != chosen.settings
-    assert "chat_date" not in recipe_for(stock(CHATML)).settings
+    assert "chat_date" not in encoder_for(stock(CHATML)).settings
 
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "today")
     with pytest.raises(RayprepError, match="seconds since 1970"):
-        recipe_for(template)
+        encoder_for(template)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +154,7 @@ def test_the_date_is_fixed_on_the_driver(monkeypatch):
 )
 def test_templates_run_in_the_sandbox(expression):
     with pytest.raises(RayprepError, match=r"unsafe|no attribute|cannot hold"):
-        recipe_for("{{ " + expression + " }}" + stock(CHATML))
+        encoder_for("{{ " + expression + " }}" + stock(CHATML))
 
 
 def test_templates_have_what_transformers_gives_them():
@@ -161,6 +163,6 @@ def test_templates_have_what_transformers_gives_them():
         "{{ namespace({'a': 1}, self=2).self }}{{ messages[0].items() | list }}{{ pad_token }}{{ absent }}\n"
         "  {% if tools is none %}\nno tools{% endif %}"
     ) + CHATML
-    assert rows_of(encode_chats(recipe_for(stock(template)), [HELLO])) == [
+    assert rows_of(encode_chats(encoder_for(stock(template)), [HELLO])) == [
         reference_row(marked(template), HELLO)
     ]

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import rayprep
 from rayprep import RayprepError
-from rayprep.corpus.index import index_blocks
+from rayprep.corpus.index import index_sections
 from tests.corpora import write_corpus
 from tests.texts import write_jsonl
 from tests.tiny import documents, ids_of, tokenize
@@ -39,14 +39,14 @@ def test_the_largest_id_decides_the_dtype(out, eos_id, dtype):
 
 
 def test_offsets_keep_rising_past_four_gigabytes():
-    index = b"".join(index_blocks(np.full(3, 2**29, np.int32), np.dtype("<i4")))
+    index = b"".join(index_sections(np.full(3, 2**29, np.int32), np.dtype("<i4")))
     header, lengths, offsets = (b"MMIDIDX\0\0", 1, 4, 3, 4), [2**29] * 3, [0, 2**31, 2**32]
     assert index == struct.pack("<9sQBQQ3i3q4q", *header, *lengths, *offsets, 0, 1, 2, 3)
 
 
 def test_a_document_too_long_for_the_index_is_refused():
     with pytest.raises(RayprepError, match="the format cannot hold"):
-        list(index_blocks(np.array([2**31]), np.dtype("<u2")))
+        list(index_sections(np.array([2**31]), np.dtype("<u2")))
 
 
 def test_documents_are_numbered_through_empty_shards(out):

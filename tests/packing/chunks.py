@@ -3,7 +3,7 @@
 import numpy as np
 
 from rayprep.documents import Documents
-from rayprep.packing.options import Packing
+from rayprep.packing.options import PackingOptions
 from rayprep.packing.row_packer import RowPacker
 from tests.corpora import flat
 
@@ -23,4 +23,4 @@ def chunk(documents, masks=None):
 
 
 def packer_for(has_masks=False, pad_id=0, **packing):
-    return RowPacker(Packing(**packing), dtype=np.dtype("<u2"), pad_id=pad_id, has_masks=has_masks)
+    return RowPacker(PackingOptions(**packing), dtype=np.dtype("<u2"), pad_id=pad_id, has_masks=has_masks)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rayprep import RayprepError
-from rayprep.packing.options import BatchFormat, Packing
+from rayprep.packing.options import BatchFormat, PackingOptions
 
 
 @pytest.mark.parametrize(
@@ -15,7 +15,7 @@ from rayprep.packing.options import BatchFormat, Packing
     ],
 )
 def test_defaults_follow_the_kind_of_corpus(options, has_masks, expected):
-    packing = Packing(seq_len=8, **options).resolved(has_masks=has_masks)
+    packing = PackingOptions(seq_len=8, **options).resolved(has_masks=has_masks)
     assert (packing.strategy, packing.long_documents) == expected
     assert packing.resolved(has_masks=has_masks) == packing
 
@@ -35,7 +35,7 @@ def test_defaults_follow_the_kind_of_corpus(options, has_masks, expected):
 )
 def test_bad_packing_is_refused(options, has_masks, message):
     with pytest.raises(RayprepError, match=message):
-        Packing(**{"seq_len": 8} | options).resolved(has_masks=has_masks)
+        PackingOptions(**{"seq_len": 8} | options).resolved(has_masks=has_masks)
 
 
 @pytest.mark.parametrize("options", [{"return_tensors": "tf"}, {"flatten": "no"}, {"reset_positions": None}])
@@ -45,4 +45,4 @@ def test_a_bad_format_is_refused(options):
 
 
 def test_a_numpy_integer_becomes_a_python_one():
-    assert type(Packing(seq_len=np.int16(8)).seq_len) is int
+    assert type(PackingOptions(seq_len=np.int16(8)).seq_len) is int

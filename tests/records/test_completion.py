@@ -6,8 +6,8 @@ import pytest
 from transformers import ByT5Tokenizer
 
 from rayprep.errors import RayprepError
-from rayprep.records.completion import CompletionRecipe
-from rayprep.tokenizer.audit import DocumentError, Encoder
+from rayprep.records.completion import CompletionEncoder
+from rayprep.tokenizer.audit import AuditedEngine, DocumentError
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.spec import EncodingOptions, describe
 from tests.chat.fine_tuning import chunk_of, rows_of
@@ -16,11 +16,11 @@ from tests.tokenizers_used import BERT, GPT2, ROBERTA, T5, auto, expected_ids
 
 @functools.cache
 def encoder_for(source, **options):
-    return Encoder(describe(load_tokenizer(source), EncodingOptions(**options)))
+    return AuditedEngine(describe(load_tokenizer(source), EncodingOptions(**options)))
 
 
 def encode(encoder, prompts, completions):
-    return CompletionRecipe("p", "c").encode(chunk_of(p=prompts, c=completions), lambda: encoder)
+    return CompletionEncoder("p", "c").encode(chunk_of(p=prompts, c=completions), lambda: encoder)
 
 
 def test_a_token_that_straddles_the_two_is_supervised():
@@ -77,4 +77,4 @@ def test_a_tokenizer_that_runs_in_python_is_exact_or_stops():
 
 def test_one_field_cannot_be_both():
     with pytest.raises(RayprepError, match="name two fields"):
-        CompletionRecipe("text", "text")
+        CompletionEncoder("text", "text")

@@ -42,8 +42,8 @@ def test_a_result_that_holds_no_records_is_refused(result):
 
 
 def test_only_a_fingerprint_gives_a_stamp():
-    def stamp(fingerprint):
-        return discover({"a": list}, ReadOptions(), fingerprint=fingerprint).shards[0].stamp
+    def revision(fingerprint):
+        return discover({"a": list}, ReadOptions(), fingerprint=fingerprint).shards[0].revision
 
-    assert stamp(None) is None
-    assert stamp("v1") == stamp("v1") != stamp("v2")
+    assert revision(None) is None
+    assert revision("v1") == revision("v1") != revision("v2")

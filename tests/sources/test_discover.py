@@ -91,7 +91,7 @@ def test_what_is_not_input_is_passed_over_and_listed(tmp_path):
     inputs = discover(tmp_path, ReadOptions(), exclude=Location.of(tmp_path / "out"))
     assert [shard.name for shard in inputs.shards] == ["_a", "license/readme-1"]
     expected = [f"{tmp_path}/{name}" for name in files] + [f"{tmp_path}/{name}/" for name in folders]
-    assert sorted(inputs.passed_over) == sorted(expected)
+    assert sorted(inputs.ignored) == sorted(expected)
 
 
 def test_a_glob_that_the_shell_expanded_passes_over_the_same(tmp_path):
@@ -128,12 +128,12 @@ def test_links_are_followed_and_keep_their_own_names(tmp_path):
 
 
 def test_the_stamp_follows_size_and_time(tmp_path):
-    def stamp(data, time):
+    def revision(data, time):
         os.utime(write(tmp_path / "a.txt", data), ns=(time, time))
-        return shards(tmp_path)[0].stamp
+        return shards(tmp_path)[0].revision
 
-    assert stamp("a", 10**9) == stamp("a", 10**9)
-    assert len({stamp("a", 10**9), stamp("ab", 10**9), stamp("a", 2 * 10**9)}) == 3
+    assert revision("a", 10**9) == revision("a", 10**9)
+    assert len({revision("a", 10**9), revision("ab", 10**9), revision("a", 2 * 10**9)}) == 3
 
 
 def test_preview_reads_little_and_runs_no_user_code(tmp_path):

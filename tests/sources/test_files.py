@@ -14,7 +14,7 @@ def read_in_parts(path, part_bytes, chunk_bytes):
     """Each record's line in the whole file, and its text."""
     (shard,) = shards(path)
     parts, records, before = shard.split(part_bytes), [], 0
-    assert len({part.stamp for part in parts}) == len(parts)
+    assert len({part.revision for part in parts}) == len(parts)
     for part in parts:
         assert (part.name, part.lines_before()) == (shard.name, before)
         read = list(shipped(part).read(ReadOptions(chunk_bytes=chunk_bytes)))

@@ -60,11 +60,11 @@ def test_names_stamps_and_places(in_memory):
     assert names(in_memory) == ["part-00000", "part-00001", "part-00002"]
     small = in_memory.select(range(3))
     assert names(datasets.DatasetDict(train=small, test=small)) == ["test/part-00000", "train/part-00000"]
-    assert {shard.stamp for shard in shards(in_memory)} == {None}
+    assert {shard.revision for shard in shards(in_memory)} == {None}
     shard = discover(in_memory, ReadOptions(), fingerprint="v1").shards[1]
     first, second = shard.split(60_000)
     assert (first.lines_before(), second.lines_before()) == (0, 50)
-    assert len({shard.stamp, first.stamp, second.stamp, None}) == 4
+    assert len({shard.revision, first.revision, second.revision, None}) == 4
     assert preview(shard, ReadOptions()).values("text")[0] == TEXTS[100]
 
 

@@ -53,7 +53,7 @@ def test_folders_files_and_globs(hub):
 def test_the_stamp_follows_the_hash(hub):
     before = shards(ROOT)[0]
     hub.pipe("datasets/me/corpus/en/a.jsonl", jsonl(TEXTS).replace(b"plain", b"PLAIN"))
-    assert before.stamp not in (None, shards(ROOT)[0].stamp)
+    assert before.revision not in (None, shards(ROOT)[0].revision)
 
 
 def test_parts_are_read_in_few_requests(hub, monkeypatch):

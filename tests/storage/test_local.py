@@ -7,7 +7,7 @@ import pytest
 import xxhash
 
 from rayprep import RayprepError
-from rayprep.storage import DamagedFileError, Draft, Location, Seal, service_settings, storage_errors
+from rayprep.storage import Checksum, DamagedFileError, Draft, Location, service_settings, storage_errors
 
 
 def names(folder):
@@ -81,10 +81,10 @@ def test_a_draft_appears_only_when_published(tmp_path):
         draft.write(b"ab")
         draft.write(np.array([1, 2], "<u2"))
         assert not (tmp_path / "deep/file").exists()
-        seal = draft.publish()
+        checksum = draft.publish()
     assert names(tmp_path) == ["deep/file"]
     assert (tmp_path / "deep/file").read_bytes() == expected
-    assert seal == Seal(6, xxhash.xxh3_64_hexdigest(expected))
+    assert checksum == Checksum(6, xxhash.xxh3_64_hexdigest(expected))
 
 
 def test_an_abandoned_draft_leaves_the_old_file(tmp_path):
@@ -110,7 +110,7 @@ def test_two_drafts_of_one_file_do_not_mix(tmp_path):
 def test_a_seal_finds_damage(tmp_path, data, cause):
     (tmp_path / "file").write_bytes(data)
     with pytest.raises(DamagedFileError, match=cause):
-        list(Seal(4, xxhash.xxh3_64_hexdigest(b"abcd")).checked(Location.of(tmp_path / "file")))
+        list(Checksum(4, xxhash.xxh3_64_hexdigest(b"abcd")).checked(Location.of(tmp_path / "file")))
 
 
 @pytest.mark.parametrize(("number", "told"), [(errno.ENOSPC, "disk is full"), (errno.EACCES, "denied.*/out")])

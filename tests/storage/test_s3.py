@@ -209,13 +209,13 @@ def test_an_abandoned_draft_leaves_the_old_object(store, prefix):
 
 def test_a_writer_waits_for_its_uploads(store, prefix, monkeypatch):
     monkeypatch.setattr(draft, "QUEUED_BYTES", 20 << 20)
-    block = random.Random(0).randbytes(10 << 20)
+    buffer = random.Random(0).randbytes(10 << 20)
     with new_draft(prefix) as file:
-        file.write(block)
-        file.write(block)
-        assert sum(store.proxy.uploads) >= 2 * len(block)
+        file.write(buffer)
+        file.write(buffer)
+        assert sum(store.proxy.uploads) >= 2 * len(buffer)
         file.publish()
-    assert store.objects(prefix) == {"file": 2 * block}
+    assert store.objects(prefix) == {"file": 2 * buffer}
 
 
 @pytest.mark.parametrize("breaks_off", [False, True])

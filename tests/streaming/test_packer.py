@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from rayprep.documents import Documents
-from rayprep.packing.options import Packing
-from rayprep.streaming.batching import Dealing
+from rayprep.packing.options import PackingOptions
+from rayprep.streaming.batching import BatchingOptions
 from rayprep.streaming.packer import Packer
 from rayprep.tokenizer.spec import unnamed_tokenizer
 from tests.corpora import flat
@@ -24,7 +24,9 @@ def test_no_order_of_events_or_retry_changes_the_rows_or_blocks_them(monkeypatch
     documents, world = random_documents(random, 60, 9), random.randint(1, 3)
     cuts = [0, *sorted(random.choices(range(61), k=8)), 60]
     tasks = [documents[cuts[number] : cuts[number + 1]] for number in range(9)]
-    packer = Packer(Dealing(Packing(seq_len=5), unnamed_tokenizer().info, False, 2, world, 0), len(tasks))
+    packer = Packer(
+        BatchingOptions(PackingOptions(seq_len=5), unnamed_tokenizer().info, False, 2, world, 0), len(tasks)
+    )
     queue, leaver = enumerate(tasks), random.randint(1, 3)
 
     async def dawdle():

@@ -7,14 +7,14 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import rayprep
-from rayprep.tokenizer.audit import Encoder
+from rayprep.tokenizer.audit import AuditedEngine
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.spec import EncodingOptions, describe
 from tests.texts import real_texts
 
 
 def encoder_of(tokenizer, **options):
-    return Encoder(describe(load_tokenizer(tokenizer), EncodingOptions(**options)))
+    return AuditedEngine(describe(load_tokenizer(tokenizer), EncodingOptions(**options)))
 
 
 def rows_of(documents):
