@@ -1,6 +1,7 @@
 """The value types that every layer shares: tokenized documents, and the facts about them."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, Self
 
 import msgspec
@@ -8,6 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ids = NDArray[np.integer[Any]]
+
+
+class Kind(StrEnum):
+    """What the documents of a corpus are."""
+
+    TEXT = "text"
+    CHAT = "chat"
+    COMPLETION = "completion"
+
+    @property
+    def has_masks(self) -> bool:
+        return self in (Kind.CHAT, Kind.COMPLETION)
 
 
 @dataclass(frozen=True)

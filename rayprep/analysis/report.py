@@ -11,7 +11,8 @@ from rayprep.analysis.lengths import survey
 from rayprep.analysis.spelled import spelled_special_tokens
 from rayprep.corpus.reader import Corpus, as_corpus
 from rayprep.errors import require
-from rayprep.storage import Draft, Location, PathLike, storage_errors
+from rayprep.options import PathLike
+from rayprep.storage import Draft, Location, storage_errors
 from rayprep.terminal import plural, printable, quantity
 
 NUM_LISTED = 12

@@ -8,7 +8,8 @@ from rayprep.analysis.embeddings import untrained_rows
 from rayprep.analysis.weights import embedding_matrices
 from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.reader import Corpus, as_corpus
-from rayprep.storage import PathLike, storage_errors
+from rayprep.options import PathLike
+from rayprep.storage import storage_errors
 
 
 @dataclass(frozen=True)

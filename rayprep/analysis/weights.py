@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.errors import RayprepError, require
-from rayprep.storage import PathLike
+from rayprep.options import PathLike
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 # What architectures call the two matrices. Where a model has several, the earliest here is the one.

@@ -11,7 +11,8 @@ from rayprep.errors import require
 from rayprep.exports.export import Export
 from rayprep.exports.formats import export_of
 from rayprep.exports.packed import PackedExport
-from rayprep.storage import Location, PathLike, storage_errors
+from rayprep.options import PathLike
+from rayprep.storage import Location, storage_errors
 from rayprep.training.dataset import PackedDataset
 from rayprep.work.exporting import write_export
 from rayprep.work.progress import Progress, displayed

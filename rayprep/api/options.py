@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from rayprep.errors import require, whole_number
+from rayprep.options import Format, PathLike
 from rayprep.records.completion import CompletionEncoder
 from rayprep.records.encoder import RecordEncoder
 from rayprep.records.ids import IdsEncoder
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TextEncoder
 from rayprep.sources.shard import ReadOptions
-from rayprep.storage import PathLike
 from rayprep.tokenizer.spec import EncodingOptions, TokenizerSpec, describe, unnamed_tokenizer
 from rayprep.work.runner import Runner, SerialRunner
 
@@ -57,8 +57,8 @@ class RecordOptions:
                 "--split-special-tokens would take a conversation's markers apart; leave it out",
             )
             require(self.eos_token is None, "a conversation ends as its template does; leave out --eos-token")
-        self._encoding_options()
-        self.read_options()
+        require(not (self.no_eos and self.eos_token), "--no-eos and --eos-token contradict each other")
+        require(self.format in (None, *get_args(Format)), "--format names no format")
 
     @property
     def names_a_field(self) -> bool:
@@ -71,15 +71,17 @@ class RecordOptions:
         return ReadOptions(
             fields=tuple(fields),
             optional_fields=(*([self.tools_field] if self.messages_field else []), *keep),
-            field_flag=next(iter(flags)),
-            format=self.format,
+            field_type=None if self.ids_field or self.prompt_field else list if self.messages_field else str,
+            field_option="messages_field" if self.messages_field else "text_field",
+            format=self.format,  # type: ignore[arg-type]
             encoding=self.encoding,
-            text_unit=self.text_unit,
+            text_unit=self.text_unit,  # type: ignore[arg-type]
             max_record_bytes=int(self.max_record_mb * (1 << 20)),
         )
 
     def processor(self, tokenizer: Any, keep: Sequence[str] = ()) -> ChunkProcessor:
         """`tokenizer` is a loaded, private copy; None will do for records that hold ids."""
+        require(all(keep), "a field's name is empty")
         spec = unnamed_tokenizer() if tokenizer is None else describe(tokenizer, self._encoding_options())
         encoder = self._encoder(tokenizer, spec)
         return ChunkProcessor(spec, encoder, self.read_options(keep), tuple(keep), self.on_error == "skip")
@@ -95,7 +97,7 @@ class RecordOptions:
 
     def _encoding_options(self) -> EncodingOptions:
         eos = not (self.no_eos or self.messages_field or self.ids_field)
-        return EncodingOptions(eos, self.eos_token, self.split_special_tokens, self.engine)
+        return EncodingOptions(eos, self.eos_token, self.split_special_tokens, self.engine)  # type: ignore[arg-type]
 
     def _encoder(self, tokenizer: Any, spec: TokenizerSpec) -> RecordEncoder:
         if self.ids_field is not None:

@@ -14,14 +14,14 @@ from rayprep.corpus.finish import npy_bytes
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.reader import Corpus, load
 from rayprep.errors import require
+from rayprep.options import PathLike, ResumeOptions
 from rayprep.records.processor import ChunkProcessor
 from rayprep.sources.discover import Inputs
-from rayprep.storage import Draft, Location, PathLike, storage_errors
+from rayprep.storage import Draft, Location, storage_errors
 from rayprep.tokenizer.loading import load_tokenizer, saved_files
 from rayprep.work.jobs import count_shards, tokenize_shards
 from rayprep.work.preflight import check_fields
 from rayprep.work.progress import Progress, displayed
-from rayprep.work.resume import ResumeOptions
 from rayprep.work.totals import RunTotals
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def tokenize(
             processor,
             saved_files(loaded),
             OutputFolder(root),
-            ResumeOptions(overwrite, prune, repair),
+            ResumeOptions(overwrite=overwrite, prune=prune, repair=repair),
             run.open_runner,
             state,
         )
@@ -100,7 +100,7 @@ def count(
     records, run = RecordOptions(**options), RunOptions(workers, address, verbose)
     target = None if save is None else Location.of(save)
     if target:
-        require(not target.is_folder(), f"--save needs a file's name, and {target} is a folder")
+        require(not target.is_folder(), f"`save` needs a file's name, and {target} is a folder")
         with Draft(target, target.parent):  # a place that cannot be written must fail before the work
             pass
     loaded = load_tokenizer(tokenizer)

@@ -8,6 +8,7 @@ import sys
 from types import FrameType
 
 from rayprep.errors import RayprepError
+from rayprep.options import as_flags
 from rayprep.terminal import printable
 
 RESUMABLE = {"tokenize", "export", "pack"}
@@ -39,7 +40,7 @@ def run(arguments: list[str]) -> None:
 
         app(arguments, prog_name="rayprep")
     except (RayprepError, OSError) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print(f"error: {printable(as_flags(str(error)))}", file=sys.stderr)
         sys.exit(1)
     except Stopped:
         advice = " Finished shards are kept: run the same command again to resume."

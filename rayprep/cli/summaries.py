@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from rayprep.options import as_flags
 from rayprep.terminal import plural, quantity, some
 
 Facts = dict[str, Any]
@@ -94,7 +95,9 @@ def _of_tokens(facts: Facts) -> Iterator[str]:
 
 
 def _engine(facts: Facts) -> str:
-    notes = [facts["engine"] + (f", because {facts['engine_reason']}" if facts["engine_reason"] else "")]
+    notes = [
+        facts["engine"] + (f", because {as_flags(facts['engine_reason'])}" if facts["engine_reason"] else "")
+    ]
     if facts["num_audited"]:
         notes.append(f"{plural(facts['num_audited'], 'document')} checked against the reference")
     if facts["num_fallbacks"]:

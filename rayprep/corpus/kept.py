@@ -50,8 +50,8 @@ class KeptSpool:
             yield
         except (pa.ArrowException, OverflowError, UnicodeError) as error:
             raise RayprepError(
-                f"{self._label}: --keep cannot store {what} in Parquet, which needs one type each: {error}\n"
-                "Leave it out, or keep only some of an object's fields, as in --keep meta.url."
+                f"{self._label}: `keep` cannot store {what} in Parquet, which needs one type each: {error}\n"
+                'Leave it out, or keep only some of an object\'s fields, as in `keep="meta.url"`.'
             ) from error
 
 

@@ -20,7 +20,8 @@ from rayprep.corpus.manifest import BIN, COUNTS, IDX, MANIFEST, MASK, TOKENIZER,
 from rayprep.corpus.versioned import DamagedRecordError, read_record
 from rayprep.documents import Ids, offsets_of
 from rayprep.errors import RayprepError, require
-from rayprep.storage import DamagedFileError, Location, PathLike, digest, storage_errors
+from rayprep.options import PathLike
+from rayprep.storage import DamagedFileError, Location, digest, storage_errors
 
 
 class Corpus:

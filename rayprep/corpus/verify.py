@@ -15,7 +15,8 @@ from rayprep.corpus.counts import add_counts
 from rayprep.corpus.manifest import BIN, COUNTS, IDX, ShardEntry
 from rayprep.corpus.reader import Corpus, as_corpus
 from rayprep.errors import RayprepError
-from rayprep.storage import Checksum, DamagedFileError, Location, PathLike, storage_errors
+from rayprep.options import PathLike
+from rayprep.storage import Checksum, DamagedFileError, Location, storage_errors
 from rayprep.terminal import plural
 
 THREADS = 8
@@ -35,7 +36,7 @@ class DamagedCorpusError(RayprepError):
             [
                 f"{self.args[0]} is damaged, in {plural(len(self.problems), 'place')}:",
                 *(f"  {name}: {cause}" for name, cause in self.problems.items()),
-                "To rebuild only these, run the tokenize command that made it again, with --repair.",
+                "To rebuild only these, run the tokenize command that made it again, with `repair=True`.",
             ]
         )
 

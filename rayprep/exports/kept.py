@@ -28,7 +28,7 @@ def kept_schema(root: Location, shards: list[ShardEntry]) -> Any:
     except pa.ArrowException as error:
         raise RayprepError(
             f"the shards disagree on the type of a kept column: {error}\n"
-            "Give it one type in the inputs, or leave it out of --keep."
+            "Give it one type in the inputs, or leave it out of `keep`."
         ) from error
 
 

@@ -86,7 +86,7 @@ def _file_bounds(source: CorpusScanner, shard_tokens: int) -> list[int]:
         num_files = -(-(total - start) // shard_tokens)
         require(
             len(bounds) - 1 + num_files <= MAX_FILES,
-            f"Megatron blends at most {MAX_FILES:,} files, and this would make more; raise --shard-tokens",
+            f"Megatron blends at most {MAX_FILES:,} files, and this would make more; raise `shard_tokens`",
         )
         goal = start - (start - total) // num_files
         number = int(first_tokens.searchsorted(goal)) - 1

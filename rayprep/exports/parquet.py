@@ -31,7 +31,7 @@ class ParquetExport:
         for field in kept:
             require(
                 field.name not in (IDS.name, MASKS.name),
-                f'the kept column "{field.name}" has a name that the export needs; leave it out of --keep',
+                f'the kept column "{field.name}" has a name that the export needs; leave it out of `keep`',
             )
         self._schema = pa.schema(fields + kept)
 

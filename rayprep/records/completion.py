@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rayprep.documents import Documents
+from rayprep.documents import Documents, Kind
 from rayprep.errors import require
 from rayprep.records.encoder import EncodedRecords
 from rayprep.records.text import frame, texts_of
@@ -21,13 +21,13 @@ class CompletionEncoder:
     prompt_field: str
     completion_field: str
 
-    kind = "completion"
+    kind = Kind.COMPLETION
     optional_fields = ()
 
     def __post_init__(self) -> None:
         require(
             self.prompt_field != self.completion_field,
-            f'--prompt-field and --completion-field are both "{self.prompt_field}"; name two fields',
+            f'`prompt_field` and `completion_field` are both "{self.prompt_field}"; name two fields',
         )
 
     @property

@@ -14,6 +14,7 @@ from rayprep.chat.chat_format import ChatFormat, study
 from rayprep.chat.messages import BadConversation, messages_of, objects_of, stored_values
 from rayprep.chat.replies import NoMask
 from rayprep.chat.template import Template
+from rayprep.documents import Kind
 from rayprep.errors import RayprepError, require
 from rayprep.records.encoder import EncodedRecords
 from rayprep.sources.shard import Chunk
@@ -33,7 +34,7 @@ class ConversationEncoder:
     with_tools: ChatFormat | str = field(hash=False, repr=False)
     """Or why it cannot be used, which matters only once a record has tools."""
 
-    kind = "chat"
+    kind = Kind.CHAT
 
     @classmethod
     def of(
@@ -124,13 +125,14 @@ def _sources(tokenizer: Any, path: str | os.PathLike[str] | None) -> list[str]:
             ) from error
     named = tokenizer.chat_template
     require(
-        named, "this tokenizer has no chat template; use an instruct model's, or give --chat-template FILE"
+        named,
+        "this tokenizer has no chat template; use an instruct model's, or name a file with `chat_template`",
     )
     if isinstance(named, str):
         return [named]
     require(
         "default" in named,
-        f"this tokenizer has no default chat template (found: {', '.join(named)}); give --chat-template FILE",
+        f"this tokenizer has no default chat template, only {', '.join(named)}; give `chat_template`",
     )
     return [named[name] for name in ("default", "tool_use") if name in named]
 
@@ -150,7 +152,7 @@ def _study(template: Template, special_tokens: list[str], *, needs_tools: bool) 
 
 def _no_mask(error: NoMask) -> str:
     return (
-        f"no correct loss mask can be derived from the chat template: {error}. Give --chat-template a copy "
+        f"no correct loss mask can be derived from the chat template: {error}. Give `chat_template` a copy "
         "with {% generation %} and {% endgeneration %} around each reply and its end-of-turn token"
     )
 

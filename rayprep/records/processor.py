@@ -1,6 +1,5 @@
 """From a shard to chunks of tokenized documents, with every record accounted for."""
 
-import codecs
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +10,13 @@ import numpy as np
 
 from rayprep.documents import Documents, Tally
 from rayprep.errors import RayprepError
+from rayprep.options import as_flags
 from rayprep.records.encoder import EncodedRecords, RecordEncoder
 from rayprep.sources.shard import Chunk, InputShard, ReadOptions
 from rayprep.tokenizer.audit import AuditedEngine, DocumentError, EngineUse
 from rayprep.tokenizer.spec import TokenizerSpec
 
-FIX_OR_SKIP = "Mend the record, or pass --on-error skip to go on without such records."
+FIX_OR_SKIP = 'Fix the record, or pass `on_error="skip"` to go on without such records.'
 
 
 class SkippedRecord(msgspec.Struct, frozen=True):
@@ -65,9 +65,7 @@ class ChunkProcessor:
             "split_special_tokens": self.spec.split_special_tokens,
             **self.encoder.settings,
             "keep": list(self.keep),
-            "format": self.read_options.format,
-            "encoding": codecs.lookup(self.read_options.encoding).name,
-            "text_unit": self.read_options.text_unit,
+            **self.read_options.settings,
         }
 
     def take_engine_use(self) -> EngineUse | None:
@@ -90,11 +88,13 @@ class ChunkProcessor:
         except DocumentError as error:
             raise RayprepError(f"{place(shard, chunk.lines[error.position])}: {error.cause}") from None
         skipped = [
-            SkippedRecord(first_document + position, int(chunk.lines[position]), cause)
+            SkippedRecord(first_document + position, int(chunk.lines[position]), as_flags(cause))
             for position, cause in sorted(encoded.bad.items())
         ]
         if skipped and not self.skip_bad:
-            raise RayprepError(f"{place(shard, skipped[0].line)}: {skipped[0].cause}\n{FIX_OR_SKIP}")
+            raise RayprepError(
+                f"{place(shard, skipped[0].line)}: {encoded.bad[min(encoded.bad)]}\n{FIX_OR_SKIP}"
+            )
         return TokenizedChunk(chunk, encoded.documents, _tally(encoded), skipped)
 
 
@@ -103,8 +103,7 @@ def place(shard: InputShard, line: int) -> str:
 
 
 def input_paths(shards: Sequence[InputShard]) -> list[str]:
-    """A shard that reads a file has its path as its label."""
-    return [shard.label for shard in shards if shard.label.startswith("/")]
+    return [shard.local_path for shard in shards if shard.local_path]
 
 
 def _tally(encoded: EncodedRecords) -> Tally:

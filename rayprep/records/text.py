@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.documents import Documents, Ids, TokenizerInfo
+from rayprep.documents import Documents, Ids, Kind, TokenizerInfo
 from rayprep.records.encoder import EncodedRecords
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine
@@ -18,7 +18,7 @@ from rayprep.tokenizer.audit import AuditedEngine
 class TextEncoder:
     field: str = "text"
 
-    kind = "text"
+    kind = Kind.TEXT
     optional_fields = ()
 
     @property

@@ -74,7 +74,8 @@ class BlockRunner:
             self.statuses.remove(block)
             raise RayprepError(
                 f'shard "{tasks[last.task].name}" crashed its worker {MAX_CRASHES} times, perhaps for lack '
-                "of memory; try fewer --workers or a lower --max-record-mb, or see Ray's logs with --verbose"
+                "of memory; try fewer `workers` or a lower `max_record_mb`, "
+                "or see Ray's logs with `verbose=True`"
             )
         return crashes
 

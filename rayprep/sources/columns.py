@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rayprep.sources.fields import column_index, no_field, wanted_kind
+from rayprep.sources.fields import column_index, no_field
 from rayprep.sources.shard import ReadOptions, Unreadable
 
 
@@ -16,7 +16,7 @@ def column_paths(schema: pa.Schema, options: ReadOptions) -> dict[str, list[str]
     for field in options.fields:
         if field not in paths:
             leaves = {leaf.name: leaf.type for column in schema for leaf in column.flatten()}
-            fits = _is_text if wanted_kind(options) is str else _is_list
+            fits = _is_text if options.field_type is str else _is_list
             texts = [name for name in reversed(leaves) if fits(leaves[name])]  # ids tend to come first
             raise Unreadable(no_field(field, leaves, texts, options))
     return paths

@@ -118,7 +118,7 @@ def _find_header(top: list[tuple[int, str]], usual: str, options: ReadOptions) -
     cells = dict(zip(names, below[0].names if below else names, strict=False))
     texts = sorted(filter(None, names), key=lambda name: -len(cells.get(name, "")))
     field = (_missing(header, options) or options.fields)[0]
-    cause = no_field(field, filter(None, names), texts, options)
+    cause: str = no_field(field, filter(None, names), texts, options)
     for line in [line for line in lines if not _missing(line, options)][:1]:
         cause += f". If line {line.line} is the header, remove the lines above it"
     raise Unreadable(cause)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rayprep.errors import RayprepError, require
@@ -26,6 +26,8 @@ class Inputs:
     """Sorted by name, bytewise."""
     ignored: list[str]
     """Files that were met and are not input. A folder ends in a slash."""
+    warnings: list[str] = field(default_factory=list)
+    """Sentences about the inputs as a whole. A manifest stores them, so they name no absolute path."""
 
 
 def discover(

@@ -1,9 +1,9 @@
 """Finding a field by its name, and saying what there is instead."""
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rayprep.sources.shard import ReadOptions, Unreadable
+from rayprep.sources.shard import MissingField, ReadOptions, Unreadable
 from rayprep.terminal import printable, some
 
 MISSING: Any = object()
@@ -30,19 +30,14 @@ def column_index(names: Sequence[str], field: str) -> int | None:
     return matches[0] if matches else None
 
 
-def no_field(field: str, found: Iterable[str], texts: Sequence[str], options: ReadOptions) -> str:
+def no_field(field: str, found: Iterable[str], texts: Sequence[str], options: ReadOptions) -> MissingField:
     """The cause for a missing field. `texts` are the fields that could stand in for it, best first."""
     names = [printable(name[:40], keep="") for name in found]
     cause = f'no field "{field}" (found: {some(names, 12) or "nothing"})'
-    if not texts and "input_ids" in names and options.field_flag == "--text-field":
-        return f"{cause}; try --ids-field input_ids"
-    if not wanted_kind(options) or not texts:
-        return cause
-    likely = [name for like in (field, *LIKELY_TEXT_FIELDS) for name in texts if name.lower() == like.lower()]
-    return f"{cause}; try {options.field_flag} {printable((likely or texts)[0][:80], keep='')}"
-
-
-def wanted_kind(options: ReadOptions) -> type[Sized] | None:
-    """What the one required field holds, str or list, where that is known."""
-    kinds: dict[str, type[Sized]] = {"--text-field": str, "--messages-field": list}
-    return kinds.get(options.field_flag) if len(options.fields) == 1 else None
+    if options.field_type and texts:
+        likes = (field, *LIKELY_TEXT_FIELDS)
+        likely = [name for like in likes for name in texts if name.lower() == like.lower()]
+        cause += f'; try `{options.field_option}="{printable((likely or texts)[0][:80], keep="")}"`'
+    elif options.field_type is str and "input_ids" in names:
+        cause += '; try `ids_field="input_ids"`'
+    return MissingField(cause)

@@ -31,6 +31,10 @@ class FileShard:
         return printable(str(self.location), keep="")
 
     @property
+    def local_path(self) -> str | None:
+        return self.location.path if self.location.is_local else None
+
+    @property
     def unit(self) -> str:
         if self.format in ("parquet", "arrow"):
             return "row"

@@ -57,6 +57,7 @@ class DatasetShard:
     rows: range | np.ndarray
     offset: int = 0
     unit = "row"
+    local_path = None
 
     @property
     def label(self) -> str:

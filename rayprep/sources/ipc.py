@@ -19,7 +19,7 @@ def batches(stream: io.BufferedReader) -> Iterator[pa.RecordBatch]:
         while stream.peek(8).startswith(bytes(8)):
             stream.read(8)
     elif not stream.peek(len(STREAM_MAGIC)).startswith(STREAM_MAGIC):
-        raise Unreadable("this is not Arrow IPC; name its format with --format")
+        raise Unreadable("this is not Arrow IPC; name its format with `format`")
     for batch in pa.ipc.open_stream(_Exact(stream), options=pa.ipc.IpcReadOptions(use_threads=False)):
         batch.validate()
         yield batch

@@ -81,7 +81,7 @@ def _decode_slowly(line: bytes | str, number: int, options: ReadOptions) -> Valu
     except (ValueError, RecursionError):
         values = "the JSON is nested too deeply, or holds too long a number"
     if number == 1 and text.startswith(("[", "{\n", "{\r")):
-        return f"{values}; if the file is one JSON array, or indented, give --format json"
+        return f'{values}; if the file is one JSON array, or indented, give `format="json"`'
     return values
 
 

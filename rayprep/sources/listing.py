@@ -49,7 +49,10 @@ class Lister:
             if not alone and _NOT_DATA.fullmatch(source.name):
                 self.ignored.append(str(source))
                 return []
-            require(self._is_readable(source.name), f"{source}: its suffix names no format; give --format")
+            require(
+                self._is_readable(source.name),
+                f"{source}: its suffix names no format; name one with `format`",
+            )
             return [found]
         root, pattern = _split_glob(source)
         if not root.is_folder():
@@ -70,7 +73,7 @@ class Lister:
         )
         raise RayprepError(
             f"{source} holds no input (passed over: {passed[0]}{' and others' * (len(passed) > 1)}); "
-            "for files whose suffix names no format, give --format"
+            "for files whose suffix names no format, name one with `format`"
         )
 
     def _walk(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rayprep.sources.fields import MISSING, no_field, value_at, wanted_kind
+from rayprep.sources.fields import MISSING, no_field, value_at
 from rayprep.sources.shard import Chunk, ReadOptions
 
 Values = tuple[Any, ...] | str
@@ -70,7 +70,7 @@ def is_unicode(value: Any) -> bool:
 
 def undecodable(options: ReadOptions) -> str:
     name = "UTF-8" if options.is_utf8 else options.encoding
-    return f"invalid {name}; if the file has another encoding, name it with --encoding"
+    return f"invalid {name}; if the file has another encoding, name it with `encoding`"
 
 
 def _no_field(field: str, record: Mapping[Any, Any], options: ReadOptions) -> str:
@@ -78,7 +78,7 @@ def _no_field(field: str, record: Mapping[Any, Any], options: ReadOptions) -> st
     for key, value in record.items():
         nested = isinstance(value, Mapping) and value
         leaves |= {f"{key}.{name}": leaf for name, leaf in value.items()} if nested else {str(key): value}
-    kind = wanted_kind(options) or ()
+    kind = options.field_type or ()
     texts = [name for name, value in leaves.items() if isinstance(value, kind)]
     return no_field(field, leaves, sorted(texts, key=lambda name: -len(leaves[name])), options)
 

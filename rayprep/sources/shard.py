@@ -1,15 +1,12 @@
 """What every source gives: shards that are read as chunks of records."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
-from rayprep.errors import RayprepError, require
-
-FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text")
-TEXT_UNITS = ("file", "line", "paragraph")
+from rayprep.options import Compression, Format, RecordOptions, TextUnit
 
 
 @dataclass(frozen=True)
@@ -20,26 +17,36 @@ class ReadOptions:
     """Fields that every record must have. `a.b` is a nested field."""
     optional_fields: tuple[str, ...] = ()
     """Fields that read as null where a record lacks them."""
-    format: str | None = None
-    encoding: str = "utf-8"
-    text_unit: str = "file"
-    """What one document of a plain text file is: "file", "line" or "paragraph"."""
-    max_record_bytes: int = 64 << 20
+    field_type: type[Sized] | None = str
+    """What the one required field holds, str or list. It is None if that is unknown, or there are several."""
+    field_option: str = "text_field"
+    """The option that named that field. It is only for messages, which suggest another value."""
+    format: Format | None = RecordOptions.format
+    compression: Compression | None = RecordOptions.compression
+    encoding: str = RecordOptions.encoding
+    text_unit: TextUnit = RecordOptions.text_unit
+    records_field: str | None = RecordOptions.records_field
+    no_quoting: bool = RecordOptions.no_quoting
+    max_record_bytes: int = int(RecordOptions.max_record_mb * (1 << 20))
     chunk_bytes: int = 2 << 20
-    field_flag: str = "--text-field"
-    """The flag that named the required field, if there is just one. Errors suggest another value for it."""
 
-    def __post_init__(self) -> None:
-        require(self.all_fields and all(self.all_fields), "a field's name is empty")
-        require(self.format in (None, *FORMATS), f"--format must be one of {', '.join(FORMATS)}")
-        require(self.text_unit in TEXT_UNITS, f"--text-unit must be one of {', '.join(TEXT_UNITS)}")
-        require(self.max_record_bytes > 0, "--max-record-mb must be above 0")
-        require(self.chunk_bytes > 0, "chunk_bytes must be above 0")
-        try:
-            "".encode(self.encoding)
-        except (LookupError, ValueError):
-            message = f'"{self.encoding}" is not a text encoding; try --encoding utf-8, utf-16 or cp1252'
-            raise RayprepError(message) from None
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options that change the output, as a job records them.
+
+        Options that came after format version 1 are left out at their defaults, so that older folders resume.
+        """
+        later = {
+            "compression": self.compression,
+            "records_field": self.records_field,
+            "no_quoting": self.no_quoting,
+        }
+        return {
+            "format": self.format,
+            "encoding": codecs.lookup(self.encoding).name,
+            "text_unit": self.text_unit,
+            **{name: value for name, value in later.items() if value},
+        }
 
     @cached_property
     def all_fields(self) -> tuple[str, ...]:
@@ -49,6 +56,10 @@ class ReadOptions:
     @cached_property
     def is_utf8(self) -> bool:
         return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+
+
+class MissingField(str):
+    """The cause for a record that is bad because it lacks a required field."""
 
 
 @dataclass
@@ -68,6 +79,12 @@ class Chunk:
     """This chunk's share of the shard's `size`, for the progress bar."""
     bad: dict[int, str] = field(default_factory=dict)
     """The cause for each record that could not be read, by its position in the chunk."""
+    warnings: dict[str, list[int]] = field(default_factory=dict)
+    """For each warning, the positions of the records that were read but look wrong.
+
+    A warning is one or two sentences with the remedy. It names no file and no line, since the run adds
+    the count and the first place.
+    """
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -87,6 +104,10 @@ class InputShard(Protocol):
     @property
     def label(self) -> str:
         """What messages call it: the file's path."""
+
+    @property
+    def local_path(self) -> str | None:
+        """The file that must exist on the node that reads it, if there is one."""
 
     @property
     def unit(self) -> str:
@@ -120,7 +141,7 @@ class Unreadable(Exception):
     @classmethod
     def too_large(cls, line: int, options: ReadOptions) -> "Unreadable":
         limit = f"{options.max_record_bytes / (1 << 20):g} MB"
-        return cls(f"a record is larger than {limit}; raise --max-record-mb if that is intended", line)
+        return cls(f"a record is larger than {limit}; raise `max_record_mb` if that is intended", line)
 
     @classmethod
     def cut_short(cls, line: int | None = None) -> "Unreadable":

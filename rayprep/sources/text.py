@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import BinaryIO, TextIO
 
-from rayprep.sources.fields import wanted_kind
 from rayprep.sources.rows import Row, checked, pick, undecodable
 from rayprep.sources.shard import ReadOptions, Unreadable
 from rayprep.sources.streams import INFLATE_BYTES, decoded
@@ -12,7 +11,7 @@ from rayprep.sources.streams import INFLATE_BYTES, decoded
 def rows(stream: BinaryIO, options: ReadOptions) -> Iterator[Row]:
     file = decoded(stream, options, newline=None)
     # The document is the text field under any name. Asked for anything else, it is a record of one field.
-    field = options.fields[0] if wanted_kind(options) is str else "text"
+    field = options.fields[0] if options.field_type is str else "text"
     cause = undecodable(options)
     documents = {"file": _whole, "line": _lines, "paragraph": _paragraphs}[options.text_unit]
     for line, text in documents(file, options):
@@ -26,7 +25,9 @@ def _whole(file: TextIO, options: ReadOptions) -> Iterator[tuple[int, str]]:
         size += len(block)
         if size > options.max_record_bytes:
             too_large = Unreadable.too_large(1, options)
-            raise Unreadable(f"{too_large}, or cut the file up with --text-unit line or paragraph")
+            raise Unreadable(
+                f'{too_large}, or cut the file up with `text_unit="line"` or `text_unit="paragraph"`'
+            )
     yield 1, "".join(blocks)
 
 

@@ -3,7 +3,7 @@
 from rayprep.storage.draft import Draft
 from rayprep.storage.filesystems import service_settings
 from rayprep.storage.hashing import Checksum, DamagedFileError, digest
-from rayprep.storage.location import Entry, Location, PathLike, storage_errors
+from rayprep.storage.location import Entry, Location, storage_errors
 
 # Marks an output folder. With two underscores, `datasets`, pyarrow and Spark all pass over it.
 STATE = "__rayprep__"
@@ -15,7 +15,6 @@ __all__ = [
     "Draft",
     "Entry",
     "Location",
-    "PathLike",
     "digest",
     "service_settings",
     "storage_errors",

@@ -11,9 +11,8 @@ from typing import Any, BinaryIO, NamedTuple, Self, cast
 from pyarrow import fs
 
 from rayprep.errors import RayprepError, require
+from rayprep.options import PathLike
 from rayprep.storage.filesystems import filesystem_of
-
-PathLike = str | os.PathLike[str]
 
 SCHEMES = ("s3", "gs", "hf")
 BUFFER_BYTES = 4 << 20

@@ -17,7 +17,7 @@ AUDIT_OPENING_BYTES = 32_000  # so that a small job is audited too
 
 
 class DocumentError(Exception):
-    """The text at this position must stop the run, whatever --on-error says."""
+    """The text at this position must stop the run, whatever `on_error` says."""
 
     def __init__(self, position: int, cause: str) -> None:
         super().__init__(position, cause)
@@ -100,5 +100,5 @@ class AuditedEngine:
                 raise DocumentError(
                     position,
                     f"{self._engine.name} and the reference tokenizer give different ids for this document; "
-                    "run again with --engine reference --overwrite",
+                    'run again with `engine="reference"` and `overwrite=True`',
                 )

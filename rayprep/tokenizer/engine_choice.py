@@ -19,7 +19,7 @@ WORD_CLASS = re.compile(rb"\\\\[wWbB]")
 def choose_engine(spec: TokenizerSpec, reference: Engine) -> tuple[Engine, str | None]:
     """The engine, and why it is not the fast one."""
     if spec.engine == "reference":
-        return reference, "--engine reference was given"
+        return reference, '`engine="reference"` was given'
     if spec.pipeline is None:
         return reference, "this tokenizer runs in Python"
     pipeline: dict[str, Any] = msgspec.json.decode(spec.pipeline)

@@ -76,7 +76,7 @@ def _reference_mask(text: str, spans: Sequence[Span], ids: Ids, engine: AuditedE
     encoding = engine.reference.tokenizer.encode(text, add_special_tokens=False)
     if encoding.ids != ids.tolist():
         raise DocumentError(
-            position, "the two engines disagree; run again with --engine reference --overwrite"
+            position, 'the two engines disagree; run again with `engine="reference"` and `overwrite=True`'
         )
     starts, ends = np.array(encoding.offsets).reshape(-1, 2).T
     for start, end in spans:

@@ -11,10 +11,10 @@ import xxhash
 
 from rayprep.documents import TokenizerInfo
 from rayprep.errors import RayprepError, require
+from rayprep.options import EngineChoice, RecordOptions
 from rayprep.tokenizer.loading import public_name
 from rayprep.tokenizer.probes import TEXTS
 
-ENGINES = ("auto", "reference")
 # Stored digests of tokenizers that run in Python depend on this text.
 SIGNATURE = "The  quick Fox's 12,345 de\u0301jà-vu.\n\t你好"
 
@@ -24,11 +24,7 @@ class EncodingOptions:
     eos: bool = True
     eos_token: str | None = None
     split_special_tokens: bool = False
-    engine: str = "auto"
-
-    def __post_init__(self) -> None:
-        require(self.engine in ENGINES, f'--engine must be auto or reference, not "{self.engine}"')
-        require(self.eos or self.eos_token is None, "--no-eos and --eos-token contradict each other")
+    engine: EngineChoice = RecordOptions.engine
 
 
 @dataclass(frozen=True)
@@ -121,7 +117,7 @@ def _ending(tokenizer: Any, suffix: list[int], options: EncodingOptions) -> tupl
     """The ids after each text, and the one among them that marks its end."""
     if options.eos_token is not None:
         eos_id = tokenizer.get_vocab().get(options.eos_token)
-        require(eos_id is not None, f'--eos-token "{options.eos_token}" is not a token of this tokenizer')
+        require(eos_id is not None, f'`eos_token` "{options.eos_token}" is not a token of this tokenizer')
         return (suffix if suffix[-1:] == [eos_id] else [*suffix, eos_id]), eos_id
     ends = [id_ for id_ in suffix if id_ in (tokenizer.eos_token_id, tokenizer.sep_token_id)]
     if ends or (suffix and tokenizer.eos_token_id is None):  # a bare tokenizer.json names no end token
@@ -130,7 +126,7 @@ def _ending(tokenizer: Any, suffix: list[int], options: EncodingOptions) -> tupl
         return suffix, None
     require(
         tokenizer.eos_token_id is not None,
-        "this tokenizer has no EOS token to end documents with; name one with --eos-token, or pass --no-eos",
+        "this tokenizer has no EOS token; name one with `eos_token`, or pass `no_eos=True`",
     )
     return [*suffix, tokenizer.eos_token_id], tokenizer.eos_token_id
 

@@ -7,11 +7,12 @@ from typing import Self
 
 from rayprep.corpus.reader import Corpus, as_corpus
 from rayprep.errors import require, whole_number
+from rayprep.options import PathLike
 from rayprep.packing.options import BatchFormat, LongDocuments, PackingOptions, Strategy
 from rayprep.packing.plan import Plan, plan_rows
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
-from rayprep.storage import PathLike, digest
+from rayprep.storage import digest
 from rayprep.training.rows import PackedRows
 from rayprep.training.split import split_documents
 from rayprep.training.token_view import Span, TokenView

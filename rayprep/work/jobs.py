@@ -7,12 +7,13 @@ from contextlib import AbstractContextManager
 from rayprep.corpus.finish import finish_corpus
 from rayprep.corpus.folder import JobRecord, OutputFolder
 from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER
+from rayprep.options import ResumeOptions
 from rayprep.records.processor import ChunkProcessor
 from rayprep.sources.shard import InputShard
 from rayprep.work.joining import JoinTask, JoinWorker
 from rayprep.work.planning import ShardTask, balanced_tasks, largest_first, total_size
 from rayprep.work.progress import Progress
-from rayprep.work.resume import ResumeOptions, ResumeState, claim
+from rayprep.work.resume import ResumeState, claim
 from rayprep.work.runner import Runner, SerialRunner
 from rayprep.work.storing import Layout
 from rayprep.work.totals import RunTotals

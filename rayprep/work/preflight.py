@@ -6,10 +6,9 @@ from dataclasses import replace
 from rayprep.errors import RayprepError
 from rayprep.records.processor import FIX_OR_SKIP, ChunkProcessor, place
 from rayprep.sources.discover import preview
-from rayprep.sources.shard import Chunk, InputShard, ReadOptions
+from rayprep.sources.shard import Chunk, InputShard, MissingField, ReadOptions
 
 PREVIEWED_SHARDS = 8
-MISSING_FIELD = "no field "
 
 
 def check_fields(shards: Sequence[InputShard], processor: ChunkProcessor) -> None:
@@ -17,12 +16,12 @@ def check_fields(shards: Sequence[InputShard], processor: ChunkProcessor) -> Non
     _check(shards, options, some_may_lack=processor.skip_bad)
     for name in processor.keep:
         if not has_field(shards, options, name):  # a column that only some shards have is null in the rest
-            _check(shards, replace(options, fields=(name,), field_flag="--keep"), some_may_lack=True)
+            _check(shards, replace(options, fields=(name,), field_type=None), some_may_lack=True)
 
 
 def has_field(shards: Sequence[InputShard], options: ReadOptions, name: str) -> bool:
     """Whether the first records hold a value for it."""
-    previews = _previews(shards, replace(options, fields=(), optional_fields=(name,)))
+    previews = _previews(shards, replace(options, fields=(), field_type=None, optional_fields=(name,)))
     return any(value is not None for _, chunk in previews for value in chunk.values(name))
 
 
@@ -32,7 +31,7 @@ def _check(shards: Sequence[InputShard], options: ReadOptions, *, some_may_lack:
         (shard, chunk.lines[position], cause)
         for shard, chunk in previews
         for position, cause in sorted(chunk.bad.items())
-        if cause.startswith(MISSING_FIELD)
+        if isinstance(cause, MissingField)
     ]
     any_has = any(len(chunk.bad) < len(chunk) for _, chunk in previews)
     if lacking and not (some_may_lack and any_has):

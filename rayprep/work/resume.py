@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 
 from filelock import FileLock, Timeout
 
@@ -26,18 +25,12 @@ from rayprep.corpus.manifest import ShardEntry
 from rayprep.corpus.verify import file_problem
 from rayprep.corpus.versioned import to_json
 from rayprep.errors import RayprepError, require
+from rayprep.options import ResumeOptions
 from rayprep.storage import STATE, digest
 from rayprep.terminal import some
 from rayprep.work.storing import Destination
 
 THREADS = 16  # receipts on an object store are a request each
-
-
-@dataclass(frozen=True)
-class ResumeOptions:
-    overwrite: bool = False
-    prune: bool = False
-    repair: bool = False
 
 
 class ResumeState:
@@ -134,7 +127,7 @@ class ResumeState:
             )
             raise RayprepError(
                 "\n".join([f"{self.folder.root} was made with other settings:", *differences])
-                + "\nChoose another output folder, or pass --overwrite to replace it."
+                + "\nChoose another output folder, or pass `overwrite=True` to replace it."
             )
         if differences:
             self._options = ResumeOptions(overwrite=True)
@@ -147,7 +140,7 @@ class ResumeState:
         require(
             self._options.prune or not missing,
             f"{self.folder.root} has shards whose inputs are now missing ({some(missing)}); "
-            "check the inputs, or pass --prune to delete those shards",
+            "check the inputs, or pass `prune=True` to delete those shards",
         )
 
 

@@ -69,7 +69,7 @@ def test_an_unusable_tool_use_template_stops_only_records_with_tools():
     ("template", "reason"),
     [
         (None, "has no chat template"),
-        ({"rag": stock(CHATML)}, r"no default chat template \(found: rag\)"),
+        ({"rag": stock(CHATML)}, r"no default chat template, only rag"),
         ("\n{% for m in messages %}", "broken at line 2"),
         ("{% break %}", "broken"),
         ("{{ messages | random }}", "No filter named 'random'"),

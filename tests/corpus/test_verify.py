@@ -39,7 +39,7 @@ def test_each_damaged_file_is_named_and_only_its_shard_is_rebuilt(tmp_path, out,
     for file in [*map("".join, suffixes.items()), *shared]:
         DAMAGE[cause](out / file)
 
-    with pytest.raises(DamagedCorpusError, match="--repair") as raised:
+    with pytest.raises(DamagedCorpusError, match="repair=True") as raised:
         rayprep.verify(out)
     problems = pickle.loads(pickle.dumps(raised.value)).problems
     assert list(problems) == sorted([*suffixes, *shared])
@@ -107,7 +107,7 @@ def test_a_failure_stops_the_other_threads(out, monkeypatch):
     write_corpus(out, [[[1]], [[2]]])
     reading, read_to_the_end = threading.Event(), []
 
-    def blocks(file):
+    def buffers(file):
         if file.name == "part-00000.bin":
             reading.wait()
             raise KeyboardInterrupt
@@ -115,7 +115,7 @@ def test_a_failure_stops_the_other_threads(out, monkeypatch):
         yield from (np.ones(1, "<u2").tobytes() for _ in range(1_000_000))
         read_to_the_end.append(file)
 
-    monkeypatch.setattr(Location, "blocks", blocks)
+    monkeypatch.setattr(Location, "buffers", buffers)
     with pytest.raises(KeyboardInterrupt):
         rayprep.verify(out)
     assert not read_to_the_end

@@ -20,9 +20,9 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("to", "shard_tokens", "message"),
     [
-        ("arrow", None, "--to must be parquet, datatrove or megatron"),
-        ("parquet", 10, "--shard-tokens is for --to megatron"),
-        ("megatron", 0, "--shard-tokens must be a whole number, 1 or more"),
+        ("arrow", None, "`to` must be parquet, datatrove or megatron"),
+        ("parquet", 10, "`shard_tokens` is only for `to=.megatron"),
+        ("megatron", 0, "`shard_tokens` must be a whole number, 1 or more"),
     ],
 )
 def test_bad_options_are_refused(tmp_path, to, shard_tokens, message):

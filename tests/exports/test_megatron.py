@@ -88,7 +88,7 @@ def test_kept_columns_follow_their_documents(tmp_path, monkeypatch):
 def test_no_tokens_and_too_many_files_are_refused(tmp_path):
     with pytest.raises(RayprepError, match="no tokens"):
         export(write_corpus(tmp_path / "empty", [[[]]]), tmp_path / "out", "megatron")
-    with pytest.raises(RayprepError, match="raise --shard-tokens"):
+    with pytest.raises(RayprepError, match="raise `shard_tokens`"):
         export(write_corpus(tmp_path / "c", [[[1]] * 32_767]), tmp_path / "out", "megatron", shard_tokens=1)
     assert not names_in(tmp_path / "out")
 

@@ -23,9 +23,9 @@ def test_defaults_follow_the_kind_of_corpus(options, has_masks, expected):
 @pytest.mark.parametrize(
     ("options", "has_masks", "message"),
     [
-        ({"seq_len": 0}, False, "seq_len must be a whole number"),
-        ({"seq_len": 8.0}, False, "seq_len must be a whole number"),
-        ({"seq_len": True}, False, "seq_len must be a whole number"),
+        ({"seq_len": 0}, False, "`seq_len` must be a whole number"),
+        ({"seq_len": 8.0}, False, "`seq_len` must be a whole number"),
+        ({"seq_len": True}, False, "`seq_len` must be a whole number"),
         ({"strategy": "bfd"}, False, "'concat', 'best-fit', not 'bfd'"),
         ({"long_documents": "cut"}, False, "'split', 'truncate', 'drop', not 'cut'"),
         ({"long_documents": "drop"}, False, "use the strategy best-fit"),

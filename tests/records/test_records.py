@@ -29,7 +29,7 @@ from tests.tiny import count, documents, ids_of, tokenize
 def test_a_bad_record_fails_or_keeps_its_place(tmp_path, out, line, cause):
     file = tmp_path / "a.jsonl"
     file.write_bytes(b'{"text": "one"}\n\n' + line + b'\n{"text": "three"}\n')
-    with pytest.raises(RayprepError, match=rf"(?s)a\.jsonl line 3: .*{cause}.*--on-error skip"):
+    with pytest.raises(RayprepError, match=rf"(?s)a\.jsonl line 3: .*{cause}.*on_error=.skip"):
         tokenize(file, out)
     assert not list(out.glob("a.*"))
 
@@ -53,7 +53,7 @@ def test_the_summary_lists_the_first_skipped_records_and_the_file_all(tmp_path, 
 @pytest.mark.parametrize("on_error", ["fail", "skip"])
 def test_a_wrong_field_name_changes_nothing(tmp_path, out, on_error):
     file = write_jsonl(tmp_path / "a.jsonl", [{"id": 1, "content": "A text"}])
-    with pytest.raises(RayprepError, match=r"\(found: id, content\); try --text-field content$"):
+    with pytest.raises(RayprepError, match=r'\(found: id, content\); try `text_field="content"`$'):
         tokenize(file, out, on_error=on_error)
     assert not out.exists()
 
@@ -94,7 +94,7 @@ def test_a_record_without_end_is_refused_under_a_memory_cap(tmp_path, out):
     file = tmp_path / "endless.zst"
     file.write_bytes(zstd.compress(b'{"text": "') + zstd.compress(b"a" * (16 << 20)) * 256)
     run = subprocess.run([sys.executable, "-c", CAPPED, out, file], capture_output=True, text=True)
-    assert run.stdout.count("larger than 64 MB; raise --max-record-mb") == 4, run.stderr
+    assert run.stdout.count("larger than 64 MB; raise `max_record_mb`") == 4, run.stderr
 
 
 def test_the_record_limit_is_an_option(tmp_path, out):

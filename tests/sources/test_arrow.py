@@ -71,7 +71,7 @@ def test_nested_optional_and_list_columns(save):
 
 def test_a_missing_column_is_refused(save):
     with pytest.raises(
-        RayprepError, match=r'a\.\w+: no field "text" \(found: body, id\); try --text-field body'
+        RayprepError, match=r'a\.\w+: no field "text" \(found: body, id\); try `text_field="body"`'
     ):
         chunks(save(body=["a"], id=["b"]))
 

@@ -77,8 +77,8 @@ def test_a_bad_row_keeps_its_place(tmp_path, row, cause):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ("id;content\n1;a\n", r'no field "text" \(found: id, content\); try --text-field content'),
-        ("Title\nid,review,lang\n1,long words,en\n", "try --text-field review"),
+        ("id;content\n1;a\n", r'no field "text" \(found: id, content\); try `text_field="content"`'),
+        ("Title\nid,review,lang\n1,long words,en\n", 'try `text_field="review"`'),
         ("id,kind,body\n1,text,a\n2,text,b\n", 'no field "text"'),
         ("id,kind,body\n\n1,text,a\n\n2,text,b\n", 'no field "text"'),
         ("word\nhello\ntext\nworld\n", 'no field "text"'),

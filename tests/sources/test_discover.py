@@ -106,7 +106,7 @@ def test_a_glob_that_the_shell_expanded_passes_over_the_same(tmp_path):
 def test_format_overrides_suffixes(tmp_path):
     path = write(tmp_path / "a.dat")
     for inputs in path, tmp_path:
-        with pytest.raises(RayprepError, match="give --format"):
+        with pytest.raises(RayprepError, match="name one with `format`"):
             shards(inputs)
     write(tmp_path / "b.txt")
     write(tmp_path / "README.md")
@@ -145,22 +145,6 @@ def test_preview_reads_little_and_runs_no_user_code(tmp_path):
     assert preview(own, ReadOptions()) is None
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"fields": ("",)},
-        {"format": "xml"},
-        {"text_unit": "page"},
-        {"encoding": "hex"},
-        {"max_record_bytes": 0},
-    ],
-    ids=str,
-)
-def test_options_validate_themselves(options):
-    with pytest.raises(RayprepError):
-        ReadOptions(**options)
-
-
 def test_importing_is_light():
     code = "import sys, rayprep.sources.discover; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
@@ -172,5 +156,5 @@ def test_every_field_may_be_optional(tmp_path):
     write(tmp_path / "b.csv", "Title\nid;text\n1;a\n")
     write(tmp_path / "c.txt", "a")
     pq.write_table(pa.table({"text": ["a"]}), tmp_path / "d.parquet")
-    assert column(tmp_path, "text", fields=(), optional_fields=("text",)) == ["a"] * 4
-    assert column(tmp_path, "ids", fields=(), optional_fields=("ids",)) == [None] * 4
+    assert column(tmp_path, "text", fields=(), field_type=None, optional_fields=("text",)) == ["a"] * 4
+    assert column(tmp_path, "ids", fields=(), field_type=None, optional_fields=("ids",)) == [None] * 4

@@ -69,7 +69,7 @@ def test_names_stamps_and_places(in_memory):
 
 
 def test_a_missing_column_and_a_transform_are_refused(in_memory):
-    with pytest.raises(RayprepError, match="try --text-field body"):
+    with pytest.raises(RayprepError, match='try `text_field="body"`'):
         preview(shards(in_memory.rename_column("text", "body"))[0], ReadOptions())
     with pytest.raises(RayprepError, match="has a transform"):
         shards(in_memory.with_transform(dict))

@@ -52,9 +52,9 @@ def test_other_fields_are_ignored(tmp_path, field):
         (b'{"text": ' + b"[" * 100_000, "nested too deeply"),
         (
             b'{"id": "a long name", "content": "x"}',
-            'no field "text" (found: id, content); try --text-field content',
+            'no field "text" (found: id, content); try `text_field="content"`',
         ),
-        (b'{"doc": {"words": "x"}}', "try --text-field doc.words"),
+        (b'{"doc": {"words": "x"}}', 'try `text_field="doc.words"`'),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -67,9 +67,9 @@ def test_a_bad_record_keeps_its_place(tmp_path, line, cause):
 
 def test_a_flag_is_suggested_only_where_it_would_help(tmp_path):
     path = write(tmp_path / "a.jsonl", '{"id": "x", "turns": [1]}\n')
-    assert with_causes(path, fields=("p", "c"))[1] == {1: 'no field "p" (found: id, turns)'}
-    causes = with_causes(path, fields=("messages",), field_flag="--messages-field")[1]
-    assert causes[1].endswith("try --messages-field turns")
+    assert with_causes(path, fields=("p", "c"), field_type=None)[1] == {1: 'no field "p" (found: id, turns)'}
+    causes = with_causes(path, fields=("messages",), field_type=list, field_option="messages_field")[1]
+    assert causes[1].endswith('try `messages_field="turns"`')
 
 
 def test_a_file_cut_anywhere_inside_a_record_is_refused(tmp_path):
@@ -81,7 +81,7 @@ def test_a_file_cut_anywhere_inside_a_record_is_refused(tmp_path):
 
 def test_an_array_in_a_jsonl_file_points_to_its_format(tmp_path):
     path = write(tmp_path / "a.jsonl", '[{"text": "a"}]')
-    assert with_causes(path)[1][1].endswith("give --format json")
+    assert with_causes(path)[1][1].endswith('give `format="json"`')
     assert column(path, format="json") == ["a"]
 
 

@@ -63,7 +63,7 @@ def test_an_endless_record_is_refused_without_being_held(tmp_path, name, start, 
     path = write(tmp_path / f"{name}.zst", zstd.compress(start) + zstd.compress(filler * (1 << 20)) * 1000)
     tracemalloc.start()
     try:
-        with pytest.raises(RayprepError, match=r"larger than 0\.25 MB; raise --max-record-mb"):
+        with pytest.raises(RayprepError, match=r"larger than 0\.25 MB; raise `max_record_mb`"):
             chunks(path, max_record_bytes=1 << 18, text_unit=unit)
         assert tracemalloc.get_traced_memory()[1] < 8 << 20
     finally:

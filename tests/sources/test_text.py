@@ -27,11 +27,13 @@ def test_an_empty_file_is_one_empty_document(tmp_path):
 def test_invalid_bytes_spoil_one_document(tmp_path):
     texts, causes = with_causes(write(tmp_path / "a.txt", b"a\ncaf\xe9\nb"), text_unit="line")
     assert texts == ["a", None, "b"]
-    assert "--encoding" in causes[2]
+    assert "`encoding`" in causes[2]
 
 
 def test_a_document_is_the_text_field_and_no_other(tmp_path):
     path = write(tmp_path / "a.txt", "a")
     assert column(path, "content") == ["a"]
-    assert with_causes(path, fields=("prompt", "completion"))[1] == {1: 'no field "prompt" (found: text)'}
-    assert with_causes(path, fields=("id",), field_flag="--keep")[1] == {1: 'no field "id" (found: text)'}
+    assert with_causes(path, fields=("prompt", "completion"), field_type=None)[1] == {
+        1: 'no field "prompt" (found: text)'
+    }
+    assert with_causes(path, fields=("id",), field_type=None)[1] == {1: 'no field "id" (found: text)'}

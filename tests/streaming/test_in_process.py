@@ -117,8 +117,8 @@ def test_the_format_options_apply(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"batch_size": 0}, "batch_size must be"),
-        ({"start_batch": -1}, "start_batch must be"),
+        ({"batch_size": 0}, "`batch_size` must be"),
+        ({"start_batch": -1}, "`start_batch` must be"),
         ({"world_size": 2}, r"through \.shard\(rank\)"),
         ({"text_field": "body"}, "tokenized already"),
         ({"long_documents": "drop"}, "use the strategy best-fit"),

@@ -51,7 +51,7 @@ def test_a_stream_tokenizes_a_dataset_in_order(shared_ray, workers):
 
 
 def test_a_stream_names_a_field_that_the_dataset_lacks(shared_ray):
-    with pytest.raises(RayprepError, match=r'no field "body" .*try --text-field text'):
+    with pytest.raises(RayprepError, match=r'no field "body" .*try `text_field="text"`'):
         list(
             rayprep.stream(
                 read_texts(), tokenizer=GPT2, text_field="body", seq_len=4, batch_size=1, workers=1

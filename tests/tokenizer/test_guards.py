@@ -35,7 +35,7 @@ def test_an_engine_that_fails_a_probe_is_not_used(monkeypatch, tmp_path):
 def test_the_audit_stops_a_run_and_names_the_document(monkeypatch, tmp_path):
     break_engine(monkeypatch, "zebra")
     source = write_jsonl(tmp_path / "in.jsonl", ["", "a zebra"])
-    with pytest.raises(rayprep.RayprepError, match=r"in\.jsonl line 2: .*--engine reference"):
+    with pytest.raises(rayprep.RayprepError, match=r"in\.jsonl line 2: .*engine=.reference"):
         rayprep.tokenize(source, tmp_path / "out", tokenizer=GPT2, workers=0)
     with pytest.raises(rayprep.RayprepError):
         rayprep.load(tmp_path / "out")

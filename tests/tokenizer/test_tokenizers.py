@@ -27,7 +27,8 @@ def test_what_goes_around_a_text(options, expected, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({}, "--eos-token, or pass --no-eos"), ({"eos_token": "end"}, "not a token")]
+    ("options", "message"),
+    [({}, "`eos_token`, or pass `no_eos=True`"), ({"eos_token": "end"}, "not a token")],
 )
 def test_a_missing_eos_is_an_error_before_any_work(options, message, tmp_path):
     with pytest.raises(rayprep.RayprepError, match=message):

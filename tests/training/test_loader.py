@@ -187,9 +187,9 @@ def test_a_foreign_state_is_refused(numbered, change, message):
         ({"RANK": "first"}, {}, "RANK must be a whole number"),
         ({}, {"world_size": 2}, "which of 2 ranks"),
         ({}, {"rank": 1}, "rank 1 is not below world_size 1"),
-        ({}, {"batch_size": 0}, "batch_size must be"),
-        ({}, {"tail": "keep"}, "tail must be one of"),
-        ({}, {"prefetch": -1}, "prefetch must be"),
+        ({}, {"batch_size": 0}, "`batch_size` must be"),
+        ({}, {"tail": "keep"}, "`tail` must be one of"),
+        ({}, {"prefetch": -1}, "`prefetch` must be"),
     ],
 )
 def test_options_and_the_launchers_variables(numbered, monkeypatch, variables, options, expected):

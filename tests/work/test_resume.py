@@ -83,7 +83,7 @@ def test_a_missing_input_is_refused_unless_pruned(shards, out, tmp_path, lose_re
     if lose_receipts:
         shutil.rmtree(out / STATE / "receipts")
     before = identities(out)
-    with pytest.raises(RayprepError, match=r"missing \(deep/er/gone\).*--prune"):
+    with pytest.raises(RayprepError, match=r"missing \(deep/er/gone\).*prune=True"):
         tokenize(shards, out)
     assert identities(out) == before
 
@@ -132,7 +132,7 @@ def test_other_settings_are_refused_with_what_differs(tmp_path, out, options, di
     file = write_jsonl(tmp_path / "a.jsonl", [{"title": "A title", "text": "A text"}])
     tokenize(file, out)
     before = identities(out)
-    with pytest.raises(RayprepError, match=f"(?s){difference}.*--overwrite"):
+    with pytest.raises(RayprepError, match=f"(?s){difference}.*overwrite=True"):
         tokenize(file, out, **options)
     assert identities(out) == before
 

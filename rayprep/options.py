@@ -1,0 +1,160 @@
+"""The options that several functions and commands share, each with its type and its one default.
+
+A field's name is the Python keyword and, with dashes, the flag. The functions' docstrings describe them.
+This module imports nothing heavy, so that `rayprep --help` is quick.
+"""
+
+import dataclasses
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from rayprep.errors import RayprepError, require, whole_number
+
+PathLike = str | os.PathLike[str]
+
+Format = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
+Compression = Literal["gzip", "zstd", "bzip2", "xz", "none"]
+TextUnit = Literal["file", "line", "paragraph"]
+OnError = Literal["fail", "skip"]
+EngineChoice = Literal["auto", "reference"]
+ExportFormat = Literal["parquet", "datatrove", "megatron"]
+
+MAX_RECORD_MB = 1 << 20
+MAIN_FIELDS = ("text_field", "ids_field", "messages_field", "prompt_field")
+CONTRADICTIONS = {
+    ("no_eos", "eos_token"): "one leaves the EOS out, and the other names it",
+    ("ids_field", "eos_token"): "ready-made ids are stored as they are, with nothing added",
+    ("messages_field", "eos_token"): "a conversation ends as its chat template ends it",
+    ("messages_field", "split_special_tokens"): "the conversation's markers would be taken apart",
+}
+PREREQUISITES = {
+    "prompt_field": "completion_field",
+    "completion_field": "prompt_field",
+    "chat_template": "messages_field",
+    "mask_field": "ids_field",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """Pick this class's options out of all the arguments of a call."""
+        names = {field.name for field in dataclasses.fields(cls)}
+        return cls(**{name: value for name, value in arguments.items() if name in names})
+
+    def given(self) -> list[str]:
+        """The names of the options that differ from their defaults."""
+        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return [field.name for field, value in values if value is not None and value != field.default]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordOptions(Options):
+    """How records are read and turned into documents."""
+
+    text_field: str | None = None
+    ids_field: str | None = None
+    mask_field: str | None = None
+    messages_field: str | None = None
+    tools_field: str = "tools"
+    chat_template: PathLike | None = None
+    prompt_field: str | None = None
+    completion_field: str | None = None
+
+    no_eos: bool = False
+    eos_token: str | None = None
+    split_special_tokens: bool = False
+    engine: EngineChoice = "auto"
+
+    format: Format | None = None
+    compression: Compression | None = None
+    encoding: str = "utf-8"
+    text_unit: TextUnit = "file"
+    records_field: str | None = None
+    no_quoting: bool = False
+    max_record_mb: float = 64
+    on_error: OnError = "fail"
+
+    def __post_init__(self) -> None:
+        given = self.given()
+        for name in given:
+            require(getattr(self, name) != "" or not name.endswith("_field"), f"`{name}` is empty")
+        main_fields = [f"`{name}`" for name in MAIN_FIELDS if name in given]
+        require(len(main_fields) <= 1, f"{' and '.join(main_fields)} exclude each other; give only one")
+        for (first, second), reason in CONTRADICTIONS.items():
+            require(
+                not {first, second} <= {*given}, f"`{first}` and `{second}` contradict each other: {reason}"
+            )
+        for name, needed in PREREQUISITES.items():
+            require(name not in given or needed in given, f"`{name}` works only together with `{needed}`")
+        require(
+            0 < self.max_record_mb <= MAX_RECORD_MB,
+            f"`max_record_mb` must be above 0 and at most {MAX_RECORD_MB}, not {self.max_record_mb}",
+        )
+        try:
+            "".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise RayprepError(
+                f"`encoding` must be a text encoding, such as utf-8, utf-16 or cp1252, not {self.encoding!r}"
+            ) from None
+
+    @property
+    def main_field_option(self) -> str | None:
+        """The option that says what kind of record this is, if one was given."""
+        return next((name for name in MAIN_FIELDS if getattr(self, name) is not None), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    """Where a job runs, and what it prints meanwhile."""
+
+    workers: int | None = None
+    address: str | None = None
+    progress: bool = True
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        if self.workers is not None:
+            whole_number("workers", self.workers, minimum=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResumeOptions(Options):
+    """What a run may do to the output of an earlier one."""
+
+    overwrite: bool = False
+    prune: bool = False
+    repair: bool = False
+
+
+DESTRUCTIVE = ("overwrite", "prune")
+"""These options delete data, so they are never suggested in place of a mistyped one."""
+
+_FLAGS = [
+    *(
+        field.name
+        for group in (RecordOptions, RunOptions, ResumeOptions)
+        for field in dataclasses.fields(group)
+    ),
+    *("tokenizer", "keep", "save", "to", "shard_tokens", "seq_len", "strategy", "long_documents"),
+]
+_MENTION = re.compile(rf'`({"|".join(_FLAGS)})(?:=True|="(.*?)"|=(\d+))?`')
+
+
+def as_flags(message: str) -> str:
+    """Spell a message's options as the command line does.
+
+    Messages name options as Python does, in backticks. `on_error="skip"` becomes --on-error skip, and
+    both `prune=True` and `prune` become --prune.
+    """
+
+    def as_flag(mention: re.Match[str]) -> str:
+        name, value = mention[1], mention[2] or mention[3]
+        return f"--{name.replace('_', '-')}" + (f" {shlex.quote(value)}" if value else "")
+
+    return _MENTION.sub(as_flag, message)
