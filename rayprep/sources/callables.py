@@ -17,7 +17,7 @@ class CallableShard:
     revision: str | None
     produce: Callable[[], Iterable[Any]]
     unit = "record"
-    size = local_path = None
+    size = local_path = advice = None
 
     @property
     def label(self) -> str:

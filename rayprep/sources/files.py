@@ -23,6 +23,7 @@ class FileShard:
     size: int
     revision: str | None
     encoding: str
+    advice: str | None = None
     span: range | None = None
     """A part's bytes of JSONL, or its row groups of Parquet."""
 

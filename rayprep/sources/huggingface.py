@@ -57,7 +57,7 @@ class DatasetShard:
     rows: range | np.ndarray
     offset: int = 0
     unit = "row"
-    local_path = None
+    local_path = advice = None
 
     @property
     def label(self) -> str:

@@ -121,6 +121,13 @@ class InputShard(Protocol):
     def revision(self) -> str | None:
         """Changes when the contents do, and differs between parts. Without one it is never resumed."""
 
+    @property
+    def advice(self) -> str | None:
+        """A sentence on how to leave this shard out, if it looks like a side file rather than data.
+
+        An error about one of its records gives this as the remedy.
+        """
+
     def split(self, part_bytes: int) -> Sequence["InputShard"]:
         """Parts of about this size whose records, in order, are this shard's; or itself alone."""
 
