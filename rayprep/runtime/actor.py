@@ -42,7 +42,14 @@ class BlockRunner:
     service_settings: dict[str, str]
     """The driver's, so that a URI means the same bucket on every node."""
 
-    def run(self, block: int) -> BlockResult:
+    def run(self, block: int) -> BlockResult | RayprepError:
+        """Run the tasks of one block. An error that the user can fix is returned, for the driver to raise."""
+        try:
+            return self._run(block)
+        except RayprepError as error:
+            return error
+
+    def _run(self, block: int) -> BlockResult:
         use_one_thread()
         os.environ.update(self.service_settings)
         require(self.statuses.is_open(), "the run was stopped")

@@ -25,7 +25,7 @@ class BlocksShard:
     slices: list[tuple[Any, range, int]]
     """A block, its rows, and their bytes."""
     label = LABEL
-    local_path = None
+    advice = local_path = None
     unit = "row"
 
     @property
@@ -58,7 +58,7 @@ class TablesShard:
     name: str = "dataset"
     label: str = LABEL
     unit = "row"
-    size = revision = local_path = None
+    advice = size = revision = local_path = None
 
     def split(self, part_bytes: int) -> Sequence[Self]:
         return [self]

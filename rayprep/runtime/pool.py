@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
+import ray.cloudpickle
 import ray.data
 
 from rayprep.errors import RayprepError
@@ -121,10 +122,9 @@ def _entry_point() -> type:
                     outcome = self._load().run(block)
                 except ImportError as error:
                     outcome = ImportError(f"{error} on the node {socket.gethostname()}")
-                except Exception as error:
-                    known = [kind.__name__ for kind in type(error).__mro__].count("RayprepError")
-                    outcome = str(error) if known else RuntimeError(traceback.format_exc())
-                outcomes.append(pickle.dumps(outcome))
+                except Exception:
+                    outcome = RuntimeError(traceback.format_exc())
+                outcomes.append(ray.cloudpickle.dumps(outcome))  # type: ignore[no-untyped-call]
             return pyarrow.table({"outcome": pyarrow.array(outcomes, pyarrow.large_binary())})
 
         def _load(self) -> Any:
@@ -150,12 +150,10 @@ def _unpack(data: bytes) -> BlockResult:
             f"{outcome}\nEvery node needs rayprep and its dependencies: install them in the nodes' image, "
             "or send them with a runtime environment such as jobs/runtime-env.yaml."
         )
-    raise RayprepError(outcome) if isinstance(outcome, str) else outcome
+    raise outcome
 
 
 def _activity(running: list[TaskStatus]) -> str:
-    if not cluster_cpus():
-        return "waiting for nodes with CPUs"
     if not running:
         return "starting workers"
     num_nodes = len({status.node for status in running})
@@ -176,7 +174,9 @@ def _watching(
             counted += [(status.num_bytes, status.num_tokens) for status in running]
             num_bytes, num_tokens = (sum(pair[column] for pair in counted) for column in (0, 1))
             progress.update(max(num_bytes, progress.num_bytes), max(num_tokens, progress.num_tokens))
-            progress.status = _activity(running)
+            is_waiting = not cluster_cpus()
+            progress.status = "waiting for nodes with CPUs" if is_waiting else _activity(running)
+            progress.is_waiting = is_waiting  # Set last, because it makes the display print the status.
 
     statuses.open()
     thread = threading.Thread(target=watch, daemon=True)

@@ -21,6 +21,8 @@ class Progress:
         self.total_bytes = total_bytes
         self.status = ""
         """Such as the number of workers, or what the job is waiting for."""
+        self.is_waiting = False
+        """Whether the job cannot start until the cluster grows. A log says so at once."""
         self.num_bytes = self.num_tokens = 0
         self._first: tuple[float, int, int] | None = None
 
@@ -63,13 +65,13 @@ def displayed(progress: Progress, enabled: bool) -> Iterator[Progress]:
 
 
 def _print_lines(progress: Progress, stop: threading.Event) -> None:
-    status, printed = "", time.monotonic()
+    was_waiting, printed = False, time.monotonic()
     while not stop.wait(BAR_SECONDS):
-        waiting_began = progress.status != status and progress.status.startswith("waiting")
-        status = progress.status
-        if waiting_began or time.monotonic() - printed >= LINE_SECONDS:
+        is_waiting = progress.is_waiting
+        if (is_waiting and not was_waiting) or time.monotonic() - printed >= LINE_SECONDS:
             print(f"{progress.action}: {progress}", file=sys.stderr, flush=True)
             printed = time.monotonic()
+        was_waiting = is_waiting
 
 
 def _draw_bar(progress: Progress, stop: threading.Event) -> None:

@@ -3,6 +3,7 @@ import os
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ import ray
 import ray.data
 
 import rayprep
+from rayprep.runtime.pool import Pool
 from rayprep.work import planning
+from rayprep.work.progress import Progress
 from tests.texts import contents, real_texts, write_jsonl, write_shards
 from tests.tokenizers_used import GPT2, expected_ids
 
@@ -76,3 +79,16 @@ def test_a_bad_record_in_an_actor_is_the_same_error_as_without_ray(tmp_path):
     with pytest.raises(rayprep.RayprepError, match=f"line {len(real_texts()) + 1}") as pooled:
         rayprep.count(source, tokenizer=GPT2)
     assert str(pooled.value) == str(serial.value)
+
+
+def test_a_subclass_of_the_error_reaches_the_driver_as_itself():
+    class FindsDamage:
+        def needs(self, task):
+            return []
+
+        def __call__(self, task, report):
+            raise rayprep.DamagedCorpusError("tokens", {task.name: "a flipped bit"})
+
+    with pytest.raises(rayprep.DamagedCorpusError) as caught:
+        list(Pool().run(FindsDamage(), [SimpleNamespace(name="a", size=1)], Progress()))
+    assert caught.value.problems == {"a": "a flipped bit"}
