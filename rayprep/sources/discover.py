@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rayprep.errors import RayprepError, require
-from rayprep.sources import suffixes
 from rayprep.sources.callables import CallableShard
 from rayprep.sources.files import FileShard
+from rayprep.sources.formats import parse_name
 from rayprep.sources.huggingface import DatasetShard, dataset_shards, is_dataset
+from rayprep.sources.input_file import InputFile
 from rayprep.sources.listing import Found, Lister
 from rayprep.sources.rows import is_unicode
 from rayprep.sources.shard import Chunk, InputShard, ReadOptions
@@ -77,10 +78,11 @@ def _files(inputs: Any, lister: Lister) -> list[Found]:
 
 
 def _file_shard(found: Found, options: ReadOptions) -> InputShard:
-    name, format, compression = suffixes.parse(found.relative)
+    name, format, compression = parse_name(found.relative)
     format = options.format or format
     assert format, "the lister passes over files of no known format"
-    return FileShard(name, found.location, format, compression, found.size, found.revision, options.encoding)
+    file = InputFile(found.location, found.size, compression, options.encoding)
+    return FileShard(name, file, format, found.revision)
 
 
 def _named_shards(name: Any, source: Any, fingerprint: str | None) -> list[InputShard]:

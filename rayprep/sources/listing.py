@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pyarrow import fs
 
 from rayprep.errors import RayprepError, require
-from rayprep.sources import suffixes
+from rayprep.sources.formats import parse_name
 from rayprep.storage import STATE, Location
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
@@ -105,7 +105,7 @@ class Lister:
                 yield found
 
     def _is_readable(self, name: str) -> bool:
-        return self.any_suffix or suffixes.parse(name).format is not None
+        return self.any_suffix or parse_name(name).format is not None
 
 
 def _split_glob(source: Location) -> tuple[Location, tuple[str, ...]]:

@@ -18,9 +18,10 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-LOCAL_BLOCK_BYTES = 1 << 20
-REMOTE_BLOCK_BYTES = 8 << 20  # each block is a request
+LOCAL_BUFFER_BYTES = 1 << 20
+REMOTE_BUFFER_BYTES = 8 << 20  # each block is a request
 INFLATE_BYTES = 120 << 10  # small enough to stay in the cache, and for malloc to reuse
+PEEK_BYTES = 4096
 ZSTD_WINDOW_LOG = 31  # the most that `zstd --long` writes
 
 DAMAGE: tuple[Any, ...] = (
@@ -33,14 +34,14 @@ DAMAGE: tuple[Any, ...] = (
 """What reading raises on corrupt data. Data that is cut short raises EOFError."""
 
 
-def block_bytes(location: Location) -> int:
-    return LOCAL_BLOCK_BYTES if location.is_local else REMOTE_BLOCK_BYTES
+def buffer_bytes(location: Location) -> int:
+    return LOCAL_BUFFER_BYTES if location.is_local else REMOTE_BUFFER_BYTES
 
 
 def open_buffered(location: Location, size: int) -> io.BufferedReader:
     """Open a file of which about `size` bytes will be read. A tiny file gets a tiny buffer."""
     raw: Any = io.FileIO(location.path) if location.is_local else location.open()
-    return io.BufferedReader(raw, min(block_bytes(location), size + io.DEFAULT_BUFFER_SIZE))
+    return io.BufferedReader(raw, min(buffer_bytes(location), size + io.DEFAULT_BUFFER_SIZE))
 
 
 def decompressed(file: io.BufferedReader, compression: str | None) -> io.BufferedReader:
@@ -54,6 +55,11 @@ def decompressed(file: io.BufferedReader, compression: str | None) -> io.Buffere
         else _Frames(file, _DECOMPRESSORS[compression])
     )
     return io.BufferedReader(raw, INFLATE_BYTES)
+
+
+def peek(stream: io.BufferedReader) -> bytes:
+    """Return the next few thousand bytes without consuming them."""
+    return stream.peek(1)[:PEEK_BYTES]
 
 
 def decoded(stream: BinaryIO, options: ReadOptions, *, newline: str | None) -> TextIO:

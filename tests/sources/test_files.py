@@ -1,13 +1,21 @@
 import json
 import random
+from typing import get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from rayprep.errors import RayprepError
+from rayprep.options import Compression, Format
+from rayprep.sources.formats import COMPRESSION_OF_SUFFIX, FORMATS
 from rayprep.sources.shard import ReadOptions
 from tests.sources.reading import TEXTS, jsonl, shards, shipped, write
+
+
+def test_the_options_name_every_format_and_compression():
+    assert tuple(FORMATS) == get_args(Format)
+    assert {*COMPRESSION_OF_SUFFIX.values(), "none"} == set(get_args(Compression))
 
 
 def read_in_parts(path, part_bytes, chunk_bytes):

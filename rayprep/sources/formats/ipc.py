@@ -5,13 +5,19 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from rayprep.sources.shard import Unreadable
+from rayprep.sources import arrow
+from rayprep.sources.input_file import InputFile
+from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
 
 FILE_MAGIC = b"ARROW1"
 STREAM_MAGIC = b"\xff\xff\xff\xff"
 
 
-def batches(stream: io.BufferedReader) -> Iterator[pa.RecordBatch]:
+def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+    return file.stream(lambda stream: arrow.chunks(_batches(stream), options))
+
+
+def _batches(stream: io.BufferedReader) -> Iterator[pa.RecordBatch]:
     # The file format is the stream format between a padded magic word and an index.
     is_file = stream.peek(len(FILE_MAGIC)).startswith(FILE_MAGIC)
     if is_file:

@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from typing import BinaryIO, TextIO
 
-from rayprep.sources.rows import Row, checked, pick, undecodable
-from rayprep.sources.shard import ReadOptions, Unreadable
+from rayprep.sources.input_file import InputFile
+from rayprep.sources.rows import Row, checked, gather, pick, undecodable
+from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
 from rayprep.sources.streams import INFLATE_BYTES, decoded
 
 
-def rows(stream: BinaryIO, options: ReadOptions) -> Iterator[Row]:
+def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+    return file.stream(lambda stream: gather(_rows(stream, options), options))
+
+
+def _rows(stream: BinaryIO, options: ReadOptions) -> Iterator[Row]:
     file = decoded(stream, options, newline=None)
     # The document is the text field under any name. Asked for anything else, it is a record of one field.
     field = options.fields[0] if options.field_type is str else "text"

@@ -7,24 +7,41 @@ import pyarrow as pa
 
 from rayprep.sources import arrow
 from rayprep.sources.columns import column_paths
+from rayprep.sources.input_file import InputFile, Parts
 from rayprep.sources.shard import Chunk, ReadOptions
-from rayprep.sources.streams import block_bytes
+from rayprep.sources.streams import buffer_bytes
 from rayprep.storage import Location
 
 BATCH_ROWS = 1024  # at most: repeated texts are far larger decoded than the metadata says
 
 
-def chunks(location: Location, span: range | None, size: int, options: ReadOptions) -> Iterator[Chunk]:
-    """The rows of this span of row groups, or of all. Each chunk takes its rows' share of `size`."""
-    with _open(location) as file:
-        groups = range(file.num_row_groups) if span is None else span
-        rows = sum(file.metadata.row_group(group).num_rows for group in groups)
+def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+    with _open(file.location) as parquet:
+        groups = range(parquet.num_row_groups) if file.span is None else file.span
+        rows = sum(parquet.metadata.row_group(group).num_rows for group in groups)
         if rows:
-            yield from arrow.sharing(size, rows, arrow.chunks(_batches(file, groups, options), options))
+            chunks = arrow.chunks(_batches(parquet, groups, options), options)
+            yield from arrow.sharing(file.size, rows, chunks)
 
 
-def row_groups(location: Location) -> list[tuple[int, int]]:
-    """The rows and the stored bytes of each row group."""
+def parts(file: InputFile, part_bytes: int) -> Parts:
+    """Join consecutive row groups into parts of at least `part_bytes`. The last part may be smaller."""
+    groups = _row_groups(file.location)
+    spans, start, total = [], 0, 0
+    for stop, (_, size) in enumerate(groups, 1):
+        total += size
+        if total >= part_bytes or stop == len(groups):
+            spans.append((range(start, stop), total))
+            start, total = stop, 0
+    return spans
+
+
+def rows_before(file: InputFile, group: int) -> int:
+    return sum(rows for rows, _ in _row_groups(file.location)[:group])
+
+
+def _row_groups(location: Location) -> list[tuple[int, int]]:
+    """Return the number of rows and of stored bytes in each row group."""
     with _open(location) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         return [(group.num_rows, sum(c.total_compressed_size for c in _columns(group))) for group in groups]
@@ -36,7 +53,7 @@ def _open(location: Location) -> Any:
     return ParquetFile(
         location.path,
         filesystem=location.filesystem,
-        buffer_size=block_bytes(location),  # without these two, a row group is read whole
+        buffer_size=buffer_bytes(location),  # without these two, a row group is read whole
         pre_buffer=False,
         page_checksum_verification=True,
     )

@@ -4,25 +4,48 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO, TextIO
 
-from rayprep.sources.rows import LONE_SURROGATE, Row, checked, is_unicode, pick, undecodable
-from rayprep.sources.shard import ReadOptions, Unreadable
-from rayprep.sources.streams import INFLATE_BYTES, decoded
+from rayprep.sources.formats import jsonl
+from rayprep.sources.input_file import InputFile, Parts
+from rayprep.sources.rows import LONE_SURROGATE, Row, checked, gather, is_unicode, pick, undecodable
+from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
+from rayprep.sources.streams import DAMAGE, INFLATE_BYTES, decoded, peek
 
 LOOKAHEAD = 16  # more characters than any token has that could be mistaken when cut, like "-Infinity"
 _SPACE = re.compile(r"[ \t\r\n]*")
 _DECODER = json.JSONDecoder()
 
 
-def holds_lines(stream: io.BufferedReader, encoding: str) -> bool:
-    """Whether this is JSON Lines under the name `.json`, as C4 is. Nothing is consumed."""
-    start = stream.peek(1)[:4096].decode(encoding, "ignore").lstrip("\ufeff \t\r\n")
+def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+    def chunks(stream: io.BufferedReader) -> Iterator[Chunk]:
+        rows = jsonl.rows if _holds_lines(peek(stream), file) else _rows
+        return gather(rows(stream, options), options)
+
+    return jsonl.read(file, options) if file.span else file.stream(chunks)
+
+
+def parts(file: InputFile, part_bytes: int) -> Parts:
+    spans = jsonl.parts(file, part_bytes)
+    return spans if spans and _holds_lines(file.start(), file) else []
+
+
+def unit(file: InputFile) -> str:
+    with suppress(EOFError, UnicodeError, *DAMAGE):  # reading the file reports these
+        if _holds_lines(file.start(), file):
+            return "line"
+    return "record"
+
+
+def _holds_lines(first_bytes: bytes, file: InputFile) -> bool:
+    """Tell whether the file is JSON Lines under the name `.json`, as C4's files are."""
+    start = first_bytes.decode(file.encoding, "ignore").lstrip("\ufeff \t\r\n")
     # Past any lines that open no value, such as a comment: they must not make an array read as bad lines.
     return not re.match(r"(?:(?![\[{]).*\n)*(?:\[|\{[ \t\r]*\n)", start)
 
 
-def rows(stream: BinaryIO, options: ReadOptions) -> Iterator[Row]:
+def _rows(stream: BinaryIO, options: ReadOptions) -> Iterator[Row]:
     scanner = _Scanner(decoded(stream, options, newline=None), options)
     while scanner.peek():
         if not scanner.take("["):

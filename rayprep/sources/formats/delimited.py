@@ -6,10 +6,11 @@ from itertools import chain, islice
 from typing import BinaryIO, NamedTuple
 
 from rayprep.sources.fields import column_index, no_field
-from rayprep.sources.rows import Row, Values, checked, is_unicode, undecodable
-from rayprep.sources.shard import ReadOptions, Unreadable
+from rayprep.sources.formats.text import numbered_lines
+from rayprep.sources.input_file import InputFile
+from rayprep.sources.rows import Row, Values, checked, gather, is_unicode, undecodable
+from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
 from rayprep.sources.streams import decoded
-from rayprep.sources.text import numbered_lines
 from rayprep.terminal import plural
 
 DELIMITERS = ",;\t|"
@@ -34,7 +35,15 @@ class Header(NamedTuple):
         return len(self.names) > 1 and self.text.count(f"{self.delimiter} ") >= len(self.names) - 1
 
 
-def rows(stream: BinaryIO, options: ReadOptions, *, delimiter: str) -> Iterator[Row]:
+def read_csv(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+    return file.stream(lambda stream: gather(_rows(stream, options, delimiter=","), options))
+
+
+def read_tsv(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+    return file.stream(lambda stream: gather(_rows(stream, options, delimiter="\t"), options))
+
+
+def _rows(stream: BinaryIO, options: ReadOptions, *, delimiter: str) -> Iterator[Row]:
     """`delimiter` is the one that the suffix implies; the header's own overrules it."""
     csv.field_size_limit(2**31 - 1)  # it has no setting per reader; _records applies the limit
     lines = numbered_lines(decoded(stream, options, newline=""), options)

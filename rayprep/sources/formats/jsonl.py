@@ -9,13 +9,30 @@ import io
 import json
 import sys
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any, BinaryIO
 
 import msgspec
 
-from rayprep.sources.rows import LONE_SURROGATE, Row, Values, checked, is_unicode, pick, undecodable
-from rayprep.sources.shard import ReadOptions, Unreadable
-from rayprep.sources.streams import LOCAL_BLOCK_BYTES, decoded
+from rayprep.sources.input_file import InputFile, Parts
+from rayprep.sources.rows import LONE_SURROGATE, Row, Values, checked, gather, is_unicode, pick, undecodable
+from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
+from rayprep.sources.streams import LOCAL_BUFFER_BYTES, decoded, open_buffered
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+    if span := file.span:
+        return file.stream(lambda stream: gather(_part_rows(stream, span, options), options))
+    return file.stream(lambda stream: gather(rows(stream, options), options))
+
+
+def parts(file: InputFile, part_bytes: int) -> Parts:
+    """Cut the file into equal spans of bytes, provided that every newline byte in it ends a record."""
+    if file.compression or not ReadOptions(encoding=file.encoding).is_utf8:
+        return []
+    count = -(-file.size // part_bytes)
+    cuts = [file.size * index // count for index in range(count + 1)]
+    return [(range(start, stop), stop - start) for start, stop in pairwise(cuts)]
 
 
 def rows(stream: BinaryIO, options: ReadOptions, *, within: int = sys.maxsize) -> Iterator[Row]:
@@ -37,21 +54,24 @@ def rows(stream: BinaryIO, options: ReadOptions, *, within: int = sys.maxsize) -
         yield number, size, values
 
 
-def part_rows(file: BinaryIO, span: range, options: ReadOptions) -> Iterator[Row]:
+def _part_rows(file: BinaryIO, span: range, options: ReadOptions) -> Iterator[Row]:
     """The lines that start in this span of bytes. Parts that adjoin thus share no line and miss none."""
     if file.seek(0, io.SEEK_END) < span.stop:
         raise Unreadable.cut_short()
     file.seek(max(span.start - 1, 0))
     if span.start:
-        while file.tell() < span.stop and file.readline(LOCAL_BLOCK_BYTES)[-1:] not in (b"\n", b""):
+        while file.tell() < span.stop and file.readline(LOCAL_BUFFER_BYTES)[-1:] not in (b"\n", b""):
             pass
     return rows(file, options, within=span.stop - file.tell())
 
 
-def lines_before(file: BinaryIO, offset: int) -> int:
+def lines_before(file: InputFile, offset: int) -> int:
     """How many lines start before this byte, which is not the first."""
-    sizes = (min(LOCAL_BLOCK_BYTES, offset - 1 - start) for start in range(0, offset - 1, LOCAL_BLOCK_BYTES))
-    return 1 + sum(file.read(size).count(b"\n") for size in sizes)
+    sizes = (
+        min(LOCAL_BUFFER_BYTES, offset - 1 - start) for start in range(0, offset - 1, LOCAL_BUFFER_BYTES)
+    )
+    with open_buffered(file.location, offset) as stream:
+        return 1 + sum(stream.read(size).count(b"\n") for size in sizes)
 
 
 @functools.lru_cache(maxsize=8)  # building a decoder takes longer than reading a tiny file
