@@ -1,4 +1,4 @@
-"""Inside a pool's actor: running a block of tasks, and telling the board."""
+"""What an actor of the pool does: it runs a block of tasks, and reports its progress to the status store."""
 
 import functools
 import os
@@ -19,28 +19,35 @@ from rayprep.tokenizer.engines import ONE_THREAD
 from rayprep.work.runner import Task, Worker
 
 MAX_CRASHES = 3
+"""The job fails when one task has crashed its actor this many times."""
 GRACE_SECONDS = 2.0
+"""How long a task may go on after its run was stopped, before the actor exits."""
 
 
 @dataclass(frozen=True)
 class BlockResult:
+    """The result of each task in a block, and the progress that the tasks reported in all."""
+
     results: list[Any]
     num_bytes: int
     num_tokens: int
 
 
 def use_one_thread() -> None:
+    """Limit the tokenizers and Arrow to one thread in this process, since each CPU has its own actor."""
     os.environ.update(ONE_THREAD)
     pa.set_cpu_count(1)
 
 
 @dataclass(frozen=True)
 class BlockRunner:
+    """Everything that an actor needs to run any block of a run. The driver sends it to each actor once."""
+
     worker: Worker[Any, Any]
     statuses: TaskStatusStore
     blocks: list["ray.ObjectRef[list[Task]]"]
     service_settings: dict[str, str]
-    """The driver's, so that a URI means the same bucket on every node."""
+    """The driver's S3 endpoint and region, so that a URI means the same bucket on every node."""
 
     def run(self, block: int) -> BlockResult | RayprepError:
         """Run the tasks of one block. An error that the user can fix is returned, for the driver to raise."""
@@ -71,11 +78,12 @@ class BlockRunner:
         return BlockResult(results, status.num_bytes, status.num_tokens)
 
     def _crashes(self, block: int, tasks: list[Task]) -> list[int]:
+        """Return the task that was running at each crash of this block. Fail if one crashed too often."""
         last = self.statuses.status(block)
         if last is None:
             return []
         if not any(node["NodeID"] == last.node and node["Alive"] for node in ray.nodes()):  # type: ignore[no-untyped-call]
-            return last.crashes  # a lost node is no fault of the shard's
+            return last.crashes  # The whole node was lost, which is not the shard's fault.
         crashes = [*last.crashes, last.task]
         if crashes.count(last.task) >= MAX_CRASHES:
             self.statuses.remove(block)
@@ -88,13 +96,15 @@ class BlockRunner:
 
     @contextmanager
     def _heartbeat(self, block: int, status: TaskStatus) -> Iterator[threading.Event]:
+        """Post `status` regularly from a thread. Yield an event that is set if the driver stops the run."""
         done, stopped = threading.Event(), threading.Event()
 
         def beat() -> None:
             while not done.wait(self.statuses.beat_seconds):
                 if not self.statuses.is_open():
                     stopped.set()
-                    if not done.wait(GRACE_SECONDS):  # stuck in the user's code, or in a huge document
+                    # A task that is stuck in the user's code, or in a huge document, never sees the event.
+                    if not done.wait(GRACE_SECONDS):
                         self.statuses.remove(block)
                         os._exit(0)
                     return
@@ -110,8 +120,9 @@ class BlockRunner:
             self.statuses.remove(block)
 
 
-@functools.lru_cache  # on an object store, each look is a request
+@functools.lru_cache  # On an object store, each check costs a request.
 def _require_visible(path: str) -> None:
+    """Fail unless this node sees the same file or object as the driver."""
     location = Location(path)
     if location.is_local:
         require(

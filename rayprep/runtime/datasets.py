@@ -1,4 +1,4 @@
-"""The user's own Ray Dataset as an input."""
+"""Reads the user's own Ray Dataset as an input."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,24 +6,26 @@ from typing import Any, Self
 
 import ray
 import ray.data
-from ray.data.block import BlockAccessor
 
+from rayprep.runtime import compat
 from rayprep.sources.arrow import table_chunks
 from rayprep.sources.shard import Chunk, ReadOptions
 
 SHARD_ROWS = 100_000
 LABEL = "the Ray Dataset"
 
+BlockSlice = tuple[Any, range, int]
+"""A reference to a block, a range of its rows, and the size of those rows in bytes."""
+
 
 @dataclass(frozen=True)
 class BlocksShard:
-    """Rows of a materialized Dataset: a range from each of some blocks."""
+    """A shard of consecutive rows of a materialized Dataset. The rows may span several blocks."""
 
     name: str
     revision: str | None
     first_row: int
-    slices: list[tuple[Any, range, int]]
-    """A block, its rows, and their bytes."""
+    slices: list[BlockSlice]
     label = LABEL
     advice = local_path = None
     unit = "row"
@@ -46,13 +48,16 @@ class BlocksShard:
         return self.first_row
 
     def read(self, options: ReadOptions) -> Iterator[Chunk]:
-        tables = (_to_arrow(ray.get(block)).slice(rows.start, len(rows)) for block, rows, _ in self.slices)
+        tables = (
+            compat.block_to_arrow(ray.get(block)).slice(rows.start, len(rows))
+            for block, rows, _ in self.slices
+        )
         return _chunks(tables, options)
 
 
 @dataclass(frozen=True)
 class TablesShard:
-    """Tables as they come, read once and in place."""
+    """A shard over Arrow tables that arrive one by one. It is read once, in the process that made it."""
 
     tables: Iterable[Any]
     name: str = "dataset"
@@ -71,16 +76,13 @@ class TablesShard:
 
 
 def materialized_shards(dataset: ray.data.Dataset, fingerprint: str | None) -> list[BlocksShard]:
-    """Cut by rows, since the blocks depend on the cluster.
+    """Run the dataset's pipeline, and cut its result into shards of SHARD_ROWS rows.
 
-    The pipeline runs to its end first, so that the pool, which holds every CPU, cannot starve it.
+    Shards are cut by rows because the sizes of the blocks depend on the cluster. The pipeline runs to its end
+    first because the pool takes every CPU, and would leave it none.
     """
-    bundles = in_order(dataset).materialize().iter_internal_ref_bundles()
-    slices = [
-        (block, range(facts.num_rows or 0), facts.size_bytes or 0)
-        for bundle in bundles
-        for block, facts in zip(bundle.block_refs, bundle.metadata, strict=True)
-    ]
+    blocks = compat.iter_blocks(in_order(dataset).materialize())
+    slices = [(block, range(num_rows), size) for block, num_rows, size in blocks]
     return [
         BlocksShard(f"part-{row // SHARD_ROWS:06}", fingerprint, row, part)
         for row, part in _cut(slices, SHARD_ROWS)
@@ -88,17 +90,15 @@ def materialized_shards(dataset: ray.data.Dataset, fingerprint: str | None) -> l
 
 
 def in_order(dataset: ray.data.Dataset) -> ray.data.Dataset:
-    """A copy that gives its blocks in order. It has a context of its own, so the caller's stays as it is."""
-    copied = ray.data.Dataset.copy(dataset, _deep_copy=True)
+    """Return a copy of the dataset that yields its blocks in order. The caller's dataset is not changed."""
+    copied = compat.copy_with_own_context(dataset)
     copied.context.execution_options.preserve_order = True
     return copied
 
 
-def _cut(
-    slices: list[tuple[Any, range, int]], num_rows: int
-) -> list[tuple[int, list[tuple[Any, range, int]]]]:
-    """Runs of so many rows, each with the number of its first."""
-    runs: dict[int, list[tuple[Any, range, int]]] = {0: []}
+def _cut(slices: list[BlockSlice], num_rows: int) -> list[tuple[int, list[BlockSlice]]]:
+    """Regroup the slices into runs of `num_rows` rows. Return each run with the number of its first row."""
+    runs: dict[int, list[BlockSlice]] = {0: []}
     position = 0
     for block, rows, size in slices:
         left = rows
@@ -112,7 +112,3 @@ def _cut(
 
 def _chunks(tables: Iterable[Any], options: ReadOptions) -> Iterator[Chunk]:
     return table_chunks((batch for table in tables for batch in table.to_batches()), options, label=LABEL)
-
-
-def _to_arrow(block: Any) -> Any:
-    return BlockAccessor.for_block(block).to_arrow()

@@ -1,4 +1,4 @@
-"""A pool of Ray Data actors that runs tasks. Only tasks and receipts pass through Ray, never text."""
+"""Runs tasks on a pool of Ray Data actors. Only tasks and their results pass through Ray, never text."""
 
 import pickle
 import threading
@@ -13,9 +13,11 @@ import ray.cloudpickle
 import ray.data
 
 from rayprep.errors import RayprepError
+from rayprep.runtime import compat
 from rayprep.runtime.actor import GRACE_SECONDS, BlockResult, BlockRunner
 from rayprep.runtime.quiet import quiet_ray_data
 from rayprep.runtime.session import cluster_cpus, connected
+from rayprep.runtime.settings import configure_pool
 from rayprep.runtime.status import TaskStatus, TaskStatusStore
 from rayprep.storage import service_settings
 from rayprep.terminal import plural
@@ -25,21 +27,26 @@ from rayprep.work.progress import Progress
 from rayprep.work.runner import Result, Task, Worker
 
 BEAT_SECONDS = 0.5
-BEATS_PER_SECOND = 500  # over all actors, to spare Ray's control store
-GUESSED_CPUS = 256  # to plan for on a cluster that has none yet
-ACTOR_START_FAILURES = 3  # in a row; by default, one actor that dies as it starts ends the job
+"""The shortest time between an actor's reports of its progress."""
+BEATS_PER_SECOND = 500
+"""The limit on the reports of all actors together, which protects Ray's key-value store."""
+GUESSED_CPUS = 256
+"""The number of CPUs to plan for on a cluster that has none yet."""
 
 
 @dataclass
 class Pool:
+    """A `Runner` whose tasks run on Ray. The process must be connected already; see `open_pool`."""
+
     workers: int | None = None
+    """Use at most this many actors. By default, the pool grows with the cluster."""
     verbose: bool = False
     reserve_cpus: bool = True
-    """Without this the pool has a fixed size, and runs beside whatever holds the CPUs."""
+    """If false, the actors reserve no CPU: the pool has a fixed size, and shares the CPUs with other work."""
 
     @property
     def cpus(self) -> int:
-        """The cluster may grow to `workers`, and work that is cut for today's nodes leaves none for more."""
+        """The number of CPUs to cut the work for. `workers` comes first, since the cluster may grow to it."""
         return self.workers or cluster_cpus() or GUESSED_CPUS
 
     def run(
@@ -58,25 +65,20 @@ class Pool:
             cause = str(error.__cause__ or error).splitlines()[0]
             raise RayprepError(
                 f"the input cannot be sent to the workers ({cause}); "
-                "open files and connections inside each shard's function, or pass workers=0"
+                "open files and connections inside each shard's function, or pass `workers=0`"
             ) from error
         finished: list[tuple[int, int]] = []
         with nullcontext() if self.verbose else quiet_ray_data(), _watching(statuses, finished, progress):
-            for bundle in self._dataset(runner, len(blocks)).iter_internal_ref_bundles():
-                for table in ray.get(list(bundle.block_refs)):
-                    for block in map(_unpack, table["outcome"].to_pylist()):
-                        finished.append((block.num_bytes, block.num_tokens))
-                        yield from block.results
+            for reference, _, _ in compat.iter_blocks(self._dataset(runner, len(blocks))):
+                for block in map(_unpack, ray.get(reference)["outcome"].to_pylist()):
+                    finished.append((block.num_bytes, block.num_tokens))
+                    yield from block.results
 
     def _dataset(self, runner: "ray.ObjectRef[BlockRunner]", num_blocks: int) -> ray.data.Dataset:
-        # from_items needs no CPU, so a pool that holds them all cannot starve it.
+        """Build the pipeline: the numbers of the blocks go in, and a pickled outcome for each comes out."""
+        # from_items needs no CPU, so it still runs when the pool holds them all.
         dataset = ray.data.from_items(list(range(num_blocks)), override_num_blocks=num_blocks)
-        context = dataset.context  # a copy of the caller's
-        context.enable_progress_bars = context.print_on_execution_start = self.verbose
-        context.execution_no_progress_timeout_s = -1  # it would also end a long shard, or a wait for nodes
-        context.max_consecutive_actor_init_deaths = ACTOR_START_FAILURES
-        # With one task each, the actors never reach the default of more than full use.
-        context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0
+        configure_pool(dataset, verbose=self.verbose)
         most = min(self.workers or num_blocks, num_blocks)
         first = min(max(cluster_cpus(), 1), most) if self.reserve_cpus else most
         return dataset.map_batches(
@@ -89,21 +91,26 @@ class Pool:
                 min_size=1 if self.reserve_cpus else most,
                 initial_size=first,
                 max_size=most,
-                max_tasks_in_flight_per_actor=1,  # with more, long tasks queue up on one actor
+                max_tasks_in_flight_per_actor=1,  # With more, long blocks would queue up on one actor.
             ),
         )
 
 
 @contextmanager
 def open_pool(address: str | None, workers: int | None, verbose: bool) -> Iterator[Pool]:
+    """Connect to Ray, or start one, and yield a pool on it."""
     with connected(address, verbose=verbose):
         yield Pool(workers, verbose)
 
 
 def _entry_point() -> type:
-    """A local class travels by value, so it runs, and can say what is wrong, where rayprep is missing.
+    """Return the class of the pool's actors.
 
-    Failures come back as results: Ray would retry a failing constructor, and wrap and log an exception.
+    The class is defined in a function so that Ray sends its code instead of its name. It therefore runs even
+    on a node that lacks rayprep, and can report that. It must not refer to anything in rayprep directly.
+
+    It returns failures as values, because Ray would retry a constructor that raises, and would wrap and log
+    an exception from a call.
     """
 
     class Rayprep:
@@ -134,6 +141,7 @@ def _entry_point() -> type:
                 found = importlib.import_module("rayprep").__version__
                 if found != self._version:
                     raise ImportError(f"rayprep is {self._version} on the driver and {found}")
+                # A missing dependency raises ImportError here. Inside ray.get, Ray would wrap that error.
                 importlib.import_module("rayprep.runtime.actor")
                 self._runner = ray.get(self._reference)
             return self._runner
@@ -142,6 +150,7 @@ def _entry_point() -> type:
 
 
 def _unpack(data: bytes) -> BlockResult:
+    """Return the result that an actor sent, or raise the error that it sent instead."""
     outcome = pickle.loads(data)
     if isinstance(outcome, BlockResult):
         return outcome

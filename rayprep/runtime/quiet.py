@@ -1,4 +1,4 @@
-"""Keeping Ray's own messages off the terminal."""
+"""Keeps Ray's own messages off the terminal."""
 
 import logging
 import os
@@ -8,13 +8,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest import mock
 
+from rayprep.runtime import compat
+
 STDERR = 2
 CORE_NOTICE = re.compile(rb"\[[^]\n]* I \d+ \d+\] .*\n")
 
 
 @contextmanager
 def quiet_core() -> Iterator[None]:
-    """Around `ray.init`. Ray's C++ core writes to stderr itself, also to say that it was told not to."""
+    """Hide the notices that Ray's C++ core prints during `ray.init`.
+
+    The core writes straight to stderr, and it announces even a change of its log level. So stderr is held in
+    a file, and everything but the notices is printed afterwards.
+    """
     level = os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
     with mock.patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL=level), tempfile.TemporaryFile() as held:
         original = os.dup(STDERR)
@@ -30,10 +36,12 @@ def quiet_core() -> Iterator[None]:
 
 @contextmanager
 def quiet_ray_data() -> Iterator[None]:
+    """Hide Ray Data's log from the terminal. Its log files still get every line."""
+
     def silence(_: logging.LogRecord) -> bool:
         return False
 
-    handlers = [handler for handler in logging.getLogger("ray.data").handlers if handler.name == "console"]
+    handlers = compat.ray_data_console_handlers()
     for handler in handlers:
         handler.addFilter(silence)
     try:

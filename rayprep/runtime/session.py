@@ -1,4 +1,4 @@
-"""Getting a Ray to run on: the caller's, a running cluster, or a local one that lasts for the job."""
+"""Finds a Ray to run on: the caller's own, a running cluster, or a local one that lasts for the job."""
 
 import logging
 import os
@@ -10,21 +10,14 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import ray
-from ray._private import node, ray_constants, utils
 from ray.exceptions import AuthenticationError
 
 from rayprep.errors import RayprepError, require
+from rayprep.runtime import compat
 from rayprep.runtime.quiet import quiet_core
+from rayprep.runtime.settings import LOCAL_RAY_ENVIRONMENT
 
 CONNECT_SECONDS = 5
-LOCAL_ENVIRONMENT = {
-    "RAY_enable_metrics_collection": "0",
-    "RAY_enable_worker_prestart": "1",  # with the next, workers import while the rest of Ray starts
-    "RAY_preload_python_modules": "ray.data",
-    "OPENBLAS_NUM_THREADS": "1",  # or NumPy starts a thread for each CPU, in each process
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this makes 127.0.0.1 the node's address
-}
 
 _lock = threading.Lock()
 _num_users = 0
@@ -33,7 +26,11 @@ _cleanup = ExitStack()
 
 @contextmanager
 def connected(address: str | None = None, *, verbose: bool = False) -> Iterator[None]:
-    """A Ray that rayprep connected to or started is left by its last user. The caller's own stays."""
+    """Keep this process connected to Ray inside the `with` block. Such blocks may nest and overlap.
+
+    If rayprep made the connection, the last block to end closes it, which also stops a local Ray that rayprep
+    started. If the caller ran `ray.init`, that Ray is used and left running.
+    """
     global _num_users
     with _lock:
         if not ray.is_initialized():
@@ -67,35 +64,36 @@ def _connect(address: str | None, verbose: bool) -> None:
                 ray.init(address, logging_level=level, log_to_driver=verbose)
         except AuthenticationError as error:
             raise RayprepError(
-                f"the Ray cluster at {address} wants its token; set RAY_AUTH_TOKEN, "
+                f"the Ray cluster at {address} requires its token; set RAY_AUTH_TOKEN, "
                 "or copy ~/.ray/auth_token from the head node"
             ) from error
         except (ConnectionError, RuntimeError) as error:
             raise RayprepError(f"cannot use Ray at {address}: {error}") from error
-        if callable(handler):  # the caller's own, which Ray has just replaced
+        if callable(handler):  # Ray has just replaced the caller's own handler.
             _set_sigterm_handler(handler)
         _cleanup.push(cleanup.pop_all())
 
 
 def _find_cluster(address: str | None) -> str:
+    """Return the address of a cluster that answers, or "local" if a new Ray should be started."""
     if address in (None, "", "auto"):
-        running = utils.read_ray_address()  # left by `ray start`, also after a crash
+        running = compat.last_started_address()
         if running and _answers(running):
-            return str(running)
-        require(address != "auto", "no Ray is running on this machine; start one, or leave out the address")
+            return running
+        require(address != "auto", "no Ray is running on this machine; start one, or leave out `address`")
         return "local"
     assert address
     require(
         "://" not in address,
         f"{address} is a Ray Client or dashboard address, which cannot run Ray Data; "
-        "use `ray job submit`, or run on a node of the cluster with HOST:6379",
+        "use `ray job submit`, or run on a node of the cluster and give the head's HOST:6379 as `address`",
     )
     require(address == "local" or _answers(address), f"no Ray cluster answers at {address}; give HOST:PORT")
     return address
 
 
 def _answers(address: str) -> bool:
-    """Ray itself would keep trying for minutes."""
+    """Check that something listens at the address. Without this check, Ray would retry for minutes."""
     host, _, port = address.rpartition(":")
     try:
         with socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS):
@@ -106,26 +104,13 @@ def _answers(address: str) -> bool:
 
 @contextmanager
 def _local_settings(verbose: bool) -> Iterator[None]:
-    """One node on 127.0.0.1, without the services that it has no use for. Ray has no options for this.
-
-    Each takes a second or so to start, and the API server would ask three clouds' metadata addresses
-    where it is, even with the dashboard and usage statistics off.
-    """
-    with (
-        mock.patch.dict(os.environ, LOCAL_ENVIRONMENT),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),  # or it uploads the folder
-        mock.patch.object(node.Node, "start_api_server"),
-        mock.patch.object(node.Node, "start_monitor"),
-        nullcontext() if verbose else mock.patch.object(node.Node, "start_log_monitor"),
-        # As if ray[default] were not installed, so that the node's agent collects nothing.
-        mock.patch.object(utils, "get_dashboard_dependency_error", return_value=ImportError()),
-    ):
+    with mock.patch.dict(os.environ, LOCAL_RAY_ENVIRONMENT), compat.minimal_local_node(log_monitor=verbose):
         yield
 
 
 @contextmanager
 def _sigterm_handler_kept() -> Iterator[None]:
+    """Restore the SIGTERM handler at the end. Ray installs its own, and leaves it in place on shutdown."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield

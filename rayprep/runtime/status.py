@@ -1,60 +1,66 @@
-"""What the actors of a run are doing, in Ray's key-value store.
+"""What the actors of a run are doing, kept in Ray's key-value store.
 
-Ray Data says nothing of a block until it is done, and retries a crashing one for ever. The board gives
-the driver live progress, gives a retry the history of its block, and tells actors when to give up. An
-actor could hold it too, at the cost of one more process to start.
+Ray Data reports nothing about a block until it is done, and retries a crashing block forever. So this store
+gives the driver live progress, tells a retry how often its block has crashed, and tells actors when to stop.
+An actor could hold the same data, but that would be one more process to start.
 """
 
 import uuid
 from dataclasses import dataclass, field
 
 import msgspec
-from ray.experimental import internal_kv as kv
 
-NAMESPACE = b"rayprep"
+from rayprep.runtime import compat
 
 
 class TaskStatus(msgspec.Struct):
-    """A running block's. One that a new attempt finds was left by a crash."""
+    """The progress of a running block. If a retry finds one, the last attempt crashed."""
 
     node: str
     task: int = 0
+    """The position in the block of the task that is running."""
     crashes: list[int] = msgspec.field(default_factory=list)
-    """The task that was running at each crash."""
+    """The task that was running at each earlier crash."""
     num_bytes: int = 0
     num_tokens: int = 0
 
 
 @dataclass(frozen=True)
 class TaskStatusStore:
+    """The statuses of one run's blocks. Actors work only while the driver keeps the store open."""
+
     beat_seconds: float
+    """The time between an actor's reports, and between the driver's reads."""
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def open(self) -> None:
-        kv._internal_kv_put(f"{self.run}/open", b"", namespace=NAMESPACE)
+        compat.kv_put(f"{self.run}/open", b"yes")
 
     def is_open(self) -> bool:
-        return bool(kv._internal_kv_exists(f"{self.run}/open", namespace=NAMESPACE))
+        return bool(compat.kv_get(f"{self.run}/open"))
 
     def close(self) -> None:
-        kv._internal_kv_del(f"{self.run}/open", namespace=NAMESPACE)
+        compat.kv_delete(f"{self.run}/open")
 
     def erase(self) -> None:
-        kv._internal_kv_del(f"{self.run}/", del_by_prefix=True, namespace=NAMESPACE)
+        compat.kv_delete(f"{self.run}/", is_prefix=True)
 
     def post(self, block: int, status: TaskStatus) -> None:
-        kv._internal_kv_put(self._key(block), msgspec.msgpack.encode(status), namespace=NAMESPACE)
+        compat.kv_put(self._key(block), msgspec.msgpack.encode(status))
 
     def remove(self, block: int) -> None:
-        kv._internal_kv_del(self._key(block), namespace=NAMESPACE)
+        compat.kv_delete(self._key(block))
 
     def status(self, block: int) -> TaskStatus | None:
-        data = kv._internal_kv_get(self._key(block), namespace=NAMESPACE)
-        return msgspec.msgpack.decode(data, type=TaskStatus) if data else None
+        return _read(self._key(block))
 
     def running(self) -> list[TaskStatus]:
-        keys = kv._internal_kv_list(self._key(""), namespace=NAMESPACE)
-        return [status for key in keys if (status := self.status(int(key.rpartition(b"/")[2])))]
+        return [status for key in compat.kv_keys(self._key("")) if (status := _read(key))]
 
     def _key(self, block: int | str) -> str:
         return f"{self.run}/blocks/{block}"
+
+
+def _read(key: str) -> TaskStatus | None:
+    data = compat.kv_get(key)
+    return msgspec.msgpack.decode(data, type=TaskStatus) if data else None

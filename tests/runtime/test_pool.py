@@ -14,10 +14,20 @@ import rayprep
 from rayprep.runtime.pool import Pool
 from rayprep.work import planning
 from rayprep.work.progress import Progress
+from tests.streaming.expected import EOS, assert_batches, batches
 from tests.texts import contents, real_texts, write_jsonl, write_shards
 from tests.tokenizers_used import GPT2, expected_ids
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
+
+
+def test_a_folder_with_an_ideographic_space_in_its_name_is_read(tmp_path):
+    folder = tmp_path / "第一\u3000部"
+    ids = expected_ids(GPT2, write_shards(folder))
+    corpus = rayprep.tokenize(folder, tmp_path / "出\u3000力", tokenizer=GPT2, workers=1)
+    assert [document.tolist() for document in corpus] == ids
+    stream = rayprep.stream(folder, tokenizer=GPT2, seq_len=64, batch_size=4, workers=1)
+    assert_batches(stream, batches(ids, 64, 4, pad_id=EOS))
 
 
 def test_the_bytes_do_not_depend_on_the_workers(tmp_path, monkeypatch):
@@ -34,7 +44,7 @@ def test_the_bytes_do_not_depend_on_the_workers(tmp_path, monkeypatch):
 
 def test_each_cpu_has_an_actor_and_the_callers_ray_stays_as_it_was(tmp_path):
     def meet():
-        """Ends only once two processes have been here."""
+        """Wait until two processes have called this function."""
         Path(tmp_path, f"{os.getpid()}.pid").touch()
         deadline = time.monotonic() + 120
         while len(list(tmp_path.glob("*.pid"))) < 2 and time.monotonic() < deadline:
