@@ -3,13 +3,20 @@ BIN := .venv/bin
 # The tests need torch, which rayprep itself does not.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint bench setup
+# One process for each core. A file's tests stay in one process, so its cluster or server starts only once.
+PYTEST := $(BIN)/python -m pytest -n auto --dist loadfile --no-loadscope-reorder
+
+.PHONY: demo check test lint bench setup
 
 demo: .venv/installed
 	$(BIN)/python jobs/demo.py .demo
 
+# The quick check: lint, and every test that needs neither Ray nor a server.
+check: lint
+	$(PYTEST) -m "not ray and not server" $(TESTS)
+
 test: setup
-	$(BIN)/python -m pytest -n 2 --dist loadgroup $(TESTS)
+	$(PYTEST) $(TESTS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -21,7 +28,7 @@ bench: setup
 	$(if $(CORPUS),,$(error name a folder of JSONL files: make bench CORPUS=...))
 	$(BIN)/python -m benchmarks.compare "$(CORPUS)" $(OPTIONS)
 
-# All that needs the network, so that the tests run without it.
+# Everything that needs the network happens here, so that the tests run without it.
 setup: .venv/downloaded
 
 .venv/pyvenv.cfg:

@@ -1,11 +1,13 @@
 """Run a small Ray cluster on this machine until Ctrl-C: a head that takes no work, and worker nodes.
 
-It listens on 127.0.0.1 alone and wants the token in ~/.ray/auth_token, which it makes if there is none.
-It reports nothing to anyone, and leaves every other Ray on the machine alone.
+It listens on 127.0.0.1 alone and requires the token in ~/.ray/auth_token, which it creates if needed.
+It sends no usage statistics, and does not disturb any other Ray on the machine.
 """
 
 import argparse
+import itertools
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -22,8 +24,8 @@ LOOPBACK = "127.0.0.1"
 START_SECONDS = 180
 NODE_OPTIONS = {
     "node_ip_address": LOOPBACK,
-    "object_store_memory": 200_000_000,  # only tasks and receipts enter it
-    # Any free ports, since the nodes share a machine.
+    "object_store_memory": 200_000_000,  # Only tasks and their results go through it.
+    # A port of 0 means any free port, which the nodes need because they share a machine.
     "min_worker_port": 0,
     "max_worker_port": 0,
     "dashboard_agent_listen_port": 0,
@@ -39,9 +41,16 @@ signal.pause()
 """
 
 
+# The system hands out higher ports, and Ray's workers take lower ones. So neither takes one of these between
+# the check and its use. The random start keeps two clusters that start together apart.
+_PORTS = itertools.count(random.randrange(20_000, 32_000))
+
+
 def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as server:
-        return int(server.getsockname()[1])
+    """Return a port on which nothing listens, and never the same one twice."""
+    while True:
+        with suppress(OSError), socket.create_server((LOOPBACK, port := next(_PORTS))):
+            return port
 
 
 class LocalCluster:
@@ -53,7 +62,7 @@ class LocalCluster:
         self.dashboard = f"http://{LOOPBACK}:{self._dashboard_port}"
         self.nodes: list[subprocess.Popen[bytes]] = []
         self._cleanup = ExitStack()
-        # Short, because Ray's sockets are in it.
+        # The path must be short, because Ray's Unix sockets are in this folder.
         folder = tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True)
         self.folder = Path(self._cleanup.enter_context(folder))
         # With this file in its home, a head does not ask three clouds' metadata addresses where it is.
@@ -65,12 +74,14 @@ class LocalCluster:
             "HF_HOME": str(home / ".cache/huggingface"),
             **os.environ,
             "HOME": str(self.folder),
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",  # a job's `python`
+            # A submitted job runs `python`, which must be this interpreter.
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "RAY_TMPDIR": str(self.folder),
             "RAY_AUTH_MODE": "token",
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": f"http://{LOOPBACK}:9/",  # or it reports that it is disabled
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this keeps a node on 127.0.0.1
+            # Ray would otherwise send one report, to say that its reports are disabled.
+            "RAY_USAGE_STATS_REPORT_URL": f"http://{LOOPBACK}:9/",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this keeps a node on 127.0.0.1.
             "PYTHONUNBUFFERED": "1",
             **environment,
         }
@@ -98,7 +109,7 @@ class LocalCluster:
         )
 
     def kill(self, node: subprocess.Popen[bytes]) -> None:
-        """Without warning, as a spot machine goes."""
+        """Kill a node without warning, as a cloud does when it takes back a spot machine."""
         self.nodes.remove(node)
         with suppress(ProcessLookupError):
             os.killpg(node.pid, signal.SIGKILL)
@@ -128,12 +139,13 @@ class LocalCluster:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=2, help="worker nodes (default: 2)")
-    parser.add_argument("--cpus", type=int, default=1, help="CPUs of each (default: 1)")
+    parser.add_argument("--cpus", type=int, default=1, help="CPUs of each node (default: 1)")
     arguments = parser.parse_args()
     for number in signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), LocalCluster() as cluster:
-        cluster.start_head("--include-dashboard=true")  # jobs are submitted to it; needs rayprep[cluster]
+        # Jobs are submitted to the dashboard, which needs rayprep[cluster].
+        cluster.start_head("--include-dashboard=true")
         for _ in range(arguments.nodes):
             cluster.add_node(arguments.cpus)
         print("The cluster runs until Ctrl-C. In another shell:", file=sys.stderr)

@@ -1,4 +1,8 @@
-"""The tests reach nothing but 127.0.0.1. Most need no Ray, and the rest share one."""
+"""What all tests share: an environment in which they reach only 127.0.0.1, their marks, and a Ray.
+
+A test that needs Ray has the mark `ray`, and one that needs another program running has the mark `server`.
+`make check` leaves both out. A test gets its mark from the fixtures that it uses, or else by hand.
+"""
 
 import gc
 import os
@@ -8,8 +12,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-# A home of their own keeps Ray's token out of the user's. With a bootstrap file there, a Ray head does not
-# ask the clouds' metadata addresses where it is. A short folder for Ray hides the machine's own cluster.
+from cluster.local import LocalCluster
+
+# Each test process has a home folder of its own, so Ray's token stays out of the user's. A bootstrap file in
+# it stops a Ray head from asking the clouds' metadata addresses where it is. It is also Ray's temporary
+# folder, which hides every other Ray on the machine. Its path is short because Ray's sockets are in it.
 HOME = tempfile.TemporaryDirectory(prefix="rp-", dir="/tmp", ignore_cleanup_errors=True)
 Path(HOME.name, "ray_bootstrap_config.yaml").write_text("{}")
 os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
@@ -28,7 +35,11 @@ os.environ.update(
     PYTHONPATH=str(Path(__file__).parent.parent),
 )
 
-FIRST_HALF = ("tests/cluster", "tests/runtime", "tests/storage", "tests/training", "tests/streaming/test_ray")
+MARKS = {
+    "ray": "starts or joins Ray",
+    "server": "needs a program such as an S3 server or Chromium",
+}
+MARK_OF_FIXTURE = {"shared_ray": "ray", "cluster": "ray", "store": "server"}
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -36,9 +47,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_ray():
-    """The caller's own Ray, with two CPUs. A subprocess joins it through the address that this gives."""
+    """Start the caller's own Ray, with two CPUs, for one file of tests. A subprocess joins it by its address.
+
+    It ends with the file, because the next file in this process may expect that no Ray is running.
+    """
     import ray
 
     context = ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=500_000_000)
@@ -46,14 +60,44 @@ def shared_ray():
     ray.shutdown()
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.fixture(scope="session")
+def _known_ray_sessions():
+    return set()
+
+
+@pytest.fixture(autouse=True)
+def _ray_needs_its_mark(request, _known_ray_sessions):
+    """Fail a test that starts Ray without the mark. Each start leaves a folder, even in a subprocess."""
+    is_marked = request.node.get_closest_marker("ray")
+    unmarked = "this test starts Ray: mark it with `pytest.mark.ray`, or pass `workers=0`"
+    with pytest.MonkeyPatch.context() as patch:
+        if not is_marked:  # A LocalCluster keeps its sessions in another folder.
+            patch.setattr(LocalCluster, "__init__", lambda *_, **__: pytest.fail(unmarked))
+        yield
+    started = set(Path(HOME.name).glob("ray/session_*")) - _known_ray_sessions
+    _known_ray_sessions.update(started)
+    assert is_marked or not started, unmarked
+
+
+def pytest_configure(config):
+    for name, meaning in MARKS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+def pytest_itemcollected(item):
+    for fixture in MARK_OF_FIXTURE.keys() & item.fixturenames:
+        item.add_marker(MARK_OF_FIXTURE[fixture])
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Two halves of about equal length, for two processes. Tests of the shared Ray end the second."""
-    items.sort(key=lambda item: "shared_ray" in item.fixturenames)
-    for item in items:
-        is_first = "shared_ray" not in item.fixturenames and item.nodeid.startswith(FIRST_HALF)
-        item.add_marker(pytest.mark.xdist_group("first" if is_first else "second"))
-    gc.freeze()  # or each collection would walk all that torch and the other tools have loaded
+    """Run the files with marked tests first: they are the slowest, and the others then fill the gaps.
+
+    Within a file, the tests of the shared Ray come last, so that the other tests find no Ray running.
+    """
+    slow = {item.path for item in items if any(map(item.get_closest_marker, MARKS))}
+    items.sort(key=lambda item: (item.path not in slow, item.path, "shared_ray" in item.fixturenames))
+    gc.freeze()  # Otherwise each garbage collection would walk all that torch and the other tools loaded.
 
 
 def pytest_unconfigure():

@@ -1,4 +1,4 @@
-"""A real S3 server on loopback, behind a proxy that records requests and can spoil them."""
+"""A real S3 server on loopback, behind a proxy that records requests and can make them fail."""
 
 import atexit
 import functools
@@ -34,7 +34,11 @@ def wait_for(condition, what, seconds=180):
 
 
 class Proxy(ThreadingHTTPServer):
-    """`fault(method, path)` may wait, and gives None, a status to answer with, or CUT to hang up halfway."""
+    """Forwards requests to the server, and asks `fault(method, path)` what to do with each.
+
+    `fault` may wait. It returns None to forward the request, an HTTP status to answer with instead, or CUT to
+    hang up halfway through the response.
+    """
 
     def __init__(self, target_port):
         super().__init__((LOOPBACK, 0), Forwarder)
@@ -48,7 +52,7 @@ class Proxy(ThreadingHTTPServer):
         self.uploads = []
 
     def handle_error(self, request, client_address):
-        """Clients get killed here."""
+        """Ignore broken connections, because the tests kill clients on purpose."""
 
 
 class Forwarder(BaseHTTPRequestHandler):
@@ -77,7 +81,7 @@ class Forwarder(BaseHTTPRequestHandler):
         self.close_connection = fault == CUT
 
     def body(self):
-        """As it came, with its chunks' framing if it has any."""
+        """Return the request's body unchanged, including the framing of a chunked transfer."""
         if "chunked" not in self.headers.get("Transfer-Encoding", ""):
             return self.rfile.read(int(self.headers.get("Content-Length", 0)))
         parts = []
@@ -142,7 +146,7 @@ def store():
 
 @functools.cache
 def _shared_store():
-    """One for every folder of tests, since a new server warms up for 20 seconds."""
+    """Start one server for all tests in this process, because a new one takes 20 seconds to warm up."""
     stack = ExitStack()
     atexit.register(stack.close)
     proxy = Proxy(stack.enter_context(_seaweed()))
@@ -154,7 +158,7 @@ def _shared_store():
 
 @pytest.fixture
 def prefix(store, monkeypatch, tmp_path):
-    """A new s3:// folder, with the environment that leads rayprep there."""
+    """Return a new s3:// folder, and set the variables that point rayprep at the proxy."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     for name, value in {**CLIENT, "AWS_ENDPOINT_URL": store.proxy.url}.items():
@@ -166,10 +170,8 @@ def prefix(store, monkeypatch, tmp_path):
 
 @contextmanager
 def _seaweed():
-    ports = set()
-    while len(ports) < 8:
-        ports.add(free_port())
     names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    ports = [free_port() for _ in names]
     flags = dict(zip(names, ports, strict=True)) | {
         "ip": LOOPBACK,
         "ip.bind": LOOPBACK,

@@ -18,6 +18,7 @@ def page_of(corpus, folder):
     return folder / "report.html"
 
 
+@pytest.mark.server
 def test_the_page_shows_what_is_in_the_corpus(tmp_path):
     texts = [" the" * 600, "a<|endoftext|>b", *(f"Item {n} of the list" for n in range(20))]
     records = [{"text": text} for text in texts]
@@ -49,6 +50,7 @@ def test_the_page_shows_what_is_in_the_corpus(tmp_path):
     assert not seen["overflows"]
 
 
+@pytest.mark.server
 def test_names_and_tokens_stay_text_even_on_a_phone(tmp_path):
     markup, codes = "<img src=x onerror=alert(1)>", "\x1b[2J\x9b\u202e"
     tokenizer = word_tokenizer()
@@ -65,6 +67,7 @@ def test_names_and_tokens_stay_text_even_on_a_phone(tmp_path):
     assert not seen["overflows"]
 
 
+@pytest.mark.server
 def test_fine_tuning_data_shows_its_supervision_and_truncation(tmp_path):
     question = {"role": "user", "content": "Hi"}
     chats = [[question, {"role": "assistant", "content": " word" * 600}], [question]]

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import ray
 
 from cluster.local import LocalCluster
@@ -50,6 +51,7 @@ def write_config(cluster):
     return file
 
 
+@pytest.mark.ray
 def test_up_from_zero_and_down_again(gates, local, tmp_path):
     with LocalCluster(**gates.environment("any")) as cluster:
         cluster.start_head(

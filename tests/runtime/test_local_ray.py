@@ -15,6 +15,8 @@ import rayprep
 from tests.texts import command, contents, real_texts, run_command, write_jsonl
 from tests.tokenizers_used import GPT2
 
+pytestmark = pytest.mark.ray
+
 
 @pytest.fixture(scope="module")
 def shards(tmp_path_factory):
@@ -68,7 +70,7 @@ def test_a_killed_driver_resumes_to_the_same_bytes(shards, unbroken, tmp_path):
     driver.kill()
     driver.communicate()
     assert survivors([process for process in processes if process not in agents]) == []
-    for agent in agents:  # they take a minute to notice
+    for agent in agents:  # Ray's agents take a minute to notice that the driver is gone.
         with contextlib.suppress(psutil.NoSuchProcess):
             agent.kill()
     resumed = run_command("tokenize", shards, "-o", tmp_path, "--tokenizer", GPT2, "--json")

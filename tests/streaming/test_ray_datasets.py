@@ -79,6 +79,7 @@ def on_one_cpu():
     assert_batches(stream, batches(ids, 64, 4, pad_id=EOS))
 
 
+@pytest.mark.ray
 def test_nothing_deadlocks_on_one_cpu():
     program = "from tests.streaming.test_ray_datasets import on_one_cpu; on_one_cpu()"
     subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
