@@ -1,4 +1,4 @@
-# An autoscaling cluster on AWS: a head that takes no work, and spot workers from zero.
+# An autoscaling cluster on AWS. The head takes no work, and spot nodes start when there is some.
 # Fill in each REPLACE. Then, from the project's root:
 #   pip wheel --no-deps -w dist . && ray up cluster/aws.yaml
 
@@ -10,7 +10,7 @@ idle_timeout_minutes: 2
 
 provider:
   type: aws
-  region: us-west-2  # the bucket's
+  region: us-west-2  # Use your bucket's region.
   cache_stopped_nodes: false
 auth:
   ssh_user: ubuntu
@@ -23,7 +23,7 @@ available_node_types:
       InstanceType: m7i.2xlarge
       # Ubuntu 24.04 for amd64, in the region above.
       ImageId: &image ami-REPLACE
-      # It needs the bucket, EC2, and iam:PassRole for the workers' role.
+      # This role needs access to the bucket and to EC2, and iam:PassRole for the workers' role.
       IamInstanceProfile: {Name: REPLACE-head}
       BlockDeviceMappings: &disks
         - DeviceName: /dev/sda1
@@ -36,7 +36,7 @@ available_node_types:
       InstanceType: c7i.8xlarge
       ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
-      # It needs the bucket. Ray gives workers no role by itself.
+      # This role needs access to the bucket. Ray does not give the workers a role by itself.
       IamInstanceProfile: {Name: REPLACE-worker}
       BlockDeviceMappings: *disks
 
@@ -49,7 +49,7 @@ setup_commands:
   - python3 -m venv ~/venv
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
   - ~/venv/bin/pip install --quiet "$(ls ~/wheels/rayprep-*.whl)[cluster]"
-  # A rebuilt wheel may have the same version.
+  # A rebuilt wheel may have the same version number, and pip would then keep the old one.
   - ~/venv/bin/pip install --quiet --force-reinstall --no-deps ~/wheels/rayprep-*.whl
 head_setup_commands:
   - ~/venv/bin/pip install --quiet boto3

@@ -1,4 +1,4 @@
-"""Check the cluster files against their schemas, launching nothing."""
+"""Check the cluster files against their schemas, without launching anything."""
 
 import argparse
 import gzip
@@ -15,7 +15,7 @@ def check(file: Path, rayjob_schema: Path) -> None:
     if config.get("kind") == "RayJob":
         jsonschema.validate(config, json.loads(gzip.decompress(rayjob_schema.read_bytes())))
     else:
-        validate_config(prepare_config(config))  # as `ray up` does, with Ray's ray-schema.json
+        validate_config(prepare_config(config))  # `ray up` makes the same check.
 
 
 def main() -> None:

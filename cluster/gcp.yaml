@@ -1,4 +1,4 @@
-# An autoscaling cluster on Google Cloud: a head that takes no work, and spot workers from zero.
+# An autoscaling cluster on Google Cloud. The head takes no work, and spot nodes start when there is some.
 # Fill in each REPLACE. Then, from the project's root:
 #   pip wheel --no-deps -w dist . && ray up cluster/gcp.yaml
 
@@ -11,7 +11,7 @@ idle_timeout_minutes: 2
 provider:
   type: gcp
   project_id: REPLACE
-  region: us-central1  # the bucket's
+  region: us-central1  # Use your bucket's region.
   availability_zone: us-central1-a
 auth:
   ssh_user: ubuntu
@@ -39,7 +39,7 @@ available_node_types:
       scheduling:
         provisioningModel: SPOT
         instanceTerminationAction: DELETE
-      # `ray up` makes this account, with access to the project's buckets, but gives it only to the head.
+      # `ray up` creates this account, with access to the project's buckets, but gives it only to the head.
       serviceAccounts:
         - email: ray-autoscaler-sa-v1@REPLACE.iam.gserviceaccount.com
           scopes: [https://www.googleapis.com/auth/cloud-platform]
@@ -53,7 +53,7 @@ setup_commands:
   - python3 -m venv ~/venv
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
   - ~/venv/bin/pip install --quiet "$(ls ~/wheels/rayprep-*.whl)[cluster]"
-  # A rebuilt wheel may have the same version.
+  # A rebuilt wheel may have the same version number, and pip would then keep the old one.
   - ~/venv/bin/pip install --quiet --force-reinstall --no-deps ~/wheels/rayprep-*.whl
 head_setup_commands:
   - ~/venv/bin/pip install --quiet google-api-python-client cryptography

@@ -1,4 +1,5 @@
-# One job on Kubernetes, with KubeRay 1.7: a cluster is made for it, grows from zero workers, and is deleted.
+# One job on Kubernetes, with KubeRay 1.7. It gets its own cluster, which grows from zero workers and is
+# deleted at the end.
 # Build and push cluster/Dockerfile, fill in each REPLACE, then: kubectl apply -f cluster/rayjob.yaml
 
 apiVersion: ray.io/v1
@@ -9,7 +10,7 @@ spec:
   entrypoint: >-
     python jobs/tokenize_corpus.py s3://REPLACE/text -o s3://REPLACE/tokens
     --tokenizer openai-community/gpt2
-  backoffLimit: 2  # a new attempt resumes
+  backoffLimit: 2  # A new attempt keeps the finished shards.
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
   rayClusterSpec:
@@ -27,7 +28,7 @@ spec:
         disable-usage-stats: "true"
       template:
         spec:
-          # It must exist, and have access to the bucket.
+          # This service account must exist, and have access to the bucket.
           serviceAccountName: &account REPLACE
           restartPolicy: Never
           containers:

@@ -1,4 +1,4 @@
-r"""Count a corpus's tokens as a Ray job, and write none.
+r"""Count a corpus's tokens as a Ray job, without storing them.
 
 From the project's root, with the cluster's token in ~/.ray/auth_token or RAY_AUTH_TOKEN:
 

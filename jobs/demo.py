@@ -33,7 +33,7 @@ def write_shards(texts: list[str], folder: Path) -> None:
 
 
 def train_tokenizer(texts: list[str]) -> Tokenizer:
-    """A small byte-level BPE. Your own run would name a model's tokenizer instead."""
+    """Train a small byte-level BPE tokenizer. Your own run would name a model's tokenizer instead."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -60,7 +60,7 @@ def main(folder: Path) -> None:
 
     loader = rayprep.Loader(rayprep.PackedDataset(rayprep.load(tokens), seq_len=12), batch_size=4)
     batch = next(batch for batch in loader if batch["position_ids"][:, 1:].min() == 0)
-    print(f"\nOne of {len(loader):,} packed batches. Positions restart where a document does.")
+    print(f"\nOne of {len(loader):,} packed batches. Positions restart at each new document.")
     for field, array in batch.items():
         print(f"{field}\n{np.array2string(array, max_line_width=100)}")
     for row in batch["input_ids"]:

@@ -2,10 +2,11 @@
 # Nodes that have rayprep installed need none of this: pass `--working-dir jobs` instead.
 
 working_dir: .
-# Only the code is uploaded, whatever data lies beside it. Without "!/.", the first pattern takes the root too.
+# Only the code is uploaded, whatever data lies beside it.
+# Without "!/.", the first pattern would exclude the root folder itself.
 excludes: ["/*", "!/.", "!/rayprep", "!/jobs", "__pycache__"]
 
-# The dependencies in pyproject.toml. Each node installs them once.
+# These are the dependencies in pyproject.toml. Each node installs them once.
 pip:
   - backports.zstd>=1.0; python_version < '3.14'
   - datasets>=5.2

@@ -1,4 +1,4 @@
-r"""Tokenize a corpus as a Ray job. Submitted again, it resumes.
+r"""Tokenize a corpus as a Ray job. Submit it again to resume.
 
 From the project's root, with the cluster's token in ~/.ray/auth_token or RAY_AUTH_TOKEN:
 

@@ -2,7 +2,7 @@
 
     torchrun --nproc-per-node 2 jobs/train_with_loader.py tokens/ --model HuggingFaceTB/SmolLM2-135M -o run/
 
-Run it again to go on from the last checkpoint, with any batch size and number of ranks.
+Run it again to resume from the last checkpoint, with any batch size and number of ranks.
 """
 
 import argparse
@@ -32,12 +32,13 @@ def parse_args() -> argparse.Namespace:
 
 
 def train_step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, batch: dict[str, Any]) -> float:
-    """One update, on the mean loss of all ranks' labels. A rank that has only padding adds nothing."""
+    """Update the model on the mean loss over all ranks' labels. A rank with only padding adds nothing."""
     num_labels = (batch["labels"] != -100).sum()
     dist.all_reduce(num_labels)
-    # With a cache, attention crosses documents.
+    # With a key-value cache, the model would attend across documents.
     loss = model(**batch, use_cache=False, num_items_in_batch=num_labels.clamp(min=1)).loss
-    (loss * dist.get_world_size()).backward()  # the ranks' gradients are averaged, and should be summed
+    # DistributedDataParallel averages the ranks' gradients, but this loss needs their sum.
+    (loss * dist.get_world_size()).backward()
     optimizer.step()
     optimizer.zero_grad()
     loss = loss.detach()

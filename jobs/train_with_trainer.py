@@ -29,7 +29,7 @@ def main() -> None:
     model = AutoModelForCausalLM.from_pretrained(args.model)
 
     def loss(outputs: Any, labels: torch.Tensor, num_items_in_batch: torch.Tensor) -> torch.Tensor:
-        """The model's own loss, but 0 rather than NaN for a step that has no label at all."""
+        """Compute the model's own loss, but give 0 rather than NaN for a step that has no labels."""
         logits, count = outputs.logits, num_items_in_batch.clamp(min=1)
         return model.loss_function(logits, labels, logits.shape[-1], num_items_in_batch=count)
 
@@ -43,10 +43,11 @@ def main() -> None:
             logging_steps=1,
             logging_nan_inf_filter=False,
             use_cpu=not torch.accelerator.is_available(),
-            use_cache=False,  # with a cache, attention crosses documents
+            use_cache=False,  # With a key-value cache, the model would attend across documents.
         ),
         train_dataset=rayprep.PackedDataset(args.corpus, seq_len=args.seq_len),
-        data_collator=default_data_collator,  # so it does with the attention_mask of other collators
+        # Other collators add an attention_mask, which also makes the model attend across documents.
+        data_collator=default_data_collator,
         compute_loss_func=loss,
     )
     trainer.train()

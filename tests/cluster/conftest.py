@@ -11,7 +11,7 @@ from tests.tokenizers_used import GPT2, expected_ids
 
 @pytest.fixture(scope="session")
 def local(tmp_path_factory):
-    """Some text, and what a run without Ray makes of it."""
+    """Write some text, and tokenize it without Ray. A cluster must give the same result."""
     folder = tmp_path_factory.mktemp("local")
     ids = expected_ids(GPT2, write_shards(folder / "text", len(SHARDS)))
     corpus = rayprep.tokenize(folder / "text", folder / "tokens", tokenizer=GPT2, workers=0, progress=False)

@@ -1,4 +1,4 @@
-"""What the tests see and steer of their worker nodes."""
+"""Helpers with which the tests watch and control their worker nodes."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ from tests.s3 import wait_for
 
 ROOT = Path(__file__).parents[2]
 SHARDS = [f"part-{number:03}" for number in range(6)]
-# A short limit for Ray Data's patience, which the waits at the gates exceed.
+# The waits at the gates exceed this timeout, so the tests fail unless rayprep turns it off.
 IMPATIENT = {"RAY_DATA_EXECUTION_NO_PROGRESS_TIMEOUT_S": "1"}
 
 
@@ -28,7 +28,7 @@ class Gates:
         self.reset()
 
     def environment(self, node):
-        """Of a node with no tokenizer on its disk, and no hub."""
+        """Return the variables of a node that obeys the gates, and has no tokenizer on its disk."""
         path = os.pathsep.join([str(Path(__file__).with_name("site")), os.environ["PYTHONPATH"]])
         empty = str(self.folder.parent / "no-hub")
         return {"TEST_NODE": node, "TEST_GATES": str(self.folder), "PYTHONPATH": path, "HF_HOME": empty}

@@ -1,4 +1,4 @@
-"""What the schemas do not check of the cluster files."""
+"""Checks of the cluster files that their schemas do not make."""
 
 import re
 import subprocess

@@ -19,7 +19,8 @@ from tests.s3 import CLIENT, KEYS, wait_for
 from tests.texts import command, contents, write_jsonl
 from tests.tokenizers_used import GPT2
 
-UNSHARED = "/proc/self/cwd"  # another folder in each process, as a local path is on each machine
+# This path is a different folder in each process, just as a local path is on each machine of a real cluster.
+UNSHARED = "/proc/self/cwd"
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def _open_gates(gates):
 
 @pytest.fixture
 def submit(cluster, tmp_path):
-    """The documented command, but the nodes have the dependencies already."""
+    """Submit a job as the docs say, but without pip, since the nodes already have the dependencies."""
     runtime_env = yaml.safe_load((ROOT / "jobs/runtime-env.yaml").read_text())
     del runtime_env["pip"]
     file = tmp_path / "runtime-env.yaml"
@@ -137,7 +138,7 @@ def test_s3_to_s3_with_a_kill_and_a_resume(cluster, store, prefix, local, tmp_pa
         return [name for name in store.names(output) if name.endswith(".receipt")]
 
     def stall(method, path):
-        """Between the two files of one shard."""
+        """Hold up the run between the two files of one shard."""
         if method == "PUT" and path.endswith("part-002.idx"):
             stalled.set()
             killed.wait(300)
