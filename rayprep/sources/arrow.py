@@ -1,19 +1,19 @@
-"""Arrow record batches of any size, as chunks of plain, valid arrays."""
+"""Turns Arrow record batches of any size into chunks of simple, valid arrays."""
 
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
 from rayprep.errors import RayprepError
-from rayprep.sources.columns import column_at, column_paths, invalid_rows, json_decoded, plain
+from rayprep.sources.columns import column_at, column_paths, default_column, invalid_rows, json_decoded, plain
 from rayprep.sources.rows import ROW_BYTES
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
 
-SLICE_ROWS = 4096  # decoded at a time: a dictionary's size says nothing of its rows' size
+SLICE_ROWS = 4096  # rows decoded at once, since a small dictionary column can decode to a huge one
 
 
 def table_chunks(batches: Iterable[pa.RecordBatch], options: ReadOptions, *, label: str) -> Iterator[Chunk]:
-    """Cut large batches and join small ones, to chunks near `chunk_bytes`. `label` names them in errors."""
+    """Cut and join batches into chunks of about `chunk_bytes`. Errors start with `label`."""
     try:
         yield from chunks(batches, options)
     except Unreadable as error:
@@ -21,7 +21,7 @@ def table_chunks(batches: Iterable[pa.RecordBatch], options: ReadOptions, *, lab
 
 
 def chunks(batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Iterator[Chunk]:
-    """`table_chunks` for a shard that names itself in errors."""
+    """Do as `table_chunks` does, but raise `Unreadable`, to which the caller adds its name."""
     rows = 0
     for batch in _joined(_pieces(batches, options), options.chunk_bytes // 2):
         input_bytes = batch.nbytes
@@ -35,14 +35,14 @@ def chunks(batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Iterator[
 
 
 def sharing(size: int, rows: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Give each chunk its share of a shard of `size` bytes and so many `rows`."""
+    """Divide a shard's `size` in bytes among its chunks, in proportion to their share of its `rows`."""
     for chunk in chunks:
         chunk.input_bytes = size * chunk.last_line // rows - size * (chunk.lines[0] - 1) // rows
         yield chunk
 
 
 def _pieces(batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    """The wanted columns, in pieces no larger than one and a half chunks or one row."""
+    """Yield the wanted columns in pieces of at most one and a half chunks, or of a single row."""
     schema, paths = None, {}
     for batch in filter(len, batches):
         if schema is None or batch.schema != schema:
@@ -50,7 +50,9 @@ def _pieces(batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Iterator
         for start in range(0, len(batch), SLICE_ROWS):
             rows = batch.slice(start, SLICE_ROWS)
             columns = [
-                plain(column_at(rows, paths.get(field)), as_text=field in options.fields)
+                plain(column_at(rows, paths[field]), as_text=field in options.fields)
+                if field in paths
+                else default_column(field, len(rows), options)
                 for field in options.all_fields
             ]
             wanted = pa.RecordBatch.from_arrays(columns, list(options.all_fields))

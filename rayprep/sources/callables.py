@@ -1,4 +1,4 @@
-"""The user's own shards: a callable that yields texts or records."""
+"""A shard that the user defines with a function, which yields texts or records."""
 
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -40,14 +40,15 @@ class CallableShard:
                 f"{self.label} must yield texts or records, but returned {type(items).__name__}",
             )
             for number, item in enumerate(items, 1):
-                # Anything but a record is the value of the first field: a text, or a list of messages.
-                values = pick(item if isinstance(item, Mapping) else {options.all_fields[0]: item}, options)
+                # An item that is not a mapping, such as a text, is the value of the first field.
+                record = item if isinstance(item, Mapping) else {options.all_fields[0]: item}
+                values = pick(record, options, from_json=False)
                 yield number, _weight(values), checked(values, LONE_SURROGATE)
 
 
 @contextmanager
 def user_errors(label: str) -> Iterator[None]:
-    """Report an exception in the user's code with its place, since no traceback leaves an actor."""
+    """Report an exception in the user's code with its file and line, since an actor returns no traceback."""
     try:
         yield
     except RayprepError:

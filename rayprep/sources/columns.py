@@ -1,4 +1,4 @@
-"""Arrow columns: finding them in a schema, and making them plain and valid."""
+"""Finds columns in an Arrow schema, converts them to simple types, and checks their text."""
 
 import json
 from contextlib import suppress
@@ -11,9 +11,9 @@ from rayprep.sources.shard import ReadOptions, Unreadable
 
 
 def column_paths(schema: pa.Schema, options: ReadOptions) -> dict[str, list[str]]:
-    """Where each field is in the schema: "a.b" gives ["a", "b"]. Absent optional fields are left out."""
+    """Find each field in the schema: "a.b" gives ["a", "b"]. Absent optional fields are left out."""
     paths = {field: path for field in options.all_fields if (path := _path(list(schema), field))}
-    for field in options.fields:
+    for field in options.required:
         if field not in paths:
             leaves = {leaf.name: leaf.type for column in schema for leaf in column.flatten()}
             fits = _is_text if options.field_type is str else _is_list
@@ -22,17 +22,23 @@ def column_paths(schema: pa.Schema, options: ReadOptions) -> dict[str, list[str]
     return paths
 
 
-def column_at(batch: pa.RecordBatch, path: list[str] | None) -> pa.Array:
-    if path is None:
-        return pa.nulls(len(batch))
+def column_at(batch: pa.RecordBatch, path: list[str]) -> pa.Array:
     column = batch.column(path[0])
     for name in path[1:]:
         column = column.flatten()[column.type.get_field_index(name)]  # flatten() passes on the parent's nulls
     return column
 
 
+def default_column(field: str, rows: int, options: ReadOptions) -> pa.Array:
+    """Make the column for a field that the schema lacks: a partition's value, or else nulls."""
+    is_partition = field in dict(options.partitions)
+    return (
+        pa.repeat(pa.scalar(options.defaults[field], pa.string()), rows) if is_partition else pa.nulls(rows)
+    )
+
+
 def plain(column: pa.Array, *, as_text: bool) -> pa.Array:
-    """Without a dictionary or views; `as_text` makes bytes strings, which `invalid_rows` must then check."""
+    """Decode dictionaries and views. With `as_text`, bytes become strings, which `invalid_rows` checks."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_string_view(column.type):  # a slice of views does not know its size
@@ -43,14 +49,14 @@ def plain(column: pa.Array, *, as_text: bool) -> pa.Array:
 
 
 def invalid_rows(column: pa.Array) -> list[int]:
-    """Arrow's readers trust that strings are UTF-8."""
+    """List the rows that hold invalid UTF-8. Arrow's readers do not check for it."""
     if _is_valid(column):
         return []
     return [row for row in range(len(column)) if not _is_valid(column.slice(row, 1))]
 
 
 def json_decoded(column: pa.Array) -> Any:
-    """`datasets` stores messages and tools of mixed shapes as JSON; those columns become Python values."""
+    """Decode a column that holds JSON, which is how `datasets` stores messages and tools of mixed shapes."""
     if not _has_json(column.type):
         return column
     return [_loads(value, column.type) for value in column.to_pylist(maps_as_pydicts="lossy")]
@@ -92,7 +98,7 @@ def _loads(value: Any, kind: Any) -> Any:
     if pa.types.is_map(kind):
         return {key: _loads(item, kind.item_type) for key, item in value.items()}
     if pa.types.is_struct(kind):
-        # Arrow gives each row every row's keys, as nulls. Only a null inside JSON was written as one.
+        # Arrow fills the keys that a row lacks with nulls, so drop those. A null inside JSON is real.
         present = [field for field in kind if value[field.name] is not None]
         return {field.name: _loads(value[field.name], field.type) for field in present}
     if isinstance(kind, pa.JsonType):

@@ -1,4 +1,4 @@
-"""From what the user names as input to a sorted list of shards."""
+"""Turns what the user gives as input into a sorted list of shards."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,14 +6,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rayprep.errors import RayprepError, require
+from rayprep.sources import side_files
 from rayprep.sources.callables import CallableShard
 from rayprep.sources.files import FileShard
 from rayprep.sources.formats import parse_name
 from rayprep.sources.huggingface import DatasetShard, dataset_shards, is_dataset
 from rayprep.sources.input_file import InputFile
 from rayprep.sources.listing import Found, Lister
+from rayprep.sources.partitions import partitions_of
 from rayprep.sources.rows import is_unicode
 from rayprep.sources.shard import Chunk, InputShard, ReadOptions
+from rayprep.sources.tables import check_tables
 from rayprep.storage import STATE, Location, storage_errors
 from rayprep.terminal import printable, some
 
@@ -24,9 +27,9 @@ KINDS_OF_INPUT = "a path, a list of paths, a Hugging Face dataset, or a mapping 
 @dataclass(frozen=True)
 class Inputs:
     shards: list[InputShard]
-    """Sorted by name, bytewise."""
+    """The shards, sorted by the bytes of their names."""
     ignored: list[str]
-    """Files that were met and are not input. A folder ends in a slash."""
+    """The files and folders that were found but are not input. A folder's path ends in a slash."""
     warnings: list[str] = field(default_factory=list)
     """Sentences about the inputs as a whole. A manifest stores them, so they name no absolute path."""
 
@@ -34,29 +37,45 @@ class Inputs:
 def discover(
     inputs: Any, options: ReadOptions, *, fingerprint: str | None = None, exclude: Location | None = None
 ) -> Inputs:
-    """List the shards of `inputs`, opening no file.
+    """List the shards of `inputs`. This reads the metadata of tables, but no records.
 
     `fingerprint` stands for the contents of datasets and callables. `exclude` is the output folder.
     """
-    lister = Lister(any_suffix=options.format is not None, exclude=exclude)
+    found = Inputs([], [])
     if is_dataset(inputs):
-        shards = dataset_shards(inputs, "", fingerprint)
+        found.shards.extend(dataset_shards(inputs, "", fingerprint))
     elif isinstance(inputs, Mapping):
-        shards = [shard for item in inputs.items() for shard in _named_shards(*item, fingerprint)]
+        found.shards.extend(shard for item in inputs.items() for shard in _named_shards(*item, fingerprint))
     else:
-        shards = [_file_shard(found, options) for found in _files(inputs, lister)]
-    passed = f" (passed over: {some(lister.ignored)})" if lister.ignored else ""
-    require(shards, f"there is no input{passed}")
-    _check_names(shards)
+        with storage_errors():
+            found = _file_inputs(inputs, options, exclude)
+    ignored = f" (ignored: {some(found.ignored)})" if found.ignored else ""
+    require(found.shards, f"there is no input{ignored}")
+    _check_names(found.shards)
     # Code points sort as their UTF-8 bytes do.
-    return Inputs(sorted(shards, key=lambda shard: shard.name), lister.ignored)
+    return replace(found, shards=sorted(found.shards, key=lambda shard: shard.name))
 
 
 def preview(shard: InputShard, options: ReadOptions) -> Chunk | None:
-    """The first few records; None if there are none, or if reading them would run the user's code."""
+    """Read the first few records. Return None if there are none, or if that would run the user's code."""
     if not isinstance(shard, FileShard | DatasetShard):
         return None
     return next(filter(len, shard.read(replace(options, chunk_bytes=PREVIEW_BYTES))), None)
+
+
+def _file_inputs(inputs: Any, options: ReadOptions, exclude: Location | None) -> Inputs:
+    lister = Lister(any_suffix=options.format is not None, exclude=exclude)
+    listed = _files(inputs, lister)
+    stale, warnings = check_tables(listed)
+    unwanted = stale | side_files.well_known([found for found in listed if found not in stale])
+    files = [found for found in listed if found not in unwanted]
+    advice = side_files.advice(files)
+    shards = [_file_shard(found, options, advice.get(found)) for found in files]
+    return Inputs(
+        list(shards),
+        lister.ignored + [str(found.location) for found in listed if found in unwanted],
+        warnings + side_files.mix_warnings([shard.format for shard in shards]),
+    )
 
 
 def _files(inputs: Any, lister: Lister) -> list[Found]:
@@ -64,8 +83,7 @@ def _files(inputs: Any, lister: Lister) -> list[Found]:
     paths = list(inputs) if is_list else [inputs]
     for path in paths:
         require(isinstance(path, str | os.PathLike), f"give {KINDS_OF_INPUT}, not {type(path).__name__}")
-    with storage_errors():
-        files = [found for path in paths for found in lister.files(Location.of(path), alone=len(paths) == 1)]
+    files = [found for path in paths for found in lister.files(Location.of(path), alone=len(paths) == 1)]
     seen: set[Location] = set()
     for found in files:
         require(found.location not in seen, f"{found.location} is among the inputs twice; give it once")
@@ -77,30 +95,33 @@ def _files(inputs: Any, lister: Lister) -> list[Found]:
     return files
 
 
-def _file_shard(found: Found, options: ReadOptions) -> InputShard:
+def _file_shard(found: Found, options: ReadOptions, advice: str | None) -> FileShard:
     name, format, compression = parse_name(found.relative)
-    format = options.format or format
-    assert format, "the lister passes over files of no known format"
-    file = InputFile(found.location, found.size, compression, options.encoding)
-    return FileShard(name, file, format, found.revision)
+    format, compression = options.format or format, options.compression or compression
+    assert format, "the lister ignores files of no known format"
+    compression = None if compression == "none" else compression
+    file = InputFile(found.location, found.size, compression, options.encoding, options.records_field)
+    return FileShard(name, file, format, found.revision, partitions_of(found), advice)
 
 
-def _named_shards(name: Any, source: Any, fingerprint: str | None) -> list[InputShard]:
+def _named_shards(name: Any, value: Any, fingerprint: str | None) -> list[InputShard]:
     require(isinstance(name, str), f"a shard's name must be a string, not {name!r}")
-    if is_dataset(source):
-        return dataset_shards(source, f"{name}/", fingerprint)
+    if is_dataset(value):
+        return dataset_shards(value, f"{name}/", fingerprint)
     require(
-        callable(source),
-        f'shard "{name}" is a {type(source).__name__}; give a function that yields its texts or records',
+        callable(value),
+        f'shard "{name}" is a {type(value).__name__}; give a function that yields its texts or records',
     )
-    return [CallableShard(name, fingerprint, source)]
+    return [CallableShard(name, fingerprint, value)]
 
 
 def _check_names(shards: list[InputShard]) -> None:
     by_name: dict[str, InputShard] = {}
     for shard in shards:
         if problem := _name_problem(shard.name):
-            raise RayprepError(f"{printable(shard.label, keep='')}: its output's name {problem}; rename it")
+            raise RayprepError(
+                f"{printable(shard.label, keep='')}: the name of its output {problem}; rename it"
+            )
         if (other := by_name.setdefault(shard.name, shard)) is not shard:
             raise RayprepError(
                 f'{other.label} and {shard.label} would both be written as "{shard.name}"; '

@@ -1,4 +1,4 @@
-"""Finding a field by its name, and saying what there is instead."""
+"""Finds a field by its name, and suggests another when it is missing."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ LIKELY_TEXT_FIELDS = ("text", "content", "body", "document", "raw_content", "cod
 
 
 def value_at(record: Any, field: str) -> Any:
-    """The key "a.b" if there is one, else `record["a"]["b"]`, else MISSING. All is null inside a null."""
+    """Look up "a.b" as a key, then as `record["a"]["b"]`, or return MISSING. A null's fields are null."""
     if not isinstance(record, Mapping):
         return None if record is None else MISSING
     if field in record:
@@ -21,7 +21,7 @@ def value_at(record: Any, field: str) -> Any:
 
 
 def column_index(names: Sequence[str], field: str) -> int | None:
-    """The column of this name, or else of this name in another letter case or with spaces around it."""
+    """Find the column of this name. If there is none, ignore letter case and surrounding spaces."""
     matches = [index for index, name in enumerate(names) if name == field] or [
         index for index, name in enumerate(names) if name.strip().casefold() == field.casefold()
     ]
@@ -31,7 +31,7 @@ def column_index(names: Sequence[str], field: str) -> int | None:
 
 
 def no_field(field: str, found: Iterable[str], texts: Sequence[str], options: ReadOptions) -> MissingField:
-    """The cause for a missing field. `texts` are the fields that could stand in for it, best first."""
+    """Describe a missing field. `texts` are the fields that the user may have meant, likeliest first."""
     names = [printable(name[:40], keep="") for name in found]
     cause = f'no field "{field}" (found: {some(names, 12) or "nothing"})'
     if options.field_type and texts:

@@ -1,7 +1,7 @@
 """A file as a shard. Its format does the reading and splitting, and this module names it in errors."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from rayprep.errors import RayprepError
@@ -9,8 +9,11 @@ from rayprep.sources import streams
 from rayprep.sources.formats import FORMATS
 from rayprep.sources.input_file import InputFile
 from rayprep.sources.rows import undecodable
-from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
+from rayprep.sources.shard import Chunk, Partitions, ReadOptions, Unreadable
+from rayprep.sources.signatures import WrongContents, diagnose, diagnose_compression
 from rayprep.terminal import printable
+
+_FAILURES: tuple[type[Exception], ...] = (Unreadable, EOFError, *streams.DAMAGE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +22,7 @@ class FileShard:
     file: InputFile
     format: str
     revision: str | None
+    partitions: Partitions = ()
     advice: str | None = None
 
     @property
@@ -51,6 +55,8 @@ class FileShard:
         return splitter.lines_before(self.file, span.start) if splitter and span and span.start else 0
 
     def read(self, options: ReadOptions) -> Iterator[Chunk]:
+        if partitions := tuple(pair for pair in self.partitions if pair[0] in options.all_fields):
+            options = replace(options, partitions=partitions)
         with self._named_errors():
             try:
                 yield from FORMATS[self.format].read(self.file, options)
@@ -65,12 +71,26 @@ class FileShard:
     def _named_errors(self) -> Iterator[None]:
         try:
             yield
-        except Unreadable as error:
+        except _FAILURES as error:
+            advice = f"\n{self.advice}" if self.advice else ""
+            raise RayprepError(self._explain(error) + advice) from error
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, Unreadable) and not isinstance(error, WrongContents):
             place = "" if error.line is None else f" {self.unit} {self.lines_before() + error.line}"
-            raise RayprepError(f"{self.label}{place}: {error}") from None
-        except EOFError:
-            raise RayprepError(f"{self.label}: {Unreadable.cut_short()}") from None
-        except streams.DAMAGE as error:
-            kind = " ".join(filter(None, [self.file.compression, self.format]))
-            reason = printable(getattr(error, "strerror", None) or str(error).strip(), keep="")
-            raise RayprepError(f"{self.label}: cannot be read as {kind}: {reason}") from error
+            return f"{self.label}{place}: {error}"
+        failure = (
+            f"{self.label}: cannot be read as {' '.join(filter(None, [self.file.compression, self.format]))}"
+        )
+        with suppress(OSError):
+            if diagnosis := self._diagnosis():
+                return f"{failure}: {diagnosis}"
+        if isinstance(error, EOFError):
+            return f"{self.label}: {Unreadable.cut_short()}"
+        return f"{failure}: {printable(getattr(error, 'strerror', None) or str(error).strip(), keep='')}"
+
+    def _diagnosis(self) -> str | None:
+        file = self.file
+        with suppress(EOFError, *streams.DAMAGE):
+            return diagnose(file.start(), self.format, file.encoding, is_decompressed=bool(file.compression))
+        return diagnose_compression(replace(file, compression=None).start(), file.compression)

@@ -1,4 +1,7 @@
-"""Hugging Face `Dataset` and `IterableDataset` objects. Only their own pickles import `datasets`."""
+"""Shards of Hugging Face `Dataset` and `IterableDataset` objects.
+
+This module never imports `datasets`, which is slow. A worker imports it when it unpickles such a shard.
+"""
 
 import pickle
 import sys
@@ -18,17 +21,17 @@ from rayprep.sources.shard import Chunk, InputShard, ReadOptions
 SHARD_BYTES = 256 << 20
 BATCH_ROWS = 256
 
-# Steps that give other records when they run on each shard alone: take(10) would take a few from each.
+# These steps give other records if each shard runs alone. For example, take(10) would take some from each.
 _SPANS_SHARDS = ("Skip", "Take", "Step", "Cycling", "RandomlyCycling", "Horizontally")
 
 
 def is_dataset(value: object) -> bool:
-    datasets = sys.modules.get("datasets")  # whoever holds one has imported it
+    datasets = sys.modules.get("datasets")  # a caller that has a dataset has already imported this
     return any(isinstance(value, getattr(datasets, name, ())) for name in ("Dataset", "IterableDataset"))
 
 
 def dataset_shards(dataset: Any, prefix: str, fingerprint: str | None) -> list[InputShard]:
-    """Shards named `prefix` + part-00000 and so on."""
+    """Cut a dataset into shards, which are named `prefix` followed by part-00000, part-00001 and so on."""
     if isinstance(dataset, sys.modules["datasets"].Dataset):
         whole = _whole(dataset, fingerprint)
         parts = whole.split(SHARD_BYTES)
@@ -47,13 +50,13 @@ def dataset_shards(dataset: Any, prefix: str, fingerprint: str | None) -> list[I
 
 @dataclass(frozen=True)
 class DatasetShard:
-    """Some rows of a `Dataset`. Pickled, it holds the paths of mapped files, or else just its own rows."""
+    """Some rows of a `Dataset`. Its pickle holds the paths of memory-mapped files, or else the rows."""
 
     name: str
     size: int
     revision: str | None
     table: Any
-    """A table of `datasets`; once shipped, an Arrow table or the pickle of a mapped one."""
+    """A table of `datasets`. On a worker, it is an Arrow table or the pickle of a memory-mapped table."""
     rows: range | np.ndarray
     offset: int = 0
     unit = "row"
@@ -99,7 +102,7 @@ class DatasetShard:
             }
         if isinstance(rows, range):  # drop the files that hold none of these rows
             table, rows = table.slice(rows.start, len(rows)), range(len(rows))
-        # Mapped again only when read, where a missing file can be reported.
+        # Unpickling maps the files. That waits until the shard is read, where a missing file can be reported.
         return vars(self) | {"table": pickle.dumps(table), "rows": rows}
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
@@ -142,9 +145,9 @@ class IterableShard(CallableShard):
 def _whole(dataset: Any, fingerprint: str | None) -> DatasetShard:
     require(
         dataset.format["type"] != "custom",
-        "the dataset has a transform, which its stored rows do not show; apply it with dataset.map() instead",
+        "the dataset has a transform, which rayprep would not run; apply it with dataset.map() instead",
     )
-    # select(), shuffle() and filter() leave the table as it is, and list its rows.
+    # select(), shuffle() and filter() leave the table as it is, and store the chosen rows as indices.
     table, indices = dataset.data, dataset._indices
     rows = range(len(table)) if indices is None else indices.column(0).to_numpy().astype(np.int64)
     return DatasetShard("", table.nbytes * len(rows) // max(len(table), 1), fingerprint, table, rows)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rayprep.sources import streams
 from rayprep.sources.shard import Chunk
+from rayprep.sources.signatures import require_text
 from rayprep.storage import Location
 
 Parts = list[tuple[range, int]]
@@ -22,6 +23,7 @@ class InputFile:
     size: int
     compression: str | None
     encoding: str
+    records_field: str | None
     span: range | None = None
     """Which part this is, in the format's own terms: bytes of JSON Lines, or row groups of Parquet."""
 
@@ -38,3 +40,12 @@ class InputFile:
                 chunk.input_bytes = min(stored.tell() - start, self.size) - done
                 done += chunk.input_bytes
                 yield chunk
+
+    def stream_text(self, reader: StreamReader) -> Iterator[Chunk]:
+        """Do as `stream` does, but first refuse a file that is not text."""
+
+        def checked(stream: io.BufferedReader) -> Iterator[Chunk]:
+            require_text(streams.peek(stream), self.encoding)
+            return reader(stream)
+
+        return self.stream(checked)

@@ -1,15 +1,14 @@
-"""The files that a path, a folder or a glob stands for, and those that are not input."""
+"""Lists the files that a path, a folder or a glob stands for, and ignores those that are never input."""
 
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import NamedTuple
-
-from pyarrow import fs
+from typing import Any, NamedTuple
 
 from rayprep.errors import RayprepError, require
+from rayprep.sources.folders import Folder
 from rayprep.sources.formats import parse_name
 from rayprep.storage import STATE, Location
 
@@ -17,7 +16,7 @@ _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _NOT_DATA = re.compile(
     r"""
     (readme|licen[cs]e|copying|notice|changelog|checksums|(md5|sha\d+)sums?) (\.(md|rst|txt))?
-    | _success | _(common_)?metadata | _(started|committed)_\d+  # Spark
+    | _success | _(common_)?metadata | _(started|committed)_(vacuum)?\d+  # Spark
     | (dataset_(infos?|dict)|dataset-metadata|state|croissant)\.json
     | cache-[0-9a-f]{16}.*\.arrow  # what Dataset.map leaves in a saved dataset
     | thumbs\.db | desktop\.ini
@@ -25,15 +24,22 @@ _NOT_DATA = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _NOT_DATA_FOLDER = re.compile("_temporary|_delta_log|_spark_metadata|__MACOSX|__pycache__")
+_UNSUPPORTED = re.compile(r"\.(lance|orc|avro|mds|xlsx?|pdf|docx|zip|7z|tgz|tar|tar\.\w+)$", re.IGNORECASE)
+CONVERT = "unpack any archives, and convert other files to a format that rayprep reads, such as Parquet"
+NAME_THE_FORMAT = "for files whose suffix names no format, name one with `format`"
 
 
 class Found(NamedTuple):
-    """A file, with its path relative to the input that it was found through."""
+    """A file that may be input."""
 
     relative: str
+    """Its path below the input argument that led to it."""
     location: Location
+    folder: Folder
     size: int
     revision: str | None
+    is_named: bool = False
+    """Whether an argument names this very file, rather than a folder or a glob."""
 
 
 @dataclass
@@ -42,10 +48,11 @@ class Lister:
     """Whether the format was given, so that files need no known suffix."""
     exclude: Location | None
     ignored: list[str] = field(default_factory=list)
+    _folders: Folder = field(default_factory=lambda: Folder(Location("/")))
 
     def files(self, source: Location, *, alone: bool) -> list[Found]:
-        """The input files of one argument. A file that is not `alone` may come from the shell's glob."""
-        if found := _file(source, source.name):
+        """List the files of one argument. If it is not `alone`, it may come from a shell's glob."""
+        if status := _size_and_revision(source):
             if not alone and _NOT_DATA.fullmatch(source.name):
                 self.ignored.append(str(source))
                 return []
@@ -53,7 +60,7 @@ class Lister:
                 self._is_readable(source.name),
                 f"{source}: its suffix names no format; name one with `format`",
             )
-            return [found]
+            return [Found(source.name, source, self._folders.at(source.parent), *status, is_named=True)]
         root, pattern = _split_glob(source)
         if not root.is_folder():
             exists = source.is_local and os.path.exists(source.path)
@@ -62,54 +69,52 @@ class Lister:
             )
             raise RayprepError(f"{source} {problem}")
         before = len(self.ignored)
-        files = list(self._walk(root, "", {pattern}, ()))
-        passed = self.ignored[before:]
-        if files or (not alone and passed == [f"{source}/"]):
+        files = list(self._walk(self._folders.at(root), "", {pattern}, ()))
+        ignored = self.ignored[before:]
+        if files or (not alone and ignored == [f"{source}/"]):
             return files
-        require(passed, f"{source} matches no file" if pattern else f"{source} is empty")
+        require(ignored, f"{source} matches no file" if pattern else f"{source} is empty")
         require(
-            passed != [f"{root}/"],
+            ignored != [f"{root}/"],
             f"{root} is an output folder, not an input; to read files in it, name each one",
         )
         raise RayprepError(
-            f"{source} holds no input (passed over: {passed[0]}{' and others' * (len(passed) > 1)}); "
-            "for files whose suffix names no format, name one with `format`"
+            f"{source} holds no input (ignored: {ignored[0]}{' and others' * (len(ignored) > 1)}); "
+            + (CONVERT if any(map(_UNSUPPORTED.search, ignored)) else NAME_THE_FORMAT)
         )
 
     def _walk(
-        self, folder: Location, prefix: str, patterns: set[tuple[str, ...]], parents: tuple[str, ...]
+        self, folder: Folder, prefix: str, patterns: set[tuple[str, ...]], parents: tuple[str, ...]
     ) -> Iterator[Found]:
-        """`patterns` holds what is left of the glob; once one is used up, everything below matches."""
-        real = _real(folder)
-        children = _children(folder)
+        """`patterns` holds the glob's segments that are still to match. An empty one matches everything."""
+        real, children = _real(folder.location), folder.children
         is_output = STATE in children or (self.exclude is not None and real == _real(self.exclude))
-        if is_output or real in parents:  # the second is a loop of links
-            self.ignored.append(f"{folder}/")
+        if is_output or real in parents:  # a folder among its own parents is a loop of links
+            self.ignored.append(f"{folder.location}/")
             return
         for name, info in sorted(children.items()):
-            is_folder = info.is_dir() if isinstance(info, os.DirEntry) else not info.is_file
+            is_folder = folder.has_folder(name)
             rests = {rest for pattern in patterns for rest in _advance(pattern, name)}
             if not rests or not (is_folder or () in rests):
                 continue
-            child = folder / name
+            child = folder.location / name
             if name.startswith(".") or (_NOT_DATA_FOLDER if is_folder else _NOT_DATA).fullmatch(name):
                 self.ignored.append(f"{child}{'/' * is_folder}")
             elif is_folder:
-                yield from self._walk(child, f"{prefix}{name}/", rests, (*parents, real))
+                yield from self._walk(folder / name, f"{prefix}{name}/", rests, (*parents, real))
             elif not self._is_readable(name):
                 self.ignored.append(str(child))
+            elif status := _size_and_revision(child, info):
+                yield Found(prefix + name, child, folder, *status)
             else:
-                found = _file(child, prefix + name, None if folder.is_local else info)
-                if found is None:
-                    raise RayprepError(f"{child} is a broken link or not a regular file")
-                yield found
+                raise RayprepError(f"{child} is a broken link or not a regular file")
 
     def _is_readable(self, name: str) -> bool:
         return self.any_suffix or parse_name(name).format is not None
 
 
 def _split_glob(source: Location) -> tuple[Location, tuple[str, ...]]:
-    """A glob's fixed prefix, and the segments after it. A folder that exists is never a glob."""
+    """Split a glob into its fixed folder and the segments after it. An existing folder is never a glob."""
     root = source
     pattern: tuple[str, ...] = ()
     while _WILDCARD.search(root.path) and not (root.is_local and root.is_folder()):
@@ -119,7 +124,7 @@ def _split_glob(source: Location) -> tuple[Location, tuple[str, ...]]:
 
 
 def _advance(pattern: tuple[str, ...], name: str) -> set[tuple[str, ...]]:
-    """What may be left of a glob after this name: ("**", "a") after "a" gives itself and ()."""
+    """Match one name, and return each possible rest of the glob: ("**", "a") and "a" give itself and ()."""
     if pattern in ((), ("**",)):
         return {()}
     if pattern[0] == "**":
@@ -131,21 +136,13 @@ def _real(location: Location) -> str:
     return os.path.realpath(location.path) if location.is_local else location.uri
 
 
-def _children(folder: Location) -> dict[str, "os.DirEntry[str] | fs.FileInfo"]:
-    if folder.is_local:
-        with os.scandir(folder.path) as entries:
-            return {entry.name: entry for entry in entries}
-    infos = folder.filesystem.get_file_info(fs.FileSelector(folder.path))
-    return {info.base_name: info for info in infos if info.path.rstrip("/") != folder.path}
-
-
-def _file(location: Location, relative: str, info: fs.FileInfo | None = None) -> Found | None:
-    """None unless a regular file, or a link to one, is here. `info` saves a request to an object store."""
+def _size_and_revision(location: Location, info: Any = None) -> tuple[int, str | None] | None:
+    """Return None unless a regular file, or a link to one, is here. `info` saves a remote request."""
     if location.is_local:
         if not os.path.isfile(location.path):
             return None
         status = os.stat(location.path)
-        return Found(relative, location, status.st_size, f"{status.st_size}:{status.st_mtime_ns}")
+        return status.st_size, f"{status.st_size}:{status.st_mtime_ns}"
     if info is None and _WILDCARD.search(location.path.partition("/")[0]):
         return None
     info = info or location.filesystem.get_file_info(location.path)
@@ -154,4 +151,4 @@ def _file(location: Location, relative: str, info: fs.FileInfo | None = None) ->
     version = info.mtime_ns
     if location.uri.startswith("hf://"):  # the hub lists hashes, not times
         version = location.filesystem.handler.fs.info(location.path).get("blob_id")
-    return Found(relative, location, info.size, None if version is None else f"{info.size}:{version}")
+    return info.size, None if version is None else f"{info.size}:{version}"

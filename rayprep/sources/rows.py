@@ -1,18 +1,20 @@
-"""Records that arrive one at a time, as Python values, gathered into chunks."""
+"""Gathers records that arrive one at a time, as Python values, into chunks."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rayprep.sources.fields import MISSING, no_field, value_at
-from rayprep.sources.shard import Chunk, ReadOptions
+from rayprep.sources.shard import Chunk, MissingField, ReadOptions
+from rayprep.terminal import printable
 
 Values = tuple[Any, ...] | str
 """A record's value for each of `ReadOptions.all_fields`, or the reason why it is bad."""
 
 Row = tuple[int, int, Values | None]
-"""A line number, a size in bytes, and a record; None for a blank line."""
+"""A record's line number, its size in bytes, and its values. The values of a blank line are None."""
 
-ROW_BYTES = 32  # what a record costs besides its text, so that empty ones fill a chunk too
+ROW_BYTES = 32  # added to the size of each record, so that empty records fill a chunk too
+LIKELY_LISTS = ("data", "records", "rows", "items", "results", "examples", "documents", "texts", "train")
 LONE_SURROGATE = "the text holds a lone surrogate, which is not valid Unicode"
 
 
@@ -39,21 +41,33 @@ def gather(rows: Iterable[Row], options: ReadOptions) -> Iterator[Chunk]:
         yield Chunk(columns, lines, line, 0, bad)
 
 
-def pick(record: Any, options: ReadOptions) -> Values:
-    """The wanted fields of a record."""
+def pick(record: Any, options: ReadOptions, *, from_json: bool = True) -> Values:
+    """Return the wanted fields of a record, or the reason why it is bad."""
     if not isinstance(record, Mapping):
         return f"the record is {_json_kind(record)}, not an object"
     values = []
     for field in options.all_fields:
         value = value_at(record, field)
-        if value is MISSING and field in options.fields:
-            return _no_field(field, record, options)
-        values.append(None if value is MISSING else value)
+        if value is MISSING:
+            if field not in options.defaults:
+                return _no_field(field, record, options, from_json)
+            value = options.defaults[field]
+        values.append(value)
     return tuple(values)
 
 
+def pick_text(text: str, options: ReadOptions) -> Values:
+    """Treat a bare text as a record. Its one field is the text field, whatever name the user gave that."""
+    return pick({options.fields[0] if options.field_type is str else "text": text}, options)
+
+
+def pick_json(record: Any, options: ReadOptions, strings: bool) -> Values:
+    """Pick the fields of a JSON value. With `strings`, a bare string is a text."""
+    return pick_text(record, options) if strings and isinstance(record, str) else pick(record, options)
+
+
 def checked(values: Values, cause: str) -> Values:
-    """The values, or `cause` if a surrogate is among them: that is how undecodable bytes arrive, too."""
+    """Return the values, or `cause` if they hold a surrogate. Undecodable bytes arrive as surrogates too."""
     return values if isinstance(values, str) or is_unicode(values) else cause
 
 
@@ -73,14 +87,30 @@ def undecodable(options: ReadOptions) -> str:
     return f"invalid {name}; if the file has another encoding, name it with `encoding`"
 
 
-def _no_field(field: str, record: Mapping[Any, Any], options: ReadOptions) -> str:
+def _no_field(field: str, record: Mapping[Any, Any], options: ReadOptions, from_json: bool) -> str:
     leaves: dict[str, Any] = {}
     for key, value in record.items():
         nested = isinstance(value, Mapping) and value
         leaves |= {f"{key}.{name}": leaf for name, leaf in value.items()} if nested else {str(key): value}
     kind = options.field_type or ()
     texts = [name for name, value in leaves.items() if isinstance(value, kind)]
+    if from_json and (path := _list_of_records(record, field)):
+        path = printable(".".join(filter(None, [options.records_field, path])), keep="")
+        return MissingField(f'{no_field(field, leaves, [], options)}; try `records_field="{path}"`')
     return no_field(field, leaves, sorted(texts, key=lambda name: -len(leaves[name])), options)
+
+
+def _list_of_records(record: Mapping[Any, Any], field: str, depth: int = 4) -> str | None:
+    """Find a list whose items have the wanted field, or that has one of the usual names."""
+    for key, value in record.items():
+        if isinstance(value, Mapping) and depth and (path := _list_of_records(value, field, depth - 1)):
+            return f"{key}.{path}"
+        first = value[0] if isinstance(value, list) and value else None
+        if isinstance(first, Mapping | str) and (
+            key in LIKELY_LISTS or value_at(first, field) is not MISSING
+        ):
+            return str(key)
+    return None
 
 
 def _json_kind(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""What every source gives: shards that are read as chunks of records."""
+"""The interface of every source: shards, which are read as chunks of records."""
 
 import codecs
 from collections.abc import Iterator, Sequence, Sized
@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from rayprep.options import Compression, Format, RecordOptions, TextUnit
+
+Partitions = tuple[tuple[str, str | None], ...]
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class ReadOptions:
     no_quoting: bool = RecordOptions.no_quoting
     max_record_bytes: int = int(RecordOptions.max_record_mb * (1 << 20))
     chunk_bytes: int = 2 << 20
+    partitions: Partitions = ()
+    """The fields that a file's folders give to records that lack them. The shard sets this for its reader."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -54,6 +58,18 @@ class ReadOptions:
         return tuple(dict.fromkeys((*self.fields, *self.optional_fields)))
 
     @cached_property
+    def defaults(self) -> dict[str, str | None]:
+        """The value of each field that a record may lack."""
+        return {name: None for name in self.optional_fields if name not in self.fields} | dict(
+            self.partitions
+        )
+
+    @cached_property
+    def required(self) -> tuple[str, ...]:
+        """The fields that the record itself must hold."""
+        return tuple(name for name in self.fields if name not in self.defaults)
+
+    @cached_property
     def is_utf8(self) -> bool:
         return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
@@ -64,7 +80,7 @@ class MissingField(str):
 
 @dataclass
 class Chunk:
-    """Consecutive records, by column. A bad record keeps its place, as nulls.
+    """Consecutive records, stored by column. A bad record keeps its place, and its fields are null.
 
     A stretch of blank lines can give a chunk of no records.
     """
@@ -99,11 +115,11 @@ class InputShard(Protocol):
 
     @property
     def name(self) -> str:
-        """The output's relative path, without a suffix."""
+        """The path of its output below the output folder, without a suffix."""
 
     @property
     def label(self) -> str:
-        """What messages call it: the file's path."""
+        """What messages call this shard, such as its file's path."""
 
     @property
     def local_path(self) -> str | None:
@@ -115,11 +131,14 @@ class InputShard(Protocol):
 
     @property
     def size(self) -> int | None:
-        """Its stored bytes, if known."""
+        """Its size in bytes as it is stored, if that is known."""
 
     @property
     def revision(self) -> str | None:
-        """Changes when the contents do, and differs between parts. Without one it is never resumed."""
+        """A value that changes with the contents, and differs between parts.
+
+        A shard that has none is tokenized again on every run.
+        """
 
     @property
     def advice(self) -> str | None:
@@ -129,26 +148,28 @@ class InputShard(Protocol):
         """
 
     def split(self, part_bytes: int) -> Sequence["InputShard"]:
-        """Parts of about this size whose records, in order, are this shard's; or itself alone."""
+        """Cut the shard into consecutive parts of about this size. If it cannot be cut, return it alone."""
 
     def lines_before(self) -> int:
-        """The lines or rows that precede this part. It may read them, so it is for error messages."""
+        """Count the lines or rows before this part. That may mean reading them, so use it only for errors."""
 
     def read(self, options: ReadOptions) -> Iterator[Chunk]:
-        """Raises `RayprepError` if the shard cannot be read to its end."""
+        """Yield the records in chunks. Raise `RayprepError` if the shard cannot be read to its end."""
 
 
 class Unreadable(Exception):
-    """Why a reader cannot go on. The shard adds its own name and makes it a `RayprepError`."""
+    """A reader cannot go on. The shard catches this, adds its own name, and raises a `RayprepError`."""
 
     def __init__(self, cause: str, line: int | None = None) -> None:
         super().__init__(cause)
         self.line = line
 
     @classmethod
-    def too_large(cls, line: int, options: ReadOptions) -> "Unreadable":
+    def too_large(cls, line: int, options: ReadOptions, other_remedy: str = "") -> "Unreadable":
         limit = f"{options.max_record_bytes / (1 << 20):g} MB"
-        return cls(f"a record is larger than {limit}; raise `max_record_mb` if that is intended", line)
+        return cls(
+            f"a record is larger than {limit}; raise `max_record_mb` if that is intended{other_remedy}", line
+        )
 
     @classmethod
     def cut_short(cls, line: int | None = None) -> "Unreadable":

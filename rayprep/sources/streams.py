@@ -1,4 +1,4 @@
-"""A stored file as a stream: buffered, decompressed, and decoded."""
+"""Opens a stored file as a stream, and decompresses and decodes it."""
 
 import bz2
 import io
@@ -19,7 +19,7 @@ else:
     from backports import zstd
 
 LOCAL_BUFFER_BYTES = 1 << 20
-REMOTE_BUFFER_BYTES = 8 << 20  # each block is a request
+REMOTE_BUFFER_BYTES = 8 << 20  # filling a buffer takes one request
 INFLATE_BYTES = 120 << 10  # small enough to stay in the cache, and for malloc to reuse
 PEEK_BYTES = 4096
 ZSTD_WINDOW_LOG = 31  # the most that `zstd --long` writes
@@ -31,7 +31,7 @@ DAMAGE: tuple[Any, ...] = (
     isal_zlib.error,
     pa.ArrowException,
 )
-"""What reading raises on corrupt data. Data that is cut short raises EOFError."""
+"""The exceptions that corrupt data causes. Data that is cut short causes EOFError instead."""
 
 
 def buffer_bytes(location: Location) -> int:
@@ -48,7 +48,7 @@ def decompressed(file: io.BufferedReader, compression: str | None) -> io.Buffere
     if compression is None:
         return file
     if not file.peek(1):
-        raise EOFError  # even no data compresses to a header
+        raise EOFError  # even empty data has a header once it is compressed
     raw: Any = (
         _Gzip(fileobj=file, mode="rb")  # type: ignore[no-untyped-call]
         if compression == "gzip"
@@ -63,7 +63,7 @@ def peek(stream: io.BufferedReader) -> bytes:
 
 
 def decoded(stream: BinaryIO, options: ReadOptions, *, newline: str | None) -> TextIO:
-    """Text less its BOM. Undecodable bytes become surrogates, so that they spoil one record only."""
+    """Decode the stream and drop its BOM. Undecodable bytes become surrogates, which spoil one record."""
     encoding = "utf-8-sig" if options.is_utf8 else options.encoding
     return cast(TextIO, _Text(stream, encoding, errors="surrogateescape", newline=newline))
 
@@ -74,11 +74,12 @@ class _Text(io.TextIOWrapper):
 
 
 class _Gzip(igzip.IGzipFile):
-    closed = False  # readline asks for every line, and garbles a Ctrl-C that lands in the inherited property
+    # readline checks this for every line. The inherited property would turn a Ctrl-C into another error.
+    closed = False
 
 
 class _Frames(io.RawIOBase):
-    """Every frame of a compressed file. BZ2File and LZMAFile take a corrupt later frame for the end."""
+    """Decompresses every frame of a file. BZ2File and LZMAFile would stop silently at a corrupt frame."""
 
     def __init__(self, file: BinaryIO, new_decompressor: Callable[[], Any]) -> None:
         self._file = file
@@ -102,10 +103,10 @@ class _Frames(io.RawIOBase):
                 return len(output)
 
     def _next_frame(self) -> bytes:
-        """The first bytes of the next frame, past the zeros that xz allows between two."""
+        """Return the first bytes of the next frame, skipping the zeros that xz allows between frames."""
         data: bytes = self._decompressor.unused_data.lstrip(b"\0")
-        while not data and (block := self._file.read(INFLATE_BYTES)):
-            data = block.lstrip(b"\0")
+        while not data and (buffer := self._file.read(INFLATE_BYTES)):
+            data = buffer.lstrip(b"\0")
         return data
 
 

@@ -1,11 +1,17 @@
 """Inputs read to the end, for comparing with what was written."""
 
+import bz2
+import gzip
 import json
+import lzma
 
 from ray import cloudpickle
 
 from rayprep.sources.discover import discover
 from rayprep.sources.shard import ReadOptions
+from rayprep.sources.streams import zstd
+
+COMPRESSORS = {"gz": gzip.compress, "zst": zstd.compress, "bz2": bz2.compress, "xz": lzma.compress}
 
 # Texts that a reader could take for another type, for a separator, or for the end of a line.
 TEXTS = [

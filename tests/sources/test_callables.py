@@ -41,7 +41,7 @@ def test_a_result_that_holds_no_records_is_refused(result):
         chunks({"a": lambda: result})
 
 
-def test_only_a_fingerprint_gives_a_stamp():
+def test_only_a_fingerprint_gives_a_revision():
     def revision(fingerprint):
         return discover({"a": list}, ReadOptions(), fingerprint=fingerprint).shards[0].revision
 

@@ -93,3 +93,21 @@ def test_a_bad_row_keeps_its_place(tmp_path, row, cause):
 def test_what_is_ambiguous_or_cut_is_refused(tmp_path, data, message):
     with pytest.raises(RayprepError, match=r"a\.csv.*" + message):
         chunks(write(tmp_path / "a.csv", data))
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+def test_a_quote_that_swallows_rows_gives_a_warning_and_can_be_turned_off(tmp_path, delimiter):
+    data = 'id|text\n0|a\n1|"It began\n2|middle\n3|and ended."\n'.replace("|", delimiter)
+    (chunk,) = chunks(path := write(tmp_path / "a.tsv", data))
+    assert chunk.values("text") == ["a", "It began\n2|middle\n3|and ended.".replace("|", delimiter)]
+    assert list(chunk.warnings.values()) == [[1]]
+    assert column(path, no_quoting=True) == ["a", '"It began', "middle", 'and ended."']
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+@pytest.mark.parametrize(
+    "text", ["Dear Al\nyes, we can", "def f():\n\treturn 1", "rows\n1,2\n3,4,5", "a\nb,c", "a\n\n"]
+)
+def test_ordinary_cells_of_several_lines_give_no_warning(tmp_path, text, delimiter):
+    (chunk,) = chunks(write(tmp_path / "a.csv", f'id{delimiter}text\n1{delimiter}"{text}"\n'))
+    assert (chunk.values("text"), chunk.warnings) == ([text], {})

@@ -83,7 +83,7 @@ def test_a_file_name_that_is_not_utf8_is_refused(tmp_path):
         shards(tmp_path)
 
 
-def test_what_is_not_input_is_passed_over_and_listed(tmp_path):
+def test_what_is_not_input_is_ignored_and_listed(tmp_path):
     files = [".a.jsonl", "LICENSE.txt", "README.md", "_SUCCESS", "dataset_info.json", "load.py"]
     folders = {".git": "a.txt", "_temporary": "a.jsonl", "old": "__rayprep__/a.json", "out": "a.parquet"}
     for name in [*files, *map("/".join, folders.items()), "_a.jsonl", "license/readme-1.txt"]:
@@ -94,7 +94,7 @@ def test_what_is_not_input_is_passed_over_and_listed(tmp_path):
     assert sorted(inputs.ignored) == sorted(expected)
 
 
-def test_a_glob_that_the_shell_expanded_passes_over_the_same(tmp_path):
+def test_a_glob_that_the_shell_expanded_ignores_the_same(tmp_path):
     for name in ["README.txt", "a.jsonl", "out/__rayprep__/a.json"]:
         write(tmp_path / name)
     assert names(sorted(tmp_path.iterdir())) == ["a"]
@@ -127,7 +127,7 @@ def test_links_are_followed_and_keep_their_own_names(tmp_path):
         shards(folder)
 
 
-def test_the_stamp_follows_size_and_time(tmp_path):
+def test_the_revision_follows_size_and_time(tmp_path):
     def revision(data, time):
         os.utime(write(tmp_path / "a.txt", data), ns=(time, time))
         return shards(tmp_path)[0].revision

@@ -50,7 +50,7 @@ def test_folders_files_and_globs(hub):
         shards("hf://*/corpus")
 
 
-def test_the_stamp_follows_the_hash(hub):
+def test_the_revision_follows_the_hash(hub):
     before = shards(ROOT)[0]
     hub.pipe("datasets/me/corpus/en/a.jsonl", jsonl(TEXTS).replace(b"plain", b"PLAIN"))
     assert before.revision not in (None, shards(ROOT)[0].revision)
@@ -67,3 +67,13 @@ def test_parts_are_read_in_few_requests(hub, monkeypatch):
         text for part in parts for chunk in part.read(ReadOptions()) for text in chunk.values("text")
     ] == texts
     assert len(parts) <= len(requests) <= 3 * len(parts)
+
+
+def test_a_table_is_followed_from_one_of_its_partitions(hub):
+    table = {
+        f"_delta_log/{0:020}.json": b'{"add": {"path": "lang=en/new.jsonl"}}',
+        "lang=en/new.jsonl": jsonl(["new"]),
+        "lang=en/old.jsonl": jsonl(["old"]),
+    }
+    hub.pipe({f"datasets/me/corpus/table/{name}": data for name, data in table.items()})
+    assert column(f"{ROOT}/table") == column(f"{ROOT}/table/lang=en/*") == ["new"]

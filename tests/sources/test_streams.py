@@ -1,5 +1,3 @@
-import bz2
-import gzip
 import lzma
 import random
 import tracemalloc
@@ -8,9 +6,8 @@ import pytest
 
 from rayprep.errors import RayprepError
 from rayprep.sources.streams import zstd
-from tests.sources.reading import TEXTS, chunks, column, jsonl, write
+from tests.sources.reading import COMPRESSORS, TEXTS, chunks, column, jsonl, write
 
-COMPRESSORS = {"gz": gzip.compress, "zst": zstd.compress, "bz2": bz2.compress, "xz": lzma.compress}
 each_compression = pytest.mark.parametrize("suffix", COMPRESSORS)
 
 

@@ -37,7 +37,7 @@ _BY_ROW_GROUPS = Splitter(parquet.parts, parquet.rows_before)
 FORMATS = {
     format.name: format
     for format in (
-        FileFormat("jsonl", ("jsonl", "ndjson"), jsonl.read, "line", _BY_LINES),
+        FileFormat("jsonl", ("jsonl", "ndjson"), jsonl.read, jsonl.unit, _BY_LINES),
         FileFormat("json", ("json",), json_array.read, json_array.unit, _BY_LINES_IF_ANY),
         FileFormat("parquet", ("parquet", "pq"), parquet.read, "row", _BY_ROW_GROUPS),
         FileFormat("arrow", ("arrow", "arrows", "feather", "ipc"), ipc.read, "row"),

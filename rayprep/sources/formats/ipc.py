@@ -1,4 +1,4 @@
-"""Arrow IPC, one record batch at a time: the file format (Feather) and the stream format (`datasets`)."""
+"""Reads Arrow IPC one record batch at a time, in its file format (Feather) or its stream format."""
 
 import io
 from collections.abc import Iterator
@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from rayprep.sources import arrow
 from rayprep.sources.input_file import InputFile
-from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
+from rayprep.sources.shard import Chunk, ReadOptions
+from rayprep.sources.signatures import WrongContents
 
 FILE_MAGIC = b"ARROW1"
 STREAM_MAGIC = b"\xff\xff\xff\xff"
@@ -25,7 +26,7 @@ def _batches(stream: io.BufferedReader) -> Iterator[pa.RecordBatch]:
         while stream.peek(8).startswith(bytes(8)):
             stream.read(8)
     elif not stream.peek(len(STREAM_MAGIC)).startswith(STREAM_MAGIC):
-        raise Unreadable("this is not Arrow IPC; name its format with `format`")
+        raise WrongContents("it is not Arrow IPC; name its format with `format`")
     for batch in pa.ipc.open_stream(_Exact(stream), options=pa.ipc.IpcReadOptions(use_threads=False)):
         batch.validate()
         yield batch
@@ -34,7 +35,7 @@ def _batches(stream: io.BufferedReader) -> Iterator[pa.RecordBatch]:
 
 
 class _Exact(io.RawIOBase):
-    """Refuses a short read: pyarrow would take a stream that stops between two batches for a whole one."""
+    """Refuses a short read. Otherwise pyarrow would accept a stream that was cut between two batches."""
 
     def __init__(self, stream: io.BufferedReader) -> None:
         self._stream = stream

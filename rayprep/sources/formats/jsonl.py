@@ -1,12 +1,13 @@
-"""JSON Lines: one object a line.
+"""Reads JSON Lines, which has one record on each line.
 
-msgspec decodes only the wanted fields. A line that it refuses goes to the standard library, which takes
-what Python itself writes (NaN, a lone surrogate in another field) and explains the rest.
+msgspec decodes only the wanted fields. A line that it refuses goes to the standard library, which accepts
+all that Python itself writes (NaN, or a lone surrogate in another field) and gives better error messages.
 """
 
 import functools
 import io
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -14,59 +15,93 @@ from typing import Any, BinaryIO
 
 import msgspec
 
+from rayprep.sources import json_scanner
 from rayprep.sources.input_file import InputFile, Parts
-from rayprep.sources.rows import LONE_SURROGATE, Row, Values, checked, gather, is_unicode, pick, undecodable
+from rayprep.sources.rows import (
+    LONE_SURROGATE,
+    Row,
+    Values,
+    checked,
+    gather,
+    is_unicode,
+    pick_json,
+    undecodable,
+)
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
-from rayprep.sources.streams import LOCAL_BUFFER_BYTES, decoded, open_buffered
+from rayprep.sources.signatures import require_text
+from rayprep.sources.streams import LOCAL_BUFFER_BYTES, decoded, open_buffered, peek
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+    """Read a `.jsonl` file, or a part of any file of JSON Lines."""
     if span := file.span:
         return file.stream(lambda stream: gather(_part_rows(stream, span, options), options))
-    return file.stream(lambda stream: gather(rows(stream, options), options))
+    return file.stream_text(lambda stream: gather(rows(stream, options), options))
+
+
+def unit(file: InputFile) -> str:
+    return "record" if file.records_field else "line"
 
 
 def parts(file: InputFile, part_bytes: int) -> Parts:
-    """Cut the file into equal spans of bytes, provided that every newline byte in it ends a record."""
-    if file.compression or not ReadOptions(encoding=file.encoding).is_utf8:
+    """Cut the file into equal spans of bytes, provided that each line can be read without the others."""
+    if file.compression or file.records_field or not ReadOptions(encoding=file.encoding).is_utf8:
+        return []
+    start = file.start()
+    require_text(start, file.encoding)
+    if _holds_strings(start, file.encoding):
         return []
     count = -(-file.size // part_bytes)
     cuts = [file.size * index // count for index in range(count + 1)]
     return [(range(start, stop), stop - start) for start, stop in pairwise(cuts)]
 
 
-def rows(stream: BinaryIO, options: ReadOptions, *, within: int = sys.maxsize) -> Iterator[Row]:
-    """The lines that start `within` so many bytes."""
+def rows(stream: io.BufferedReader, options: ReadOptions) -> Iterator[Row]:
+    """Read the lines of a whole file."""
+    if options.records_field:
+        return json_scanner.rows(stream, options)
+    return _rows(stream, options, strings=_holds_strings(peek(stream), options.encoding))
+
+
+def _holds_strings(start: bytes, encoding: str) -> bool:
+    """Tell whether the records are bare strings. Among objects, a string is a bad record instead."""
+    return bool(re.match(r'[\ufeff\s]*"(?!.*\n\s*\{)', start.decode(encoding, "ignore")))
+
+
+def _rows(
+    stream: BinaryIO, options: ReadOptions, *, strings: bool = False, within: int = sys.maxsize
+) -> Iterator[Row]:
+    """Read the lines that start in the next `within` bytes."""
     source = stream if options.is_utf8 else decoded(stream, options, newline="\n")
-    readline, decode, limit = source.readline, _decoder(options), options.max_record_bytes
+    readline, decode, limit = source.readline, _decoder(options, strings), options.max_record_bytes
     number = 0
     while within > 0 and (line := readline(limit + 1)):
         number += 1
         size = len(line)
         within -= size
         if size > limit:
-            raise Unreadable.too_large(number, options)
+            raise Unreadable.too_large(number, options, json_scanner.NAME_THE_LIST * (number == 1))
         values: Values | None
         try:
             values = decode(line)
         except (msgspec.DecodeError, ValueError, RecursionError):
-            values = _decode_slowly(line, number, options)
+            values = _decode_slowly(line, number, options, strings)
         yield number, size, values
 
 
 def _part_rows(file: BinaryIO, span: range, options: ReadOptions) -> Iterator[Row]:
-    """The lines that start in this span of bytes. Parts that adjoin thus share no line and miss none."""
+    """Read the lines that start in this span of bytes, so that every line belongs to exactly one part."""
     if file.seek(0, io.SEEK_END) < span.stop:
         raise Unreadable.cut_short()
     file.seek(max(span.start - 1, 0))
     if span.start:
         while file.tell() < span.stop and file.readline(LOCAL_BUFFER_BYTES)[-1:] not in (b"\n", b""):
             pass
-    return rows(file, options, within=span.stop - file.tell())
+    return _rows(file, options, within=span.stop - file.tell())
 
 
 def lines_before(file: InputFile, offset: int) -> int:
-    """How many lines start before this byte, which is not the first."""
+    """Count the lines that start before byte `offset`, which must be above 0."""
     sizes = (
         min(LOCAL_BUFFER_BYTES, offset - 1 - start) for start in range(0, offset - 1, LOCAL_BUFFER_BYTES)
     )
@@ -75,24 +110,29 @@ def lines_before(file: InputFile, offset: int) -> int:
 
 
 @functools.lru_cache(maxsize=8)  # building a decoder takes longer than reading a tiny file
-def _decoder(options: ReadOptions) -> Callable[[bytes | str], Values]:
-    if not all(field.replace("-", "_").isidentifier() for field in options.all_fields):
-        # Nested fields, and keys that a Struct cannot have.
-        return lambda line: pick(msgspec.json.decode(line), options)
+def _decoder(options: ReadOptions, strings: bool) -> Callable[[bytes | str], Values]:
+    if strings or not all(field.replace("-", "_").isidentifier() for field in options.all_fields):
+        # A Struct cannot describe bare strings, nested fields, or keys that are not identifiers.
+        return lambda line: pick_json(msgspec.json.decode(line), options, strings)
     names = {f"field{index}": field for index, field in enumerate(options.all_fields)}
-    specs: list[Any] = [(name, Any) if names[name] in options.fields else (name, Any, None) for name in names]
-    decode = msgspec.json.Decoder(msgspec.defstruct("Record", specs, rename=names, gc=False)).decode
+    specs: list[Any] = [
+        (name, Any, options.defaults[field]) if field in options.defaults else (name, Any)
+        for name, field in names.items()
+    ]
+    decode = msgspec.json.Decoder(
+        msgspec.defstruct("Record", specs, rename=names, kw_only=True, gc=False)
+    ).decode
     astuple = msgspec.structs.astuple
     return lambda line: astuple(decode(line))
 
 
-def _decode_slowly(line: bytes | str, number: int, options: ReadOptions) -> Values | None:
+def _decode_slowly(line: bytes | str, number: int, options: ReadOptions, strings: bool) -> Values | None:
     text = line if isinstance(line, str) else line.decode(errors="surrogateescape")
-    text = text.removeprefix("\ufeff")  # on any line: files get concatenated
+    text = text.removeprefix("\ufeff")  # concatenated files have one on later lines too
     if not text or text.isspace():
         return None
     try:
-        values = pick(json.loads(text.rstrip("\r\n")), options)
+        values = pick_json(json.loads(text.rstrip("\r\n")), options, strings)
         values = checked(values, LONE_SURROGATE if is_unicode(text) else undecodable(options))
     except json.JSONDecodeError as error:
         values = _explain(error, options)

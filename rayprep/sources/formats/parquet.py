@@ -1,4 +1,4 @@
-"""Parquet, a few pages at a time, however large its row groups are."""
+"""Reads Parquet a few pages at a time, however large its row groups are."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +12,7 @@ from rayprep.sources.shard import Chunk, ReadOptions
 from rayprep.sources.streams import buffer_bytes
 from rayprep.storage import Location
 
-BATCH_ROWS = 1024  # at most: repeated texts are far larger decoded than the metadata says
+BATCH_ROWS = 1024  # an upper limit, since repeated texts decode to far more than the metadata says
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
@@ -53,7 +53,7 @@ def _open(location: Location) -> Any:
     return ParquetFile(
         location.path,
         filesystem=location.filesystem,
-        buffer_size=buffer_bytes(location),  # without these two, a row group is read whole
+        buffer_size=buffer_bytes(location),  # without this and the next, a row group is read whole
         pre_buffer=False,
         page_checksum_verification=True,
     )

@@ -1,39 +1,35 @@
-"""Plain text: a document per file, line or paragraph. Every line ending reads as "\\n"."""
+"""Reads plain text, in which a record is a file, a line or a paragraph. Line endings become "\\n"."""
 
 from collections.abc import Iterator
 from typing import BinaryIO, TextIO
 
 from rayprep.sources.input_file import InputFile
-from rayprep.sources.rows import Row, checked, gather, pick, undecodable
+from rayprep.sources.rows import Row, checked, gather, pick_text, undecodable
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
 from rayprep.sources.streams import INFLATE_BYTES, decoded
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
-    return file.stream(lambda stream: gather(_rows(stream, options), options))
+    return file.stream_text(lambda stream: gather(_rows(stream, options), options))
 
 
 def _rows(stream: BinaryIO, options: ReadOptions) -> Iterator[Row]:
     file = decoded(stream, options, newline=None)
-    # The document is the text field under any name. Asked for anything else, it is a record of one field.
-    field = options.fields[0] if options.field_type is str else "text"
     cause = undecodable(options)
     documents = {"file": _whole, "line": _lines, "paragraph": _paragraphs}[options.text_unit]
     for line, text in documents(file, options):
-        yield line, len(text), checked(pick({field: text}, options), cause)
+        yield line, len(text), checked(pick_text(text, options), cause)
 
 
 def _whole(file: TextIO, options: ReadOptions) -> Iterator[tuple[int, str]]:
-    blocks, size = [], 0
-    while block := file.read(INFLATE_BYTES):
-        blocks.append(block)
-        size += len(block)
+    buffers, size = [], 0
+    while buffer := file.read(INFLATE_BYTES):
+        buffers.append(buffer)
+        size += len(buffer)
         if size > options.max_record_bytes:
-            too_large = Unreadable.too_large(1, options)
-            raise Unreadable(
-                f'{too_large}, or cut the file up with `text_unit="line"` or `text_unit="paragraph"`'
-            )
-    yield 1, "".join(blocks)
+            remedy = ', or cut the file up with `text_unit="line"` or `text_unit="paragraph"`'
+            raise Unreadable.too_large(1, options, remedy)
+    yield 1, "".join(buffers)
 
 
 def _lines(file: TextIO, options: ReadOptions) -> Iterator[tuple[int, str]]:
@@ -59,7 +55,7 @@ def _paragraphs(file: TextIO, options: ReadOptions) -> Iterator[tuple[int, str]]
 
 
 def numbered_lines(file: TextIO, options: ReadOptions) -> Iterator[tuple[int, str]]:
-    """Each line with its ending. One that is too long is refused before it is read whole."""
+    """Yield each line with its number and its ending. Refuse an overlong line before reading all of it."""
     number = 0
     while line := file.readline(options.max_record_bytes + 1):
         number += 1
