@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 import rayprep
 from rayprep import cli
-from rayprep.api.options import RecordOptions
+from rayprep.api.running import RecordOptions
 from rayprep.cli.commands import app
 from tests.tiny import TINY
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from rayprep.api.options import RunOptions
+from rayprep.api.running import RunOptions
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.reader import Corpus, as_corpus
 from rayprep.errors import require

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from rayprep.api.options import RecordOptions, RunOptions
-from rayprep.api.supply import StreamInput, supply_of
+from rayprep.api.running import RecordOptions, RunOptions
 from rayprep.documents import Tally
 from rayprep.errors import RayprepError, require, whole_number
 from rayprep.packing.batch import Batch, to_batch
@@ -18,6 +17,7 @@ from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
 from rayprep.storage import storage_errors
 from rayprep.streaming.batching import BatchingOptions, RankBatcher
+from rayprep.streaming.input import StreamInput, supply_of
 
 if TYPE_CHECKING:
     from rayprep.runtime.streaming import StreamSession

@@ -6,8 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from rayprep.api.inputs import find_shards, is_ray_dataset, with_ids_if_present, with_masks_if_present
-from rayprep.api.options import RecordOptions, RunOptions
+from rayprep.api.running import RecordOptions, RunOptions
 from rayprep.api.summary import token_facts
 from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.finish import npy_bytes
@@ -19,9 +18,10 @@ from rayprep.records.processor import ChunkProcessor
 from rayprep.sources.discover import Inputs
 from rayprep.storage import Draft, Location, storage_errors
 from rayprep.tokenizer.loading import load_tokenizer, saved_files
-from rayprep.work.jobs import count_shards, tokenize_shards
+from rayprep.work.inputs import find_shards, is_ray_dataset, with_ids_if_present, with_masks_if_present
 from rayprep.work.preflight import check_fields
 from rayprep.work.progress import Progress, displayed
+from rayprep.work.tokenizing import count_shards, tokenize_shards
 from rayprep.work.totals import RunTotals
 
 if TYPE_CHECKING:

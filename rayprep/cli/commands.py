@@ -179,7 +179,7 @@ def pack(
 
 def _check_usage(options: dict[str, Any]) -> None:
     """Flags that are wrong whatever the data is are bad usage, with its own exit status."""
-    from rayprep.api.options import RecordOptions
+    from rayprep.api.running import RecordOptions
 
     try:
         RecordOptions(**{flag.name: options[flag.name] for flag in dataclasses.fields(RecordFlags)})

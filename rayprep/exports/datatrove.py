@@ -4,12 +4,12 @@ from typing import Any
 
 from rayprep.corpus.manifest import KEPT
 from rayprep.corpus.reader import Corpus
+from rayprep.corpus.scanner import CorpusScanner
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally
 from rayprep.errors import require
 from rayprep.exports.export import OutputShard
 from rayprep.exports.pretraining import documents_with_tokens, masks_refusal
-from rayprep.exports.source import CorpusScanner
 from rayprep.terminal import printable, quantity
 
 TOKENS, INDEX, METADATA = ".ds", ".ds.index", ".ds.metadata"

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from rayprep.corpus.manifest import BIN, IDX, KEPT
 from rayprep.corpus.reader import Corpus
+from rayprep.corpus.scanner import CorpusScanner
 from rayprep.corpus.writer import ShardDrafts, TokenWriter
 from rayprep.documents import Tally, offsets_of
 from rayprep.errors import require
 from rayprep.exports.export import OutputShard
 from rayprep.exports.pretraining import documents_with_tokens, masks_refusal
-from rayprep.exports.source import CorpusScanner
 from rayprep.terminal import plural, some
 
 SHARD_TOKENS = 1_000_000_000

@@ -4,10 +4,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from rayprep.corpus.kept_reader import parquet_writer
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally
 from rayprep.exports.export import OutputShard
-from rayprep.exports.kept import parquet_writer
 from rayprep.exports.parquet import PARQUET
 from rayprep.packing.batch import to_batch
 from rayprep.storage import digest

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rayprep.corpus.kept_reader import parquet_writer
 from rayprep.corpus.reader import Corpus
+from rayprep.corpus.scanner import Block, CorpusScanner
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally
 from rayprep.errors import require
 from rayprep.exports.export import OutputShard
-from rayprep.exports.kept import parquet_writer
-from rayprep.exports.source import Block, CorpusScanner
 
 PARQUET = ".parquet"
 IDS = pa.field("input_ids", pa.list_(pa.int32()))

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import nullcontext
 
+from rayprep.corpus.kept_reader import parquet_writer
 from rayprep.corpus.manifest import KEPT
+from rayprep.corpus.scanner import CorpusScanner
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Documents
-from rayprep.exports.kept import parquet_writer
-from rayprep.exports.source import CorpusScanner
 
 
 def masks_refusal(trainer: str) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from rayprep.corpus.reader import Corpus
+from rayprep.corpus.scanner import CorpusScanner
 from rayprep.documents import Documents, Tally, TokenizerInfo
 from rayprep.errors import whole_number
-from rayprep.exports.source import CorpusScanner
 from rayprep.packing.options import PackingOptions
 from rayprep.packing.row_packer import RowPacker
 from rayprep.packing.rows import Rows

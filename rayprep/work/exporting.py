@@ -10,12 +10,12 @@ from rayprep.corpus.writer import ShardDrafts
 from rayprep.errors import require
 from rayprep.exports.export import Export, OutputShard
 from rayprep.options import ResumeOptions
-from rayprep.work.jobs import OpenRunner
 from rayprep.work.planning import largest_first, total_size
 from rayprep.work.progress import Progress
 from rayprep.work.resume import claim
 from rayprep.work.runner import Report
 from rayprep.work.storing import Destination
+from rayprep.work.tokenizing import OpenRunner
 
 
 class Done(Versioned, frozen=True, kw_only=True):

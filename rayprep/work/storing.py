@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from rayprep.corpus.folder import PARTS, OutputFolder
-from rayprep.corpus.kept import KeptSpool, KeptWriter
+from rayprep.corpus.kept_writer import KeptSpool, KeptWriter
 from rayprep.corpus.manifest import BIN, IDX, KEPT, MASK, SKIPPED
 from rayprep.corpus.writer import ShardDrafts, TokenWriter
 from rayprep.records.processor import ChunkProcessor, SkippedRecord

@@ -11,7 +11,7 @@ from rayprep.corpus.manifest import ShardEntry
 from rayprep.documents import Tally
 from rayprep.records.processor import SkippedRecord
 from rayprep.sources.shard import InputShard
-from rayprep.work.worker import LISTED_SKIPS, Outcome
+from rayprep.work.shard_worker import LISTED_SKIPS, Outcome
 
 
 class RunTotals:

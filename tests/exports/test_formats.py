@@ -76,7 +76,7 @@ def test_kept_columns_of_clashing_types_are_refused(tmp_path, to):
 
 @pytest.mark.parametrize("to", FORMATS)
 def test_a_shard_is_never_held_whole(tmp_path, monkeypatch, to):
-    monkeypatch.setattr("rayprep.exports.source.BLOCK_TOKENS", 50_000)
+    monkeypatch.setattr("rayprep.corpus.scanner.BLOCK_TOKENS", 50_000)
     corpus = write_corpus(tmp_path / "c", [list(np.ones((100, 40_000), np.uint16))])
     export(corpus, tmp_path / "warm", to)  # imports take memory too
     tracemalloc.start()

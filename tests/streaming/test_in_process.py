@@ -24,7 +24,7 @@ def stream(source, **options):
 @pytest.mark.parametrize("seed", range(40))
 def test_each_rank_gets_the_stored_rows_from_any_batch_on(tmp_path, monkeypatch, seed):
     random = Random(seed)
-    monkeypatch.setattr("rayprep.exports.source.BLOCK_TOKENS", random.randint(1, 60))
+    monkeypatch.setattr("rayprep.corpus.scanner.BLOCK_TOKENS", random.randint(1, 60))
     shards = [reference.random_documents(random, random.randint(0, 15), 20) for _ in range(3)]
     corpus, documents = write_corpus(tmp_path, shards), [ids for shard in shards for ids in shard]
     seq_len, size, world = random.randint(1, 12), random.randint(1, 3), random.randint(1, 3)

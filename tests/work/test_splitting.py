@@ -10,10 +10,10 @@ import pytest
 from datasets import Dataset
 
 from rayprep import RayprepError
-from rayprep.api.options import RecordOptions
+from rayprep.api.running import RecordOptions
 from rayprep.storage import STATE
 from rayprep.work import planning
-from rayprep.work.worker import ShardWorker
+from rayprep.work.shard_worker import ShardWorker
 from tests.texts import contents, real_texts, write_jsonl
 from tests.tiny import count, documents, flip, ids_of, tokenize
 
@@ -24,7 +24,7 @@ def cut_up(patch, *, part_bytes, chunk_bytes=1 << 20):
         RecordOptions, "read_options", lambda *given: replace(read_options(*given), chunk_bytes=chunk_bytes)
     )
     patch.setattr(
-        "rayprep.work.jobs.balanced_tasks",
+        "rayprep.work.tokenizing.balanced_tasks",
         lambda shards, *_: [task for shard in shards for task in planning.split(shard, part_bytes)][::-1],
     )
 
@@ -62,7 +62,7 @@ def test_chunk_sizes_and_split_points_never_change_the_bytes(tmp_path, monkeypat
     options = {"on_error": "skip"} | (
         {"prompt_field": "prompt", "completion_field": "text"} if seed % 2 else {}
     )
-    monkeypatch.setattr("rayprep.corpus.kept.ROW_GROUP", 16)
+    monkeypatch.setattr("rayprep.corpus.kept_writer.ROW_GROUP", 16)
     whole = tokenize(inputs, tmp_path / "whole", keep="id,meta,tags", **options)
 
     cut_up(monkeypatch, part_bytes=rng.choice([150, 700, 2000]), chunk_bytes=rng.choice([1, 500, 5000]))

@@ -15,9 +15,9 @@ from rayprep.work.planning import ShardTask, balanced_tasks, largest_first, tota
 from rayprep.work.progress import Progress
 from rayprep.work.resume import ResumeState, claim
 from rayprep.work.runner import Runner, SerialRunner
+from rayprep.work.shard_worker import Outcome, ShardWorker
 from rayprep.work.storing import Layout
 from rayprep.work.totals import RunTotals
-from rayprep.work.worker import Outcome, ShardWorker
 
 OpenRunner = Callable[[], AbstractContextManager[Runner]]
 

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.corpus import index
+from rayprep.corpus.kept_reader import kept_schema, read_kept
 from rayprep.corpus.manifest import BIN, IDX, KEPT, MASK, ShardEntry
 from rayprep.corpus.reader import Corpus
 from rayprep.documents import Documents, offsets_of
 from rayprep.errors import require
 from rayprep.exports.export import OutputShard
-from rayprep.exports.kept import kept_schema, read_kept
 from rayprep.storage import digest, storage_errors
 
 BLOCK_TOKENS = 1 << 21

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rayprep.api.options import RecordOptions
+from rayprep.api.running import RecordOptions
 from rayprep.records.ids import IDS_FIELD, MASK_FIELD, PADDING_FIELD, IdsEncoder
 from rayprep.records.processor import ChunkProcessor
 from rayprep.sources.discover import Inputs, discover

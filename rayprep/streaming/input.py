@@ -4,14 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from rayprep.api.inputs import (
-    find_shards,
-    has_column,
-    is_ray_dataset,
-    with_ids_if_present,
-    with_masks_if_present,
-)
-from rayprep.api.options import RecordOptions
+from rayprep.api.running import RecordOptions
 from rayprep.corpus.folder import JOB
 from rayprep.corpus.manifest import COUNTS, MANIFEST
 from rayprep.corpus.reader import Corpus, as_corpus
@@ -29,6 +22,13 @@ from rayprep.streaming.batching import (
 )
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.spec import EncodingOptions, describe
+from rayprep.work.inputs import (
+    find_shards,
+    has_column,
+    is_ray_dataset,
+    with_ids_if_present,
+    with_masks_if_present,
+)
 from rayprep.work.preflight import check_fields
 
 NO_TOKENIZER = f"give a tokenizer: this source is not a stored corpus, and has no {IDS_FIELD}"
