@@ -13,26 +13,28 @@ if TYPE_CHECKING:
     from rayprep.analysis.report import report as report
     from rayprep.analysis.untrained import UntrainedToken as UntrainedToken
     from rayprep.analysis.untrained import untrained as untrained
+    from rayprep.api.counting import count as count
     from rayprep.api.exporting import export as export
     from rayprep.api.exporting import pack as pack
+    from rayprep.api.ray_data import tokenize_dataset as tokenize_dataset
     from rayprep.api.streaming import stream as stream
-    from rayprep.api.tokenizing import count as count
     from rayprep.api.tokenizing import tokenize as tokenize
-    from rayprep.api.tokenizing import tokenize_dataset as tokenize_dataset
     from rayprep.corpus.counts import TokenCounts as TokenCounts
+    from rayprep.corpus.damage import DamagedCorpusError as DamagedCorpusError
     from rayprep.corpus.reader import Corpus as Corpus
     from rayprep.corpus.reader import load as load
-    from rayprep.corpus.verify import DamagedCorpusError as DamagedCorpusError
     from rayprep.corpus.verify import verify as verify
+    from rayprep.streaming.stream import Stream as Stream
     from rayprep.training.dataset import PackedDataset as PackedDataset
     from rayprep.training.loader import Loader as Loader
+    from rayprep.training.mixture import Mixture as Mixture
     from rayprep.training.mixture import mix as mix
 
-# Loaded on first use, so that `import rayprep` costs nothing.
+# Each name is loaded on first use, so that `import rayprep` costs nothing.
 _MODULES = {
     "tokenize": "api.tokenizing",
-    "count": "api.tokenizing",
-    "tokenize_dataset": "api.tokenizing",
+    "count": "api.counting",
+    "tokenize_dataset": "api.ray_data",
     "stream": "api.streaming",
     "export": "api.exporting",
     "pack": "api.exporting",
@@ -40,12 +42,14 @@ _MODULES = {
     "untrained": "analysis.untrained",
     "UntrainedToken": "analysis.untrained",
     "verify": "corpus.verify",
-    "DamagedCorpusError": "corpus.verify",
+    "DamagedCorpusError": "corpus.damage",
     "Corpus": "corpus.reader",
     "TokenCounts": "corpus.counts",
     "load": "corpus.reader",
     "Loader": "training.loader",
     "PackedDataset": "training.dataset",
+    "Stream": "streaming.stream",
+    "Mixture": "training.mixture",
     "mix": "training.mixture",
 }
 

@@ -1,12 +1,16 @@
 """The value types that every layer shares: tokenized documents, and the facts about them."""
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+from rayprep.terminal import plural
 
 Ids = NDArray[np.integer[Any]]
 
@@ -25,12 +29,15 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Documents:
-    """`[1, 2, 3], [], [4]` is `ids=[1, 2, 3, 4], lengths=[3, 0, 1]`."""
+    """Tokenized documents in flat arrays, with no Python object for each token.
+
+    `[1, 2, 3], [], [4]` is `ids=[1, 2, 3, 4], lengths=[3, 0, 1]`.
+    """
 
     ids: Ids
     lengths: NDArray[np.int64]
     mask: NDArray[np.uint8] | None = None
-    """For fine-tuning data: 1 for each token that the loss applies to."""
+    """In fine-tuning data, 1 for each token that the loss applies to."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -39,6 +46,15 @@ class Documents:
     def offsets(self) -> NDArray[np.int64]:
         """Document i is `ids[offsets[i]:offsets[i + 1]]`."""
         return offsets_of(self.lengths)
+
+    def only(self, kept: NDArray[np.bool_]) -> "Documents":
+        """Return these documents with all but the kept ones emptied. Each keeps its place."""
+        if kept.all():
+            return self
+        tokens = kept.repeat(self.lengths)
+        return Documents(
+            self.ids[tokens], self.lengths * kept, None if self.mask is None else self.mask[tokens]
+        )
 
 
 def offsets_of(lengths: Ids) -> NDArray[np.int64]:
@@ -57,10 +73,12 @@ def concatenate(parts: list[Documents]) -> Documents:
 
 
 class TokenizerInfo(msgspec.Struct, frozen=True):
+    """The facts about a tokenizer that a corpus records."""
+
     name: str
     """A hub name, or the last part of a local path."""
     vocabulary_digest: str = msgspec.field(name="fingerprint")
-    """Of the vocabulary: where two are equal, each id stands for the same token."""
+    """Where two tokenizers have the same one, each id stands for the same token."""
     vocab_size: int
     """The largest id plus one, added tokens included."""
     prefix: tuple[int, ...]
@@ -70,30 +88,96 @@ class TokenizerInfo(msgspec.Struct, frozen=True):
     eos_token: str | None
     """The token that ends each document, if any."""
     pad_id: int
-    """What pads a batch: the pad token, else the EOS, else 0."""
+    """The id that pads a batch: that of the pad token, else of the EOS, else 0."""
     special_tokens: dict[str, int]
     """The special tokens that a text can only produce by spelling them."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Megatron has no uint32."""
+        """The type that the ids are stored as. It is never uint32, which Megatron cannot read."""
         return np.dtype("<u2" if self.vocab_size <= 1 << 16 else "<i4")
 
 
-class Tally(msgspec.Struct, frozen=True, kw_only=True):
-    num_documents: int = 0
-    """Every record, the empty and the skipped too."""
-    num_tokens: int = 0
-    num_bytes: int = 0
-    """Of the text that was tokenized, in UTF-8."""
-    num_empty: int = 0
-    num_skipped: int = 0
-    num_supervised_tokens: int = 0
-    """Fine-tuning data: tokens that the loss applies to."""
-    num_unsupervised: int = 0
-    """Fine-tuning data: documents that have tokens, but none that the loss applies to."""
+class Occurrences(msgspec.Struct, frozen=True):
+    """How many documents a warning is about, and the number of the first."""
 
-    def __add__(self, other: "Tally") -> Self:
-        return type(self)(
-            **{name: getattr(self, name) + getattr(other, name) for name in self.__struct_fields__}
+    count: int
+    first: int
+
+
+def _counter() -> Any:
+    """Return a field that starts at 0. msgspec cannot see that default, so it always stores the value."""
+    return msgspec.field(default_factory=int)
+
+
+class Tally(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What became of a run of consecutive records. Tallies must be added in the records' order.
+
+    `dropped` and `warnings` are stored only if they hold something, as format version 1 began without them.
+    """
+
+    num_documents: int = _counter()
+    """All the records, including those that were empty, skipped or dropped."""
+    num_tokens: int = _counter()
+    num_bytes: int = _counter()
+    """The size of the text that was tokenized, in UTF-8."""
+    num_empty: int = _counter()
+    num_skipped: int = _counter()
+    """The bad records that `on_error="skip"` let pass."""
+    num_supervised_tokens: int = _counter()
+    """In fine-tuning data, the tokens that the loss applies to."""
+    num_unsupervised: int = _counter()
+    """In fine-tuning data, the documents that have tokens, but none that the loss applies to."""
+    dropped: dict[str, int] = msgspec.field(default_factory=dict)
+    """How many records were left out on purpose, for each reason."""
+    warnings: dict[str, Occurrences] = msgspec.field(default_factory=dict)
+    """The records that were kept but look wrong, for each message."""
+
+    def __add__(self, later: "Tally") -> "Tally":
+        warnings = dict(self.warnings)
+        for message, found in later.warnings.items():
+            earlier = warnings.get(message, Occurrences(0, self.num_documents + found.first))
+            warnings[message] = Occurrences(earlier.count + found.count, earlier.first)
+        return Tally(
+            **{name: count + getattr(later, name) for name, count in self._counters().items()},
+            dropped=dict(sorted((Counter(self.dropped) + Counter(later.dropped)).items())),
+            warnings=dict(sorted(warnings.items())),
         )
+
+    @property
+    def num_dropped(self) -> int:
+        return sum(self.dropped.values())
+
+    @property
+    def num_tokenized(self) -> int:
+        """The number of documents that have tokens."""
+        return self.num_documents - self.num_empty - self.num_skipped - self.num_dropped
+
+    def summary(self) -> dict[str, Any]:
+        return self._counters() | {"num_dropped": self.num_dropped, "dropped": dict(self.dropped)}
+
+    def _counters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__struct_fields__ if name.startswith("num_")}
+
+
+def describe_warnings(tallies: Mapping[str, Tally]) -> list[str]:
+    """Return a text for each warning in the shards' tallies, with its count and its first place."""
+    counts: Counter[str] = Counter()
+    places: dict[str, str] = {}
+    for name, tally in tallies.items():
+        for message, found in tally.warnings.items():
+            counts[message] += found.count
+            places.setdefault(message, f'document {found.first} of shard "{name}"')
+    return [f"{text} Found in {plural(n, 'record')}, first in {places[text]}." for text, n in counts.items()]
+
+
+class SkippedRecord(msgspec.Struct, frozen=True):
+    """A bad record: its document's number in the shard, its line or row in the input, and what is wrong."""
+
+    document: int
+    line: int
+    cause: str
+
+    def after(self, num_documents: int, num_lines: int) -> "SkippedRecord":
+        """Return the same record, counted from the start of its shard instead of its part."""
+        return SkippedRecord(self.document + num_documents, self.line + num_lines, self.cause)

@@ -1,7 +1,7 @@
-"""The one error type that users see, and the checks of arguments that raise it."""
+"""The error type that users see, and the checks of values that raise it."""
 
 from numbers import Integral
-from typing import Any, get_args
+from typing import Any
 
 
 class RayprepError(Exception):
@@ -17,7 +17,7 @@ def require(condition: object, message: str) -> None:
 
 
 def whole_number(name: str, value: Any, *, minimum: int) -> int:
-    """The option as a Python int, which neither overflows nor upsets JSON as NumPy's do."""
+    """Return the option as a Python int. NumPy's integers can overflow, and JSON does not take them."""
     require(
         isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum,
         f"`{name}` must be a whole number, {minimum} or more, not {value!r}",
@@ -25,10 +25,6 @@ def whole_number(name: str, value: Any, *, minimum: int) -> int:
     return int(value)
 
 
-def require_choice(name: str, value: object, literal: Any) -> None:
-    choices = get_args(literal)
-    require(value in choices, f"`{name}` must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
 def require_flag(name: str, value: object) -> None:
+    """Refuse None for a switch that is on by default, where it would silently mean "off"."""
     require(value in (True, False), f"`{name}` must be True or False, not {value!r}")

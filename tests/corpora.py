@@ -6,8 +6,8 @@ import rayprep
 from rayprep.corpus.finish import finish_corpus
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.manifest import ShardEntry
-from rayprep.corpus.writer import ShardDrafts, TokenWriter
-from rayprep.documents import Documents, Tally, TokenizerInfo
+from rayprep.corpus.writer import Layout, ShardDrafts, ShardWriter
+from rayprep.documents import Documents, Kind, Tally, TokenizerInfo
 from rayprep.storage import Location
 
 
@@ -23,7 +23,7 @@ def write_corpus(path, shards, *, masks=None, vocab_size=50_000, pad_id=0, token
         name, lengths = f"part-{number:05}", np.array([len(row) for row in rows], np.int64)
         documents = Documents(flat(rows, np.int64), lengths, masks and flat(masks[number], np.uint8))
         with ShardDrafts(folder, name) as drafts:
-            writer = TokenWriter(drafts, info.dtype, masks=masks is not None)
+            writer = ShardWriter(drafts, Layout(info.dtype, masks is not None))
             writer.write(documents)
             writer.finish()
             tally = Tally(
@@ -34,6 +34,8 @@ def write_corpus(path, shards, *, masks=None, vocab_size=50_000, pad_id=0, token
             )
             entries.append(ShardEntry(name, tally, drafts.publish()))
         np.add.at(per_id, documents.ids, 1)
-    kind = "chat" if masks else "text"
-    finish_corpus(folder, entries, per_id, kind=kind, settings={}, tokenizer=info, tokenizer_files={})
+    kind = Kind.CHAT if masks else Kind.TEXT
+    finish_corpus(
+        folder, entries, per_id, kind=kind, settings={}, tokenizer=info, tokenizer_files={}, warnings=[]
+    )
     return rayprep.load(path)

@@ -12,7 +12,6 @@ from safetensors.numpy import save_file
 
 import rayprep
 from rayprep import cli
-from rayprep.api.running import RecordOptions
 from rayprep.cli.commands import app
 from tests.tiny import TINY
 
@@ -44,9 +43,7 @@ def described(function):
     """Each parameter as "positional", "required" or the repr of its default."""
     found = {}
     for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            found = described(rayprep.PackedDataset if function is rayprep.pack else RecordOptions) | found
-        elif parameter.default is not parameter.empty:
+        if parameter.default is not parameter.empty:
             found[name] = repr(parameter.default)
         else:
             found[name] = "required" if parameter.kind is parameter.KEYWORD_ONLY else "positional"

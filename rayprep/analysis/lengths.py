@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.corpus import index
-from rayprep.corpus.manifest import IDX, ShardEntry
-from rayprep.corpus.reader import Corpus
+from rayprep.corpus.scanner import CorpusScanner
+from rayprep.corpus.stored import StoredCorpus
 from rayprep.documents import offsets_of
 from rayprep.packing.options import PackingOptions
 from rayprep.packing.plan import plan_rows
@@ -53,8 +52,9 @@ class Lengths:
         return int(self.values[self.counts.cumsum().searchsorted(share * self.counts.sum())])
 
 
-def survey(corpus: Corpus) -> Lengths:
-    stride = max(1, -(-len(corpus) // SAMPLE_DOCUMENTS), -(-corpus.num_tokens // SAMPLE_TOKENS))
+def survey(corpus: StoredCorpus) -> Lengths:
+    total = corpus.manifest.total
+    stride = max(1, -(-total.num_documents // SAMPLE_DOCUMENTS), -(-total.num_tokens // SAMPLE_TOKENS))
     values = counts = np.empty(0, np.int64)
     samples, cut, num_documents, num_tokens = [values], dict.fromkeys(SEQ_LENS, 0), 0, 0
     for lengths in _lengths(corpus):
@@ -69,7 +69,7 @@ def survey(corpus: Corpus) -> Lengths:
     fits = []
     for seq_len in SEQ_LENS:
         packing = PackingOptions(seq_len=seq_len, strategy="best-fit").resolved(
-            has_masks=corpus._manifest.has_masks
+            has_masks=corpus.manifest.has_masks
         )
         excess = np.maximum(values - seq_len, 0)
         fit = Fit(
@@ -84,18 +84,15 @@ def survey(corpus: Corpus) -> Lengths:
     return Lengths(values, counts, fits, stride)
 
 
-def _lengths(corpus: Corpus) -> Iterator[NDArray[np.int64]]:
+def _lengths(corpus: StoredCorpus) -> Iterator[NDArray[np.int64]]:
     """Of the documents that have tokens, in order, some shards at a time."""
-
-    def read(shard: ShardEntry) -> NDArray[np.int32]:
-        data = corpus._files.read(shard, IDX, index.lengths_at(0), 4 * shard.num_documents)
-        return np.frombuffer(data, "<i4")
-
     shards = [shard for shard in corpus.shards if shard.num_tokens]
     with ThreadPoolExecutor(SHARDS_AT_ONCE) as pool:
-        each = map if corpus._root.is_local else pool.map  # threads only pay where a read is a request
+        each = map if corpus.root.is_local else pool.map  # threads only pay where a read is a request
         for first in range(0, len(shards), SHARDS_AT_ONCE):
-            lengths = np.concatenate(list(each(read, shards[first : first + SHARDS_AT_ONCE])))
+            lengths = np.concatenate(
+                list(each(CorpusScanner(corpus).lengths, shards[first : first + SHARDS_AT_ONCE]))
+            )
             yield lengths[lengths > 0].astype(np.int64)
 
 

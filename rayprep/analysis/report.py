@@ -9,9 +9,11 @@ import numpy as np
 from rayprep.analysis.charts import MAX_BARS, length_chart, rank_chart, shard_chart
 from rayprep.analysis.lengths import survey
 from rayprep.analysis.spelled import spelled_special_tokens
-from rayprep.corpus.reader import Corpus, as_corpus
+from rayprep.arguments import checks_arguments
+from rayprep.corpus.reader import Corpus, stored_corpus
+from rayprep.corpus.stored import StoredCorpus
 from rayprep.errors import require
-from rayprep.options import PathLike
+from rayprep.options import PathLike, as_flags
 from rayprep.storage import Draft, Location, storage_errors
 from rayprep.terminal import plural, printable, quantity
 
@@ -20,39 +22,46 @@ NUM_UNUSED = 60
 MAX_TOKEN_CHARACTERS = 32
 
 
+@checks_arguments
 def report(corpus: Corpus | PathLike, output: PathLike) -> None:
-    """Write a self-contained HTML page about the corpus to the file `output`. No token is read again."""
-    corpus, target = as_corpus(corpus), Location.of(output)
+    """Write a self-contained HTML page about a corpus. It reads the counts and the indexes, but no tokens.
+
+    Args:
+        corpus: A corpus, or its folder.
+        output: The file to write, as a path or a URI.
+
+    Example:
+        >>> rayprep.report("tokens", "report.html")
+    """
+    stored, target = stored_corpus(corpus), Location.of(output)
     with storage_errors():
         require(not target.is_folder(), f"{target} is a folder; name a file, such as report.html")
         require(
             target.name.lower().endswith((".html", ".htm")) or not target.stat(),
             f"{target} exists and is not a web page; name a file such as report.html",
         )
-        page = _template().render(_facts(corpus))
+        page = _template().render(_facts(stored))
         with Draft(target, target.parent) as draft:
             draft.write(page.encode())
             draft.publish()
 
 
-def _facts(corpus: Corpus) -> dict[str, Any]:
-    manifest, counts = corpus._manifest, corpus.counts
+def _facts(corpus: StoredCorpus) -> dict[str, Any]:
+    manifest, counts = corpus.manifest, corpus.counts
     total, info = manifest.total, manifest.tokenizer
     facts = {
-        "name": corpus._root.name,
+        "name": corpus.root.name,
         "manifest": manifest,
         "total": total,
         "counts": counts,
-        "num_with_tokens": total.num_documents - total.num_empty - total.num_skipped,
+        "warnings": [as_flags(warning) for warning in corpus.warnings],
         "most_skipped": sorted(
             (shard for shard in corpus.shards if shard.tally.num_skipped), key=lambda s: -s.tally.num_skipped
         )[:5],
     }
-    if not corpus.num_tokens:
+    if not total.num_tokens:
         return facts
-    tokenizer, lengths, unused = corpus._load_tokenizer(), survey(corpus), counts.unused()
-    # Markers are the template's work in fine-tuning data, and cannot be told from those in its text.
-    spelled = {} if manifest.has_masks else spelled_special_tokens(counts.per_id, total, info)
+    tokenizer, lengths, unused = corpus.load_tokenizer(), survey(corpus), counts.unused()
     special = {token: int(counts.per_id[id_]) for token, id_ in info.special_tokens.items()}
     return facts | {
         "lengths": lengths,
@@ -65,7 +74,7 @@ def _facts(corpus: Corpus) -> dict[str, Any]:
         "rarest": counts.rarest(NUM_LISTED),
         "num_unused": len(unused),
         "unused": unused[np.linspace(0, len(unused) - 1, min(len(unused), NUM_UNUSED), dtype=int)].tolist(),
-        "spelled": spelled,
+        "spelled": spelled_special_tokens(counts.per_id, total, info, manifest.kind),
         "special": sorted(((token, n) for token, n in special.items() if n), key=lambda item: -item[1]),
         "num_listed": NUM_LISTED,
         "text_of": lambda id_: _text_of(tokenizer, id_),

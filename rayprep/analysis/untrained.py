@@ -6,8 +6,9 @@ import numpy as np
 
 from rayprep.analysis.embeddings import untrained_rows
 from rayprep.analysis.weights import embedding_matrices
+from rayprep.arguments import checks_arguments
 from rayprep.corpus.counts import TokenCounts
-from rayprep.corpus.reader import Corpus, as_corpus
+from rayprep.corpus.reader import Corpus, stored_corpus
 from rayprep.options import PathLike
 from rayprep.storage import storage_errors
 
@@ -22,14 +23,22 @@ class UntrainedToken:
     reason: str
 
 
+@checks_arguments
 def untrained(data: Corpus | TokenCounts | PathLike, *, model: PathLike) -> list[UntrainedToken]:
-    """The ids in `data` whose input or output embedding looks untrained, in the order of their ids.
+    """List the ids in the data whose input or output embedding looks untrained, in the order of their ids.
 
-    `model` is a hub name, a folder or a safetensors file. A row looks untrained if it is missing, not
-    finite, under 10% of the median length, nearer to the mean row than 10% of the median distance from
-    it, or nearer to another row than 1% of that distance.
+    An embedding looks untrained if it is missing, not finite, near zero, near the mean of all embeddings,
+    or nearly a copy of another.
+
+    Args:
+        data: A corpus or its folder, or the result of `count`.
+        model: A hub name, a folder or a safetensors file.
+
+    Example:
+        >>> for token in rayprep.untrained("tokens", model="distilbert/distilgpt2"):
+        ...     print(token.id, token.count, token.reason)
     """
-    counts = data if isinstance(data, TokenCounts) else as_corpus(data).counts
+    counts = data if isinstance(data, TokenCounts) else stored_corpus(data).counts
     used = np.flatnonzero(counts.per_id).tolist()
     reasons: dict[int, list[str]] = {}
     with storage_errors():

@@ -1,1 +1,1 @@
-"""The public functions. They join the layers below, and add no logic of their own."""
+"""The public functions that run jobs. Each checks its options, joins the layers below, and summarizes."""

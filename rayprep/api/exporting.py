@@ -1,81 +1,142 @@
 """`export` and `pack`."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from rayprep.api.running import RunOptions
+from rayprep.api.running import open_runner
+from rayprep.arguments import checks_arguments
 from rayprep.corpus.folder import OutputFolder
-from rayprep.corpus.reader import Corpus, as_corpus
+from rayprep.corpus.reader import Corpus, load, stored_corpus
 from rayprep.errors import require
 from rayprep.exports.export import Export
 from rayprep.exports.formats import export_of
 from rayprep.exports.packed import PackedExport
-from rayprep.options import PathLike
+from rayprep.options import (
+    ExportFormat,
+    PathLike,
+    ResumeOptions,
+    RunOptions,
+)
+from rayprep.packing.options import BatchFormat, LongDocuments, PackingOptions, Strategy
 from rayprep.storage import Location, storage_errors
 from rayprep.training.dataset import PackedDataset
-from rayprep.work.exporting import write_export
+from rayprep.work.driver import run_job
+from rayprep.work.exporting import ExportJob
 from rayprep.work.progress import Progress, displayed
 
 
-@storage_errors()
+@checks_arguments
 def export(
     corpus: Corpus | PathLike,
     output: PathLike,
     *,
-    to: str,
+    to: ExportFormat,
     shard_tokens: int | None = None,
-    overwrite: bool = False,
-    workers: int | None = None,
-    address: str | None = None,
-    progress: bool = True,
-    verbose: bool = False,
+    overwrite: bool = ResumeOptions.overwrite,
+    workers: int | None = RunOptions.workers,
+    address: str | None = RunOptions.address,
+    progress: bool = RunOptions.progress,
+    verbose: bool = RunOptions.verbose,
 ) -> dict[str, Any]:
-    """Write a corpus as "parquet", "datatrove" or "megatron". Called again, it resumes.
+    """Write a corpus in another trainer's format, and return the summary that `--json` prints.
 
-    Returns the facts that `--json` prints.
+    The same call, made again, resumes.
+
+    Args:
+        corpus: A corpus, or its folder.
+        output: The folder to write, as a path or a URI.
+        to: "parquet" for `datasets` and TRL, "datatrove" for nanotron, or "megatron" for shards of even size.
+        shard_tokens: For "megatron", the most tokens in a file. The default is a billion.
+        overwrite: Start again from nothing. Only the files that rayprep wrote are deleted.
+        workers: Use at most this many Ray actors. The default is one for each CPU, and 0 runs without Ray.
+        address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or else a new one.
+        progress: Show progress on stderr.
+        verbose: Show Ray's own messages.
+
+    Raises:
+        DamagedCorpusError: A shard of the corpus does not match its checksums.
+
+    Example:
+        >>> rayprep.export("tokens", "tokens-parquet", to="parquet")["num_shards"]
+        3
     """
-    corpus, run = as_corpus(corpus), RunOptions(workers, address, verbose)
-    exported = export_of(corpus, to=to, shard_tokens=shard_tokens)
-    return _write(corpus, exported, Location.of(output), overwrite, run, progress) | {"to": to}
+    run = RunOptions.among(locals())
+    exported = export_of(stored_corpus(corpus), to=to, shard_tokens=shard_tokens)
+    return _write(exported, Location.of(output), overwrite, run) | {"to": to}
 
 
-@storage_errors()
+@checks_arguments
 def pack(
     corpus: Corpus | PathLike,
     output: PathLike,
     *,
     seq_len: int,
-    overwrite: bool = False,
-    workers: int | None = None,
-    address: str | None = None,
-    progress: bool = True,
-    verbose: bool = False,
-    **options: Any,
+    strategy: Strategy | None = PackingOptions.strategy,
+    long_documents: LongDocuments | None = PackingOptions.long_documents,
+    reset_positions: bool = BatchFormat.reset_positions,
+    segment_ids: bool = BatchFormat.segment_ids,
+    overwrite: bool = ResumeOptions.overwrite,
+    workers: int | None = RunOptions.workers,
+    address: str | None = RunOptions.address,
+    progress: bool = RunOptions.progress,
+    verbose: bool = RunOptions.verbose,
 ) -> dict[str, Any]:
-    """Write the rows of `PackedDataset(corpus, seq_len=seq_len, **options)` as Parquet.
+    """Write the rows of a `PackedDataset` as Parquet, and return the summary that `--json` prints.
 
-    Returns the facts that `--json` prints.
+    The same call, made again, resumes.
+
+    Args:
+        corpus: A corpus, or its folder.
+        output: The folder to write, as a path or a URI.
+        seq_len: The number of tokens in a row.
+        strategy: "concat" joins all documents and cuts them into rows. It is the default for text.
+            "best-fit" cuts no document that fits in a row. It is the default for fine-tuning data.
+        long_documents: What best-fit does with a document that is longer than a row: "split" (the default
+            for text), "truncate" (the default for fine-tuning data) or "drop".
+        reset_positions: Start `position_ids` again at each document, instead of only at each row.
+        segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
+        overwrite: Start again from nothing. Only the files that rayprep wrote are deleted.
+        workers: Use at most this many Ray actors. The default is one for each CPU, and 0 runs without Ray.
+        address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or else a new one.
+        progress: Show progress on stderr.
+        verbose: Show Ray's own messages.
+
+    Raises:
+        DamagedCorpusError: A shard of the corpus does not match its checksums.
+
+    Example:
+        >>> rayprep.pack("tokens", "packed", seq_len=2048)["truncated_tokens"]
+        0
     """
-    corpus, run = as_corpus(corpus), RunOptions(workers, address, verbose)
-    rows = PackedDataset(corpus, seq_len=seq_len, **options)
+    run, corpus = RunOptions.among(locals()), corpus if isinstance(corpus, Corpus) else load(corpus)
+    rows = PackedDataset(
+        corpus,
+        seq_len=seq_len,
+        strategy=strategy,
+        long_documents=long_documents,
+        reset_positions=reset_positions,
+        segment_ids=segment_ids,
+    )
     require(len(rows), "there are no tokens to pack")
-    facts = _write(corpus, PackedExport(rows), Location.of(output), overwrite, run, progress)
+    summary = _write(PackedExport(stored_corpus(corpus), rows), Location.of(output), overwrite, run)
     return (
-        facts | msgspec.structs.asdict(rows.stats) | {"num_documents": len(corpus), "seq_len": rows.seq_len}
+        summary | msgspec.structs.asdict(rows.stats) | {"num_documents": len(corpus), "seq_len": rows.seq_len}
     )
 
 
-def _write(
-    corpus: Corpus, export: Export, root: Location, overwrite: bool, run: RunOptions, progress: bool
-) -> dict[str, Any]:
-    with displayed(Progress("writing"), progress) as state:
-        shards = write_export(corpus, export, OutputFolder(root), overwrite, run.open_runner, state)
+def _write(export: Export, root: Location, overwrite: bool, run: RunOptions) -> dict[str, Any]:
+    require(root != export.corpus.root, "an export needs a folder of its own, not the corpus's")
+    resume = ResumeOptions(overwrite=overwrite, prune=True)  # An export follows its corpus when that shrinks.
+    with storage_errors(), displayed(Progress("writing"), run.progress) as state:
+        shards, _ = run_job(ExportJob(export), OutputFolder(root), resume, partial(open_runner, run), state)
+    total = export.corpus.manifest.total.summary()
     return {
         "output": root.uri,
         "num_shards": len(shards),
         "num_documents": sum(shard.num_documents for shard in shards),
         "num_tokens": sum(shard.num_tokens for shard in shards),
-        "num_empty": corpus._manifest.total.num_empty,
-        "num_skipped": corpus._manifest.total.num_skipped,
+        **{key: total[key] for key in ("num_empty", "num_skipped", "num_dropped", "dropped")},
+        "warnings": export.corpus.warnings,
     }

@@ -1,157 +1,153 @@
-"""`stream`: batches for training, straight from the inputs."""
+"""`stream`."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
-from dataclasses import dataclass
+import os
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
-import msgspec
-
-from rayprep.api.running import RecordOptions, RunOptions
-from rayprep.documents import Tally
-from rayprep.errors import RayprepError, require, whole_number
-from rayprep.packing.batch import Batch, to_batch
+from rayprep.api.types import InputsLike, TokenizerLike
+from rayprep.arguments import checks_arguments
+from rayprep.corpus.folder import JOB
+from rayprep.corpus.manifest import COUNTS, MANIFEST
+from rayprep.corpus.reader import Corpus, stored_corpus
+from rayprep.options import (
+    Compression,
+    EngineChoice,
+    Format,
+    OnError,
+    PathLike,
+    RecordOptions,
+    RunOptions,
+    TextUnit,
+)
 from rayprep.packing.options import BatchFormat, LongDocuments, PackingOptions, Strategy, Tensors
-from rayprep.packing.rows import Rows
-from rayprep.packing.stats import PackingStats
-from rayprep.storage import storage_errors
-from rayprep.streaming.batching import BatchingOptions, RankBatcher
-from rayprep.streaming.input import StreamInput, supply_of
-
-if TYPE_CHECKING:
-    from rayprep.runtime.streaming import StreamSession
+from rayprep.storage import Location, storage_errors
+from rayprep.streaming.batching import BatchingOptions
+from rayprep.streaming.input import StreamInput
+from rayprep.streaming.stream import Stream
+from rayprep.work.inputs import is_ray_dataset, prepare_inputs
 
 
-@dataclass(frozen=True)
-class RankBatches:
-    """One rank's batches. Pickle it to that rank's process, and iterate there."""
-
-    _rows: Callable[[], Generator[Rows]]
-    _batch_size: int
-    _format: BatchFormat
-
-    def __iter__(self) -> Iterator[Batch]:
-        size = self._batch_size
-        with closing(self._rows()) as runs:
-            for rows in runs:
-                for first in range(0, len(rows), size):
-                    yield to_batch(rows[first : first + size], size, self._format)
-
-
-class Stream:
-    """Iterate over it, each time from its start; or hand `shard(rank)` to each trainer."""
-
-    def __init__(
-        self, supply: StreamInput, batching: BatchingOptions, form: BatchFormat, run: RunOptions
-    ) -> None:
-        self._supply = supply
-        self._batching = batching
-        self._format = form
-        self._run = run
-        self._shared: StreamSession | None = None
-        self._result: tuple[Tally, PackingStats] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __iter__(self) -> Iterator[Batch]:
-        require(self._batching.world_size == 1, "a stream for several ranks is read through .shard(rank)")
-        if self._run.workers == 0:
-            yield from self.shard(0)
-            return
-        with closing(self._start()) as session:
-            yield from self._shard(partial(session.handle.rows, 0))
-            session.wait(None)
-            self._result = session.result
-
-    def shard(self, rank: int) -> RankBatches:
-        """The first call starts the pass that all ranks share. After `close`, the next starts another."""
-        rank, world_size = whole_number("rank", rank, minimum=0), self._batching.world_size
-        require(rank < world_size, f"rank {rank} is not below world_size {world_size}")
-        if self._run.workers == 0:
-            return self._shard(partial(self._rows_in_process, rank))
-        self._shared = self._shared or self._start()
-        return self._shard(partial(self._shared.handle.rows, rank))
-
-    @property
-    def summary(self) -> dict[str, int]:
-        """Where every record and token went, once a pass has been read to its end."""
-        if self._shared:
-            self._shared.wait()
-            self._result = self._shared.result
-        if self._result is None:
-            raise RayprepError("a stream has a summary once it has been read to its end")
-        tally, stats = self._result
-        return msgspec.structs.asdict(self._supply.known + tally) | msgspec.structs.asdict(stats)
-
-    def close(self) -> None:
-        """End the shared pass, and free its actors."""
-        if self._shared:
-            self._shared.close()
-            self._result, self._shared = self._shared.result, None
-
-    def _shard(self, rows: Callable[[], Generator[Rows]]) -> RankBatches:
-        return RankBatches(rows, self._batching.batch_size, self._format)
-
-    def _start(self) -> "StreamSession":
-        from rayprep.runtime.streaming import StreamSession
-
-        supply = self._supply
-        return StreamSession(
-            supply.source, supply.tasks, self._batching, parallel=supply.parallel, **vars(self._run)
-        )
-
-    def _rows_in_process(self, rank: int) -> Generator[Rows]:
-        batcher, total = RankBatcher(self._batching), Tally()
-        for task in self._supply.tasks:
-            for documents, tally in self._supply.source.read(task):
-                total += tally
-                yield from batcher.add(documents)[rank : rank + 1]
-        for shares in batcher.finish():
-            yield from shares[rank : rank + 1]
-        self._result = total, batcher.packer.stats
-
-
-@storage_errors()
+@checks_arguments
 def stream(
-    source: Any,
+    source: InputsLike | Corpus,
     *,
     seq_len: int,
     batch_size: int,
-    tokenizer: Any = None,
+    tokenizer: TokenizerLike | None = None,
     world_size: int = 1,
     start_batch: int = 0,
-    strategy: Strategy | None = None,
-    long_documents: LongDocuments | None = None,
-    return_tensors: Tensors = "np",
-    reset_positions: bool = True,
-    segment_ids: bool = False,
-    flatten: bool = False,
-    workers: int | None = None,
-    address: str | None = None,
-    verbose: bool = False,
-    **options: Any,
+    strategy: Strategy | None = PackingOptions.strategy,
+    long_documents: LongDocuments | None = PackingOptions.long_documents,
+    reset_positions: bool = BatchFormat.reset_positions,
+    segment_ids: bool = BatchFormat.segment_ids,
+    return_tensors: Tensors = BatchFormat.return_tensors,
+    flatten: bool = BatchFormat.flatten,
+    text_field: str | None = RecordOptions.text_field,
+    ids_field: str | None = RecordOptions.ids_field,
+    mask_field: str | None = RecordOptions.mask_field,
+    messages_field: str | None = RecordOptions.messages_field,
+    tools_field: str = RecordOptions.tools_field,
+    chat_template: PathLike | None = RecordOptions.chat_template,
+    prompt_field: str | None = RecordOptions.prompt_field,
+    completion_field: str | None = RecordOptions.completion_field,
+    no_eos: bool = RecordOptions.no_eos,
+    eos_token: str | None = RecordOptions.eos_token,
+    split_special_tokens: bool = RecordOptions.split_special_tokens,
+    engine: EngineChoice = RecordOptions.engine,
+    format: Format | None = RecordOptions.format,
+    compression: Compression | None = RecordOptions.compression,
+    encoding: str = RecordOptions.encoding,
+    text_unit: TextUnit = RecordOptions.text_unit,
+    records_field: str | None = RecordOptions.records_field,
+    no_quoting: bool = RecordOptions.no_quoting,
+    max_record_mb: float = RecordOptions.max_record_mb,
+    on_error: OnError = RecordOptions.on_error,
+    workers: int | None = RunOptions.workers,
+    address: str | None = RunOptions.address,
+    verbose: bool = RunOptions.verbose,
 ) -> Stream:
     """Tokenize and pack while training runs, with no files in between.
 
-    `source` is any input of `tokenize`, a stored corpus, or a dataset with `input_ids`; the last two need
-    no `tokenizer`. `start_batch` leaves out so many batches of each rank. The other options are those of
-    `tokenize`, `PackedDataset` and `Loader`.
+    The batches come in the input's order. To shuffle, `tokenize` the input and use a `Loader`.
+
+    Args:
+        source: Any input of `tokenize`, or a stored corpus.
+        batch_size: The number of rows in each rank's batch.
+        tokenizer: A hub name, a folder, a `tokenizer.json` or a tokenizer object. A stored corpus needs
+            none, and neither do records that have `input_ids`.
+        world_size: The number of ranks. With more than one, each reads its own `Stream.shard(rank)`.
+        start_batch: Leave out this many batches of each rank, to resume a training run.
+        seq_len: The number of tokens in a row.
+        strategy: "concat" joins all documents and cuts them into rows. It is the default for text.
+            "best-fit" cuts no document that fits in a row. It is the default for fine-tuning data.
+        long_documents: What best-fit does with a document that is longer than a row: "split" (the default
+            for text), "truncate" (the default for fine-tuning data) or "drop".
+        reset_positions: Start `position_ids` again at each document, instead of only at each row.
+        segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
+        return_tensors: "np" gives NumPy arrays, and "pt" gives torch tensors.
+        flatten: Join each batch into one row, and add the `cu_seq_lens` that FlashAttention takes.
+        text_field: The field that holds the text, or "a.b" for a nested one. The default is "text".
+        ids_field: Take ready-made token ids from this field, and add nothing to them.
+        mask_field: The field with those ids' loss mask. By default it is "assistant_masks", if the first
+            record has that. Records that your own function yields need it named.
+        messages_field: Take a conversation from this field, and put the loss on the assistant's replies.
+        tools_field: The field that holds a conversation's tools, if it has any.
+        chat_template: A Jinja file to use in place of the tokenizer's chat template.
+        prompt_field: Take a prompt from this field. It gets no loss.
+        completion_field: Take the text that follows the prompt from this field. It gets the loss.
+        no_eos: Do not end each document with the EOS token.
+        eos_token: End each document with this token instead of the tokenizer's EOS.
+        split_special_tokens: Encode text that spells a special token as ordinary text.
+        engine: "auto" uses the fastest exact engine. "reference" uses only the tokenizers library.
+        format: The format of every file. By default, each file's suffix says.
+        compression: The compression of every file. By default, each file's suffix says.
+        encoding: The character encoding of text files.
+        text_unit: Whether a document of a plain text file is the whole file, a line or a paragraph.
+        records_field: The field that holds the list of records in a JSON file such as `{"data": [...]}`.
+        no_quoting: Read the quotes in CSV and TSV files as ordinary characters.
+        max_record_mb: Refuse a record of a text file that is larger than this many megabytes.
+        on_error: "fail" stops at a bad record. "skip" counts it and leaves its document empty.
+        workers: Use this many Ray actors. The default is one for each CPU, up to 8, and 0 runs without Ray.
+        address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or else a new one.
+        verbose: Show Ray's own messages.
+
+    Example:
+        >>> batches = rayprep.stream("shards", tokenizer="openai-community/gpt2", seq_len=128, batch_size=4)
+        >>> {batch["input_ids"].shape for batch in batches}
+        {(4, 128)}
     """
-    packing = PackingOptions(seq_len=seq_len, strategy=strategy, long_documents=long_documents)
-    form = BatchFormat(
-        return_tensors=return_tensors,
-        reset_positions=reset_positions,
-        segment_ids=segment_ids,
-        flatten=flatten,
+    arguments = locals()
+    packing, form = PackingOptions.among(arguments), BatchFormat.among(arguments)
+    options, run = RecordOptions.among(arguments), RunOptions.among(arguments)
+    with storage_errors():
+        input = _stream_input(source, tokenizer, options, workers)
+    batching = BatchingOptions(packing, input.tokenizer, input.has_masks, batch_size, world_size, start_batch)
+    if workers == 0:
+        return Stream(input, batching, form, None)
+    from rayprep.runtime.streaming import StreamSession
+
+    return Stream(input, batching, form, partial(StreamSession, input, batching, run))
+
+
+def _stream_input(source: Any, tokenizer: Any, options: RecordOptions, workers: int | None) -> StreamInput:
+    if isinstance(source, Corpus) or _is_stored(source):
+        return StreamInput.of_corpus(stored_corpus(source), tokenizer, options)
+    # With a tokenizer, text is read as in `tokenize`. But a pipeline's ids come from `tokenize_dataset`.
+    prefers_text = tokenizer is not None and not is_ray_dataset(source)
+    prepared = prepare_inputs(
+        source, tokenizer, options, finds_ids="without text" if prefers_text else "always"
     )
-    run = RunOptions(workers, address, verbose)
-    supply = supply_of(source, tokenizer, RecordOptions(**options), workers)
-    batching = BatchingOptions(
-        packing, supply.tokenizer, supply.has_masks, batch_size, world_size, start_batch
-    )
-    return Stream(supply, batching, form, run)
+    if not is_ray_dataset(source):
+        return StreamInput.of_inputs(prepared)
+    from rayprep.runtime.stages import DatasetReader
+
+    reader = DatasetReader(source, prepared.processor, 0 if prepared.options.ids_field else workers)
+    return StreamInput.of_inputs(prepared, reader)
+
+
+def _is_stored(source: Any) -> bool:
+    """An unfinished corpus counts too, so that `load` explains it. Raw inputs may have a manifest.json."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    root = Location.of(source)
+    return bool((root / JOB).stat() or all((root / name).stat() for name in (MANIFEST, COUNTS)))

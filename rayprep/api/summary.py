@@ -1,64 +1,81 @@
-"""The facts that `--json` prints and the summaries tell."""
+"""Summaries: the dicts that `--json` prints, and that the commands turn into text."""
 
 import functools
+import time
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.analysis.spelled import spelled_special_tokens
-from rayprep.corpus.reader import Corpus
-from rayprep.documents import Tally, TokenizerInfo
-from rayprep.exports.megatron import data_path
+from rayprep.corpus.reader import Corpus, stored_corpus
+from rayprep.documents import Kind, Tally, TokenizerInfo, describe_warnings
+
+if TYPE_CHECKING:
+    from rayprep.work.inputs import PreparedInputs
+    from rayprep.work.totals import RunTotals
 
 
-def token_facts(
-    per_id: NDArray[np.int64], total: Tally, num_shards: int, tokenizer: TokenizerInfo, kind: str
-) -> dict[str, Any]:
-    is_text = kind == "text" and total.num_bytes > 0  # ids that came ready-made were spelled by no text
+def run_summary(inputs: "PreparedInputs", totals: "RunTotals", started: float) -> dict[str, Any]:
+    processor, tallies = inputs.processor, totals.tallies()
+    total = sum(tallies.values(), Tally())
     return {
-        **msgspec.structs.asdict(total),
-        "num_shards": num_shards,
-        "kind": kind,
-        "tokenizer": tokenizer.name,
-        "eos_token": None if kind == "chat" else tokenizer.eos_token,
-        "vocab_size": tokenizer.vocab_size,
-        "num_ids_used": int(np.count_nonzero(per_id)),
-        "special_tokens_in_text": spelled_special_tokens(per_id, total, tokenizer) if is_text else {},
+        **total.summary(),
+        "num_shards": len(tallies),
+        "warnings": [*inputs.found.warnings, *describe_warnings(tallies)],
+        **_token_summary(totals.per_id, total, processor.spec.info, processor.encoder.kind),
+        **totals.summary(inputs.found.shards),
+        "ids_field": inputs.options.ids_field,
+        "passed_over": inputs.found.ignored,
+        "seconds": round(time.monotonic() - started, 2),
     }
 
 
-def total_facts(corpus: Corpus) -> dict[str, Any]:
-    return {**msgspec.structs.asdict(corpus._manifest.total), "num_shards": len(corpus.shards)}
+def totals_summary(corpus: Corpus) -> dict[str, Any]:
+    stored = stored_corpus(corpus)
+    return {**stored.manifest.total.summary(), "num_shards": len(stored.shards), "warnings": stored.warnings}
 
 
-def corpus_facts(corpus: Corpus) -> dict[str, Any]:
-    manifest = corpus._manifest
-    prefixes, obstacle = data_path(corpus)
+def corpus_summary(corpus: Corpus) -> dict[str, Any]:
+    from rayprep.exports.megatron import data_path
+
+    stored = stored_corpus(corpus)
+    manifest, (prefixes, obstacle) = stored.manifest, data_path(stored)
     return {
-        **token_facts(
-            corpus.counts.per_id, manifest.total, len(corpus.shards), manifest.tokenizer, manifest.kind
-        ),
+        **totals_summary(corpus),
+        **_token_summary(corpus.counts.per_id, manifest.total, manifest.tokenizer, manifest.kind),
         "path": corpus.path,
         "format_version": manifest.format_version,
         "dtype": manifest.dtype,
-        "shards": [{"name": shard.name, **msgspec.structs.asdict(shard.tally)} for shard in corpus.shards],
+        "shards": [{"name": shard.name, **shard.tally.summary()} for shard in corpus.shards],
         "megatron_data_path": prefixes,
         "megatron_obstacle": obstacle,
     }
 
 
-def document_facts(corpus: Corpus, index: int) -> dict[str, Any]:
-    ids, mask = corpus[index].tolist(), corpus.mask(index)
-    decode = functools.partial(corpus._load_tokenizer().decode, clean_up_tokenization_spaces=False)
-    facts = {"index": index, "shard": corpus._locate(index)[0].name, "ids": ids, "text": decode(ids)}
-    if corpus._manifest.has_masks:
+def document_summary(corpus: Corpus, index: int) -> dict[str, Any]:
+    stored, ids, mask = stored_corpus(corpus), corpus[index].tolist(), corpus.mask(index)
+    decode = functools.partial(stored.load_tokenizer().decode, clean_up_tokenization_spaces=False)
+    summary = {"index": index, "shard": stored.locate(index)[0].name, "ids": ids, "text": decode(ids)}
+    if stored.manifest.has_masks:
         bounds = [0, *(np.flatnonzero(np.diff(mask)) + 1).tolist(), len(ids)] if ids else []
-        facts["mask"] = mask.tolist()
-        facts["spans"] = [
+        summary["mask"] = mask.tolist()
+        summary["spans"] = [
             {"text": decode(ids[start:end]), "supervised": bool(mask[start])}
             for start, end in pairwise(bounds)
         ]
-    return facts
+    return summary
+
+
+def _token_summary(
+    per_id: NDArray[np.int64], total: Tally, tokenizer: TokenizerInfo, kind: Kind
+) -> dict[str, Any]:
+    return {
+        "kind": kind.value,
+        "tokenizer": tokenizer.name,
+        "eos_token": None if kind is Kind.CHAT else tokenizer.eos_token,
+        "vocab_size": tokenizer.vocab_size,
+        "num_ids_used": int(np.count_nonzero(per_id)),
+        "special_tokens_in_text": spelled_special_tokens(per_id, total, tokenizer, kind) or {},
+    }

@@ -1,144 +1,147 @@
-"""`tokenize`, `count` and `tokenize_dataset`."""
+"""`tokenize`."""
 
-import copy
-import functools
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from functools import partial
 
-from rayprep.api.running import RecordOptions, RunOptions
-from rayprep.api.summary import token_facts
-from rayprep.corpus.counts import TokenCounts
-from rayprep.corpus.finish import npy_bytes
+from rayprep.api.running import open_runner, shard_ray_dataset
+from rayprep.api.summary import run_summary
+from rayprep.api.types import InputsLike, TokenizerLike
+from rayprep.arguments import checks_arguments
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.reader import Corpus, load
 from rayprep.errors import require
-from rayprep.options import PathLike, ResumeOptions
-from rayprep.records.processor import ChunkProcessor
-from rayprep.sources.discover import Inputs
-from rayprep.storage import Draft, Location, storage_errors
-from rayprep.tokenizer.loading import load_tokenizer, saved_files
-from rayprep.work.inputs import find_shards, is_ray_dataset, with_ids_if_present, with_masks_if_present
-from rayprep.work.preflight import check_fields
+from rayprep.options import (
+    Compression,
+    EngineChoice,
+    Format,
+    OnError,
+    PathLike,
+    RecordOptions,
+    ResumeOptions,
+    RunOptions,
+    TextUnit,
+)
+from rayprep.storage import Location, storage_errors
+from rayprep.work.driver import run_job
+from rayprep.work.inputs import prepare_inputs
 from rayprep.work.progress import Progress, displayed
-from rayprep.work.tokenizing import count_shards, tokenize_shards
-from rayprep.work.totals import RunTotals
-
-if TYPE_CHECKING:
-    import ray.data
+from rayprep.work.tokenizing import TokenizeJob
 
 
-@storage_errors()
+@checks_arguments
 def tokenize(
-    inputs: Any,
+    inputs: InputsLike,
     output: PathLike,
     *,
-    tokenizer: Any,
-    keep: str | Sequence[str] | None = None,
+    tokenizer: TokenizerLike,
+    text_field: str | None = RecordOptions.text_field,
+    ids_field: str | None = RecordOptions.ids_field,
+    mask_field: str | None = RecordOptions.mask_field,
+    messages_field: str | None = RecordOptions.messages_field,
+    tools_field: str = RecordOptions.tools_field,
+    chat_template: PathLike | None = RecordOptions.chat_template,
+    prompt_field: str | None = RecordOptions.prompt_field,
+    completion_field: str | None = RecordOptions.completion_field,
+    no_eos: bool = RecordOptions.no_eos,
+    eos_token: str | None = RecordOptions.eos_token,
+    split_special_tokens: bool = RecordOptions.split_special_tokens,
+    engine: EngineChoice = RecordOptions.engine,
+    format: Format | None = RecordOptions.format,
+    compression: Compression | None = RecordOptions.compression,
+    encoding: str = RecordOptions.encoding,
+    text_unit: TextUnit = RecordOptions.text_unit,
+    records_field: str | None = RecordOptions.records_field,
+    no_quoting: bool = RecordOptions.no_quoting,
+    max_record_mb: float = RecordOptions.max_record_mb,
+    on_error: OnError = RecordOptions.on_error,
+    keep: str | Iterable[str] | None = None,
     fingerprint: str | None = None,
-    overwrite: bool = False,
-    prune: bool = False,
-    repair: bool = False,
-    workers: int | None = None,
-    address: str | None = None,
-    progress: bool = True,
-    verbose: bool = False,
-    **options: Any,
+    overwrite: bool = ResumeOptions.overwrite,
+    prune: bool = ResumeOptions.prune,
+    repair: bool = ResumeOptions.repair,
+    workers: int | None = RunOptions.workers,
+    address: str | None = RunOptions.address,
+    progress: bool = RunOptions.progress,
+    verbose: bool = RunOptions.verbose,
 ) -> Corpus:
-    """Tokenize `inputs` into the folder `output`, shard for shard. Called again, it resumes.
+    """Tokenize `inputs` into the folder `output`, with one output shard for each input shard.
 
-    `inputs` is a path, glob or URI, a list of those, a Hugging Face or Ray dataset, or a mapping from
-    shard name to a function that yields texts or records. The last three resume only under a
-    `fingerprint`, a string that you change whenever their contents change.
+    The same call, made again, resumes. The returned corpus has the run's `summary`.
 
-    `tokenizer` is a hub name, a folder, a `tokenizer.json` or a tokenizer object. Every flag of
-    `rayprep tokenize --help` is a keyword here, such as `text_field="content"` or `on_error="skip"`.
+    Args:
+        inputs: A file, folder, glob or URI, or a list of those; a Hugging Face or Ray dataset; or a dict
+            from a shard's name to a function that yields its texts or records.
+        output: The folder to write, as a path or a URI. It must be new, empty or an earlier output.
+        tokenizer: A hub name, a folder, a `tokenizer.json` or a tokenizer object.
+        text_field: The field that holds the text, or "a.b" for a nested one. The default is "text".
+        ids_field: Take ready-made token ids from this field, and add nothing to them.
+        mask_field: The field with those ids' loss mask. By default it is "assistant_masks", if the first
+            record has that. Records that your own function yields need it named.
+        messages_field: Take a conversation from this field, and put the loss on the assistant's replies.
+        tools_field: The field that holds a conversation's tools, if it has any.
+        chat_template: A Jinja file to use in place of the tokenizer's chat template.
+        prompt_field: Take a prompt from this field. It gets no loss.
+        completion_field: Take the text that follows the prompt from this field. It gets the loss.
+        no_eos: Do not end each document with the EOS token.
+        eos_token: End each document with this token instead of the tokenizer's EOS.
+        split_special_tokens: Encode text that spells a special token as ordinary text.
+        engine: "auto" uses the fastest exact engine. "reference" uses only the tokenizers library.
+        format: The format of every file. By default, each file's suffix says.
+        compression: The compression of every file. By default, each file's suffix says.
+        encoding: The character encoding of text files.
+        text_unit: Whether a document of a plain text file is the whole file, a line or a paragraph.
+        records_field: The field that holds the list of records in a JSON file such as `{"data": [...]}`.
+        no_quoting: Read the quotes in CSV and TSV files as ordinary characters.
+        max_record_mb: Refuse a record of a text file that is larger than this many megabytes.
+        on_error: "fail" stops at a bad record. "skip" counts it and leaves its document empty.
+        keep: The fields to store in a Parquet file beside each shard, such as `["id", "meta.url"]`.
+        fingerprint: A string that you change whenever a dataset's or function's contents change. Such
+            inputs resume only if they have one.
+        overwrite: Start again from nothing. Only the files that rayprep wrote are deleted.
+        prune: Delete the shards whose inputs are gone, instead of refusing to run.
+        repair: Check the finished shards against their checksums, and tokenize the damaged ones again.
+        workers: Use at most this many Ray actors. The default is one for each CPU, and 0 runs without Ray.
+        address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or else a new one.
+        progress: Show progress on stderr.
+        verbose: Show Ray's own messages.
+
+    Raises:
+        RayprepError: Something is wrong that you can fix. The message gives the cause and the remedy.
+
+    Example:
+        >>> corpus = rayprep.tokenize("shards", "corpus", tokenizer="openai-community/gpt2", on_error="skip")
+        >>> corpus.summary["num_skipped"]
+        0
     """
-    started = time.monotonic()
-    records, run, root = RecordOptions(**options), RunOptions(workers, address, verbose), Location.of(output)
-    require(isinstance(fingerprint, str | None), f"fingerprint must be a string, not {fingerprint!r}")
-    names = [name.strip() for name in keep.split(",")] if keep and isinstance(keep, str) else keep or ()
-    loaded = load_tokenizer(tokenizer)  # first, since finding the shards runs a Ray Dataset's pipeline
-    processor = records.processor(loaded, list(dict.fromkeys(names)))
-    inputs = inputs.materialize() if is_ray_dataset(inputs) else inputs  # so that it runs only once
-    found = find_shards(inputs, records, fingerprint=fingerprint, exclude=root)
-    processor = with_masks_if_present(processor, records, inputs, found)
-    check_fields(found.shards, processor)
-    with displayed(Progress("tokenizing"), progress) as state:
-        totals, num_reused = tokenize_shards(
-            found.shards,
-            processor,
-            saved_files(loaded),
-            OutputFolder(root),
-            ResumeOptions(overwrite=overwrite, prune=prune, repair=repair),
-            run.open_runner,
-            state,
+    arguments, started, root = locals(), time.monotonic(), Location.of(output)
+    options, resume, run = (
+        RecordOptions.among(arguments),
+        ResumeOptions.among(arguments),
+        RunOptions.among(arguments),
+    )
+    with storage_errors():
+        prepared = prepare_inputs(
+            inputs,
+            tokenizer,
+            options,
+            keep=_field_names(keep),
+            fingerprint=fingerprint,
+            output=root,
+            shard_ray_dataset=shard_ray_dataset,
         )
+        job = TokenizeJob(prepared)
+        with displayed(Progress("tokenizing"), progress) as state:
+            _, num_reused = run_job(job, OutputFolder(root), resume, partial(open_runner, run), state)
     corpus = load(output)
-    corpus.summary = _summary(found, processor, totals, started)
+    corpus.summary = run_summary(prepared, job.totals, started)
     corpus.summary |= {"output": root.uri, "num_shards_reused": num_reused}
     return corpus
 
 
-@storage_errors()
-def count(
-    inputs: Any,
-    *,
-    tokenizer: Any,
-    save: PathLike | None = None,
-    workers: int | None = None,
-    address: str | None = None,
-    progress: bool = True,
-    verbose: bool = False,
-    **options: Any,
-) -> TokenCounts:
-    """Count each token id, and write no tokens. `save` stores the counts as a `.npy` file.
-
-    It takes the inputs and options of `tokenize`. Data with an `input_ids` column is counted as it is.
-    """
-    started = time.monotonic()
-    records, run = RecordOptions(**options), RunOptions(workers, address, verbose)
-    target = None if save is None else Location.of(save)
-    if target:
-        require(not target.is_folder(), f"`save` needs a file's name, and {target} is a folder")
-        with Draft(target, target.parent):  # a place that cannot be written must fail before the work
-            pass
-    loaded = load_tokenizer(tokenizer)
-    inputs = inputs.materialize() if is_ray_dataset(inputs) else inputs
-    found = find_shards(inputs, records)
-    processor = with_ids_if_present(records, inputs, found).processor(loaded)
-    check_fields(found.shards, processor)
-    with displayed(Progress("counting"), progress) as state:
-        totals = count_shards(found.shards, processor, run.open_runner, state)
-    if target:
-        with Draft(target, target.parent) as draft:
-            draft.write(npy_bytes(totals.per_id))
-            draft.publish()
-    counts = TokenCounts(totals.per_id, totals.total, functools.partial(copy.copy, loaded))
-    counts.summary = _summary(found, processor, totals, started)
-    return counts
-
-
-def tokenize_dataset(
-    dataset: "ray.data.Dataset", *, tokenizer: Any, workers: int | None = None, **options: Any
-) -> "ray.data.Dataset":
-    """Add a stage of tokenizing actors to a Ray Dataset. It gives each row an `input_ids` list.
-
-    Fine-tuning data also gets `assistant_masks`. The options are those of `tokenize`.
-    """
-    require(is_ray_dataset(dataset), f"expected a ray.data.Dataset, not a {type(dataset).__name__}")
-    require(workers is None or workers > 0, "a Ray Data stage needs at least one worker")
-    from rayprep.runtime.stages import add_tokens
-
-    return add_tokens(dataset, RecordOptions(**options).processor(load_tokenizer(tokenizer)), workers)
-
-
-def _summary(found: Inputs, processor: ChunkProcessor, totals: RunTotals, started: float) -> dict[str, Any]:
-    info, kind = processor.spec.info, processor.encoder.kind
-    return {
-        **token_facts(totals.per_id, totals.total, len(found.shards), info, kind),
-        **totals.facts(found.shards),
-        "ids_field": processor.encoder.settings.get("ids_field"),
-        "passed_over": found.ignored,
-        "seconds": round(time.monotonic() - started, 2),
-    }
+def _field_names(keep: str | Iterable[str] | None) -> tuple[str, ...]:
+    names = [name.strip() for name in keep.split(",")] if keep and isinstance(keep, str) else list(keep or ())
+    require(
+        all(name and isinstance(name, str) for name in names), f"`keep` must list field names, not {keep!r}"
+    )
+    return tuple(dict.fromkeys(names))

@@ -15,7 +15,7 @@ RESUMABLE = {"tokenize", "export", "pack"}
 
 
 class Stopped(SystemExit):
-    """Ctrl-C or SIGTERM. No handler of ordinary exceptions can swallow it."""
+    """Raised on Ctrl-C or SIGTERM. A handler of ordinary exceptions cannot swallow it."""
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
 
 
 def run(arguments: list[str]) -> None:
-    """Always ends in `SystemExit`."""
+    """Run a command. This always ends by raising `SystemExit`."""
     try:
         from rayprep.cli.commands import app
 

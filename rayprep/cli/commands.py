@@ -1,31 +1,28 @@
-"""The commands. Each calls the Python function of its name, and prints the result."""
+"""The commands. Each calls the Python function of the same name, and prints its summary."""
 
 import dataclasses
+import functools
 import json
 import sys
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import rayprep
 from rayprep.cli import summaries
-from rayprep.cli.flags import (
-    CorpusPath,
-    Inputs,
-    Json,
-    Output,
-    Overwrite,
-    RecordFlags,
-    RunFlags,
-    Tokenizer,
-    with_flags,
-)
+from rayprep.cli.flags import CorpusPath, Inputs, Json, Output, Tokenizer, with_flags
+from rayprep.cli.usage import PlainCommand
 from rayprep.errors import require
+from rayprep.options import ExportFormat, RecordOptions, ResumeOptions, RunOptions, as_flags
+from rayprep.packing.options import BatchFormat, PackingOptions
 from rayprep.terminal import plural, printable
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+command = functools.partial(app.command, cls=PlainCommand)
 
 
 def _print_version(asked: bool) -> None:
@@ -41,28 +38,26 @@ def rayprep_command(
     """Turn text corpora into training-ready tokens, on Ray Data."""
 
 
-@app.command()
-@with_flags(RecordFlags, RunFlags)
+@command()
+@with_flags(RecordOptions, ResumeOptions, RunOptions)
 def tokenize(
     inputs: Inputs,
     output: Output,
     tokenizer: Tokenizer,
-    keep: Annotated[str | None, Option(metavar="A,B", help="Store these columns beside each shard.")] = None,
-    overwrite: Overwrite = False,
-    prune: Annotated[bool, Option("--prune", help="Delete the shards whose inputs are gone.")] = False,
-    repair: Annotated[bool, Option("--repair", help="Redo the shards that fail their checksums.")] = False,
+    keep: Annotated[
+        str | None, Option(metavar="A,B", help="Store these fields in a Parquet file beside each shard.")
+    ] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Tokenize and count, shard for shard. Run it again to resume."""
+    """Tokenize the inputs into a corpus. Run it again to resume."""
     _check_usage(options)
-    options |= {"keep": keep, "overwrite": overwrite, "prune": prune, "repair": repair}
-    facts = rayprep.tokenize(inputs, output, tokenizer=tokenizer, **options).summary
-    _print(facts, summaries.of_run(facts), as_json)
+    summary = rayprep.tokenize(inputs, output, tokenizer=tokenizer, keep=keep, **options).summary
+    _print(summary, summaries.of_run(summary), as_json)
 
 
-@app.command()
-@with_flags(RecordFlags, RunFlags)
+@command()
+@with_flags(RecordOptions, RunOptions)
 def count(
     inputs: Inputs,
     tokenizer: Tokenizer,
@@ -70,61 +65,62 @@ def count(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Count every token id, and write no tokens."""
+    """Count how often each token id occurs, and store no tokens."""
     _check_usage(options)
-    facts = rayprep.count(inputs, tokenizer=tokenizer, save=save, **options).summary
-    _print(facts, summaries.of_run(facts), as_json)
+    summary = rayprep.count(inputs, tokenizer=tokenizer, save=save, **options).summary
+    _print(summary, summaries.of_run(summary), as_json)
 
 
-@app.command()
+@command()
 def info(corpus: CorpusPath, as_json: Json = False) -> None:
     """Say what a corpus holds, and how to give it to Megatron."""
-    from rayprep.api.summary import corpus_facts
+    from rayprep.api.summary import corpus_summary
 
-    facts = corpus_facts(rayprep.load(corpus))
-    _print(facts, summaries.of_corpus(facts), as_json)
+    summary = corpus_summary(rayprep.load(corpus))
+    _print(summary, summaries.of_corpus(summary), as_json)
 
 
-@app.command(context_settings={"ignore_unknown_options": True})  # so that -1 is an index
+@command(context_settings={"ignore_unknown_options": True})  # This lets -1 be an index.
 def show(
     corpus: CorpusPath,
     index: Annotated[int, Argument(metavar="INDEX", help="The document's number, from 0.")],
+    full: Annotated[bool, Option("--full", help="Print all of a long document, not only its start.")] = False,
     as_json: Json = False,
 ) -> None:
     """Print one document, as text and as ids."""
-    from rayprep.api.summary import document_facts
+    from rayprep.api.summary import document_summary
 
     loaded = rayprep.load(corpus)
     require(
         -len(loaded) <= index < len(loaded), f"no document {index} among {plural(len(loaded), 'document')}"
     )
-    facts = document_facts(loaded, index % len(loaded))
-    _print(facts, summaries.of_document(facts), as_json)
+    summary = document_summary(loaded, index % len(loaded))
+    _print(summary, summaries.of_document(summary, full), as_json)
 
 
-@app.command()
+@command()
 def verify(corpus: CorpusPath, as_json: Json = False) -> None:
-    """Check sizes, checksums, indexes and counts. Exits with 1 if anything is damaged."""
-    from rayprep.api.summary import total_facts
+    """Check every byte of a corpus. Exits with 1 if anything is damaged."""
+    from rayprep.api.summary import totals_summary
 
     loaded = rayprep.load(corpus)
-    facts: dict[str, Any] = total_facts(loaded) | {"problems": {}}
+    summary: dict[str, Any] = totals_summary(loaded) | {"problems": {}}
     try:
         rayprep.verify(loaded)
     except rayprep.DamagedCorpusError as error:
-        _print(facts | {"problems": error.problems}, [], as_json)
+        _print(summary | {"problems": error.problems}, [], as_json)
         raise
-    _print(facts, [f"{loaded.path} is whole: {summaries.totals(facts)}."], as_json)
+    _print(summary, [f"{loaded.path} is whole: {summaries.totals(summary)}."], as_json)
 
 
-@app.command()
+@command()
 def report(corpus: CorpusPath, output: Output = "report.html") -> None:
     """Write one HTML page about what is in a corpus."""
     rayprep.report(corpus, output)
     print(printable(f"Wrote {output}"))
 
 
-@app.command()
+@command()
 def untrained(
     corpus: CorpusPath,
     model: Annotated[str, Option(metavar="NAME_OR_PATH", help="A hub name, or safetensors weights.")],
@@ -136,62 +132,58 @@ def untrained(
     raise typer.Exit(1 if tokens else 0)
 
 
-@app.command()
-@with_flags(RunFlags)
+@command()
+@with_flags(ResumeOptions, RunOptions, without=("prune", "repair"))
 def export(
     corpus: CorpusPath,
     output: Output,
-    to: Annotated[Literal["parquet", "datatrove", "megatron"], Option(help="The format to write.")],
-    shard_tokens: Annotated[int | None, Option(help="For megatron: the most tokens in a file.")] = None,
-    overwrite: Overwrite = False,
+    to: Annotated[ExportFormat, Option(help="The format to write.")],
+    shard_tokens: Annotated[
+        int | None, Option(metavar="N", help="For megatron: put at most N tokens in a file.")
+    ] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Write a corpus in another trainer's format. Run it again to resume."""
-    facts = rayprep.export(corpus, output, to=to, shard_tokens=shard_tokens, overwrite=overwrite, **options)
-    _print(facts, [f"Wrote {summaries.totals(facts)} to {facts['output']}"], as_json)
+    _check_usage(options)
+    summary = rayprep.export(corpus, output, to=to, shard_tokens=shard_tokens, **options)
+    _print(summary, summaries.of_export(summary), as_json)
 
 
-@app.command()
-@with_flags(RunFlags)
+@command()
+@with_flags(PackingOptions, BatchFormat, ResumeOptions, RunOptions, without=("prune", "repair"))
 def pack(
     corpus: CorpusPath,
     output: Output,
-    seq_len: Annotated[int, Option(min=1, help="The tokens in a row.")],
-    strategy: Annotated[
-        Literal["concat", "best-fit"] | None, Option(help="Default: concat; best-fit for fine-tuning data.")
-    ] = None,
-    long_documents: Annotated[
-        Literal["split", "truncate", "drop"] | None, Option(help="For best-fit: if longer than a row.")
-    ] = None,
-    reset_positions: Annotated[bool, Option(help="Restart the positions at each document.")] = True,
-    segment_ids: Annotated[bool, Option("--segment-ids", help="Number each row's documents.")] = False,
-    overwrite: Overwrite = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Write packed rows of one length as Parquet. Run it again to resume."""
-    options |= {"strategy": strategy, "long_documents": long_documents, "overwrite": overwrite}
-    options |= {"reset_positions": reset_positions, "segment_ids": segment_ids}
-    facts = rayprep.pack(corpus, output, seq_len=seq_len, **options)
-    _print(facts, summaries.of_packing(facts), as_json)
+    _check_usage(options)
+    summary = rayprep.pack(corpus, output, **options)
+    _print(summary, summaries.of_packing(summary), as_json)
 
 
 def _check_usage(options: dict[str, Any]) -> None:
-    """Flags that are wrong whatever the data is are bad usage, with its own exit status."""
-    from rayprep.api.running import RecordOptions
-
+    """Flags that are wrong whatever the data is are bad usage, which has its own exit status."""
     try:
-        RecordOptions(**{flag.name: options[flag.name] for flag in dataclasses.fields(RecordFlags)})
+        RecordOptions.among(options)
+        RunOptions.among(options)
+        if "seq_len" in options:
+            PackingOptions.among(options)
     except rayprep.RayprepError as error:
-        raise typer.BadParameter(printable(str(error))) from None
+        raise typer.BadParameter(printable(as_flags(str(error)))) from None
 
 
-def _print(facts: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
+def _print(summary: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
+    if "warnings" in summary:
+        summary["warnings"] = [as_flags(warning) for warning in summary["warnings"]]
+    if summary.get("engine_reason"):
+        summary["engine_reason"] = as_flags(summary["engine_reason"])
     if as_json:
-        json.dump(facts, sys.stdout)
+        json.dump(summary, sys.stdout)
         print()
     else:
         for line in lines:
             print(printable(line))
-    sys.stdout.flush()  # here a closed pipe or a full disk can still be reported
+    sys.stdout.flush()  # At this point, a closed pipe or a full disk can still be reported.

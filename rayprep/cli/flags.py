@@ -1,82 +1,110 @@
-"""The flags that several commands share. Each is a keyword of the Python function."""
+"""The flags that several commands share. Their types and defaults come from the classes of options."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from typer import Argument, Option
 
+from rayprep.options import PathLike
+
 Command = TypeVar("Command", bound=Callable[..., None])
 
-Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders, globs or URIs.")]
+Inputs = Annotated[list[str], Argument(metavar="INPUT", help="Files, folders, globs or URIs.")]
 CorpusPath = Annotated[str, Argument(metavar="CORPUS", help="The output folder of rayprep tokenize.")]
 Output = Annotated[str, Option("--output", "-o", metavar="PATH", help="Where to write: a path or a URI.")]
 Tokenizer = Annotated[str, Option(metavar="NAME_OR_PATH", help="A hub name, a folder or a tokenizer.json.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Start anew. Removes only what rayprep wrote.")]
-Json = Annotated[bool, Option("--json", help="Print the facts as one JSON object.")]
+Json = Annotated[bool, Option("--json", help="Print the summary as one JSON object.")]
+
+# For each section of the help, each flag's placeholder and description.
+SECTIONS: dict[str, dict[str, tuple[str | None, str]]] = {
+    "Records": {
+        "text_field": ("FIELD", "The field that holds the text; a.b if nested. Default: text."),
+        "ids_field": ("FIELD", "Take ready-made ids from this field."),
+        "mask_field": ("FIELD", "The loss mask of those ids. Default: assistant_masks, if present."),
+        "on_error": ("fail|skip", "Stop at a bad record, or list it and leave its document empty."),
+    },
+    "Fine-tuning data": {
+        "messages_field": ("FIELD", "Take a conversation from this field."),
+        "tools_field": ("FIELD", "The field that holds a conversation's tools."),
+        "chat_template": ("FILE", "Use this Jinja file as the chat template."),
+        "prompt_field": ("FIELD", "Take a prompt, which gets no loss, from this field."),
+        "completion_field": ("FIELD", "Take the text that follows the prompt from this field."),
+    },
+    "Files": {
+        "format": ("FORMAT", "One of {choices}. Default: by suffix."),
+        "compression": ("NAME", "One of {choices}. Default: by suffix."),
+        "encoding": ("NAME", "The character encoding of text files."),
+        "text_unit": ("UNIT", "What a document of a plain text file is: {choices}."),
+        "records_field": ("FIELD", "The field of a JSON file that holds the list of records."),
+        "no_quoting": (None, "Read quotes in CSV and TSV as ordinary characters."),
+        "max_record_mb": ("N", "Refuse a record of a text file above N megabytes."),
+    },
+    "Tokenizing": {
+        "no_eos": (None, "Do not end each document with the EOS token."),
+        "eos_token": ("TOKEN", "End each document with this token."),
+        "split_special_tokens": (None, "Encode text that spells a special token as ordinary text."),
+        "engine": ("auto|reference", "Use the fastest exact engine, or only the tokenizers library."),
+    },
+    "Packing": {
+        "seq_len": ("N", "The number of tokens in a row."),
+        "strategy": ("NAME", "concat (the default for text) or best-fit (for fine-tuning data)."),
+        "long_documents": ("ACTION", "What best-fit does with a document longer than a row: {choices}."),
+        "reset_positions": (None, "Start the positions again at each document."),
+        "segment_ids": (None, "Add a column that numbers each row's documents."),
+    },
+    "Resuming": {
+        "overwrite": (None, "Start again from nothing. Deletes only what rayprep wrote."),
+        "prune": (None, "Delete the shards whose inputs are gone."),
+        "repair": (None, "Tokenize the shards that fail their checksums again."),
+    },
+    "Running": {
+        "workers": ("N", "Use at most N actors; 0 runs without Ray. Default: one per CPU."),
+        "address": ("HOST:PORT", "The Ray cluster to use. Default: RAY_ADDRESS."),
+        "progress": (None, "Show progress on stderr."),
+        "verbose": (None, "Show Ray's own messages."),
+    },
+}
 
 
-def flag(panel: str, help: str, *names: str, **settings: Any) -> Any:
-    return Option(*names, help=help, rich_help_panel=panel, **settings)
-
-
-@dataclass
-class RecordFlags:
-    text_field: Annotated[str | None, flag("Records", "The text's field, a.b if nested. Default: text.")] = (
-        None
-    )
-    ids_field: Annotated[str | None, flag("Records", "Take ready-made ids from this field.")] = None
-    format: Annotated[
-        str | None, flag("Records", "jsonl, json, parquet, arrow, csv, tsv or text. Default: by suffix.")
-    ] = None
-    encoding: Annotated[str, flag("Records", "The character encoding of text formats.")] = "utf-8"
-    text_unit: Annotated[
-        Literal["file", "line", "paragraph"], flag("Records", "What one document of a plain text file is.")
-    ] = "file"
-    max_record_mb: Annotated[float, flag("Records", "Refuse a larger record in a text format.")] = 64
-    on_error: Annotated[
-        Literal["fail", "skip"], flag("Records", "Stop at a bad record, or list it and leave it empty.")
-    ] = "fail"
-
-    no_eos: Annotated[bool, flag("Encoding", "Append no EOS token.", "--no-eos")] = False
-    eos_token: Annotated[str | None, flag("Encoding", "End each document with this token.")] = None
-    split_special_tokens: Annotated[
-        bool, flag("Encoding", "Encode text that spells a special token as text.", "--split-special-tokens")
-    ] = False
-    engine: Annotated[
-        Literal["auto", "reference"], flag("Encoding", "The fastest exact engine, or only tokenizers.")
-    ] = "auto"
-
-    messages_field: Annotated[str | None, flag("Fine-tuning data", "Each record's conversation.")] = None
-    tools_field: Annotated[str, flag("Fine-tuning data", "A conversation's tools, if it has any.")] = "tools"
-    chat_template: Annotated[
-        str | None, flag("Fine-tuning data", "A Jinja file to use as the template.", metavar="FILE")
-    ] = None
-    prompt_field: Annotated[str | None, flag("Fine-tuning data", "The text that takes no loss.")] = None
-    completion_field: Annotated[str | None, flag("Fine-tuning data", "The text that follows it.")] = None
-
-
-@dataclass
-class RunFlags:
-    workers: Annotated[
-        int | None,
-        flag("Running", "At most so many actors; 0 runs without Ray. Default: one per CPU.", min=0),
-    ] = None
-    address: Annotated[str | None, flag("Running", "A Ray cluster's HOST:PORT. Default: RAY_ADDRESS.")] = None
-    progress: Annotated[bool, flag("Running", "Show progress on stderr.")] = True
-    verbose: Annotated[bool, flag("Running", "Show Ray's own messages.", "--verbose")] = False
-
-
-def with_flags(*groups: type) -> Callable[[Command], Command]:
-    """Show typer these groups' fields in place of a command's `**options`."""
+def with_flags(*classes: Any, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Show typer the fields of these classes of options, in place of a command's `**options`."""
+    fields = {field.name: field for class_ in classes for field in dataclasses.fields(class_)}
+    shared = [
+        _parameter(fields[name], section, *texts)
+        for section, flags in SECTIONS.items()
+        for name, texts in flags.items()
+        if name in fields and name not in without
+    ]
 
     def decorate(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
-        shared = [parameter for group in groups for parameter in inspect.signature(group).parameters.values()]
-        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own + shared]
+        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own] + shared
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return command
 
     return decorate
+
+
+def _parameter(field: Any, section: str, placeholder: str | None, help: str) -> inspect.Parameter:
+    names = [f"--{field.name.replace('_', '-')}"] if field.default is False else []  # It has no --no- form.
+    option = Option(
+        *names,
+        metavar=placeholder,
+        help=help.format(choices=", ".join(_choices(field.type))),
+        rich_help_panel=section,
+    )
+    return inspect.Parameter(
+        field.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default,
+        annotation=Annotated[str | None if field.type == PathLike | None else field.type, option],
+    )
+
+
+def _choices(type_: Any) -> list[str]:
+    return (
+        [type_] if isinstance(type_, str) else [name for part in get_args(type_) for name in _choices(part)]
+    )

@@ -1,62 +1,70 @@
-"""The facts of `--json`, told to a person."""
+"""A summary, as lines for a person to read."""
 
 import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from rayprep.options import as_flags
 from rayprep.terminal import plural, quantity, some
 
-Facts = dict[str, Any]
+Summary = dict[str, Any]
 
 LISTED = 10
+SHOWN_CHARACTERS = 1500
+SHOWN_IDS = 100
 
 
-def totals(facts: Facts) -> str:
-    documents, tokens = plural(facts["num_documents"], "document"), plural(facts["num_tokens"], "token")
-    return f"{tokens} from {documents} in {plural(facts['num_shards'], 'shard')}"
+def totals(summary: Summary) -> str:
+    documents, tokens = plural(summary["num_documents"], "document"), plural(summary["num_tokens"], "token")
+    return f"{tokens} from {documents} in {plural(summary['num_shards'], 'shard')}"
 
 
-def of_run(facts: Facts) -> Iterator[str]:
-    yield f"{'Wrote' if 'output' in facts else 'Counted'} {totals(facts)}, in {facts['seconds']:.1f} s"
-    if "output" in facts:
-        yield _row("output", facts["output"])
-    if facts.get("num_shards_reused"):
-        yield _row("resumed", f"{plural(facts['num_shards_reused'], 'shard')} already done")
-    yield from _of_tokens(facts)
-    for record in facts["skipped"][:LISTED]:
+def of_run(summary: Summary) -> Iterator[str]:
+    yield f"{'Wrote' if 'output' in summary else 'Counted'} {totals(summary)}, in {summary['seconds']:.1f} s"
+    if "output" in summary:
+        yield _row("output", summary["output"])
+    if summary.get("num_shards_reused"):
+        yield _row("resumed", f"{plural(summary['num_shards_reused'], 'shard')} already done")
+    yield from _of_tokens(summary)
+    for record in summary["skipped"][:LISTED]:
         yield _row("", f"{record['input']}:{record['line']}: {record['cause']}")
-    if facts["num_skipped"] and "output" in facts:
+    if summary["num_skipped"] and "output" in summary:
         yield _row("", "all are listed in the .skipped.jsonl files beside the shards")
-    if facts["inputs_without_tokens"]:
-        yield _row("no tokens in", some(facts["inputs_without_tokens"], 3))
-    if facts["ids_field"]:
-        yield _row("engine", f'none: the ids in "{facts["ids_field"]}" were taken as they are')
-    elif facts["engine"]:
-        yield _row("engine", _engine(facts))
-    if facts["passed_over"]:
-        yield _row("passed over", some(facts["passed_over"]))
+    if summary["inputs_without_tokens"]:
+        yield _row("no tokens in", some(summary["inputs_without_tokens"], 3))
+    if summary["ids_field"]:
+        yield _row("engine", f'none: the ids in "{summary["ids_field"]}" were taken as they are')
+    elif summary["engine"]:
+        yield _row("engine", _engine(summary))
+    if summary["passed_over"]:
+        yield _row("ignored", some(summary["passed_over"]))
+    yield from _of_warnings(summary)
 
 
-def of_corpus(facts: Facts) -> Iterator[str]:
-    yield f"{facts['path']}: {totals(facts)}"
-    yield from _of_tokens(facts)
-    yield _row("stored as", f"{facts['dtype']}, format version {facts['format_version']}")
-    data_path = f"--data-path {shlex.join(facts['megatron_data_path'])}"
-    yield _row("Megatron", facts["megatron_obstacle"] or data_path)
+def of_corpus(summary: Summary) -> Iterator[str]:
+    yield f"{summary['path']}: {totals(summary)}"
+    yield from _of_tokens(summary)
+    yield _row("stored as", f"{summary['dtype']}, format version {summary['format_version']}")
+    data_path = f"--data-path {shlex.join(summary['megatron_data_path'])}"
+    yield _row("Megatron", summary["megatron_obstacle"] or data_path)
+    yield from _of_warnings(summary)
 
 
-def of_document(facts: Facts) -> Iterator[str]:
-    yield f"Document {facts['index']}, in {facts['shard']}: {plural(len(facts['ids']), 'token')}"
-    if "spans" in facts:
-        yield f"The loss applies to {sum(facts['mask']):,} of them, shown between ⟦ and ⟧.\n"
-        yield "".join(f"⟦{span['text']}⟧" if span["supervised"] else span["text"] for span in facts["spans"])
-    else:
-        yield "\n" + facts["text"]
-    yield f"\n{facts['ids']}"
+def of_document(summary: Summary, full: bool) -> Iterator[str]:
+    ids, text = summary["ids"], summary["text"]
+    yield f"Document {summary['index']}, in {summary['shard']}: {plural(len(ids), 'token')}"
+    if "spans" in summary:
+        yield f"The loss applies to {sum(summary['mask']):,} of them, shown between ⟦ and ⟧."
+        text = "".join(
+            f"⟦{span['text']}⟧" if span["supervised"] else span["text"] for span in summary["spans"]
+        )
+    cuts_text, cuts_ids = not full and len(text) > SHOWN_CHARACTERS, not full and len(ids) > SHOWN_IDS
+    yield f"\n{text[:SHOWN_CHARACTERS]}…" if cuts_text else f"\n{text}"
+    yield f"\n{str(ids[:SHOWN_IDS])[:-1]}, …]" if cuts_ids else f"\n{ids}"
+    if cuts_text or cuts_ids:
+        yield "\nThis is only the start of the document. Add --full or --json to see all of it."
 
 
-def of_untrained(tokens: list[Facts], model: str) -> Iterator[str]:
+def of_untrained(tokens: list[Summary], model: str) -> Iterator[str]:
     if not tokens:
         yield f"Every id in the corpus looks trained in {model}."
         return
@@ -66,42 +74,54 @@ def of_untrained(tokens: list[Facts], model: str) -> Iterator[str]:
         yield f"{token['id']:>8} {token['count']:>14,}  {token['token']!r}: {token['reason']}"
 
 
-def of_packing(facts: Facts) -> Iterator[str]:
-    rows = f"{plural(facts['num_rows'], 'row')} of {plural(facts['seq_len'], 'token')}"
-    yield f"Wrote {rows} in {plural(facts['num_shards'], 'file')} to {facts['output']}"
+def of_export(summary: Summary) -> Iterator[str]:
+    yield f"Wrote {totals(summary)} to {summary['output']}"
+    yield from _of_warnings(summary)
+
+
+def of_packing(summary: Summary) -> Iterator[str]:
+    rows = f"{plural(summary['num_rows'], 'row')} of {plural(summary['seq_len'], 'token')}"
+    yield f"Wrote {rows} in {plural(summary['num_shards'], 'file')} to {summary['output']}"
     for fate in "kept", "padding", "truncated", "dropped":
-        documents = facts.get(f"{fate}_documents")
-        source = f", from {plural(documents, 'document')}" if documents else ""
-        yield _row(fate, plural(facts[f"{fate}_tokens"], "token") + source)
+        documents = summary.get(f"{fate}_documents")
+        detail = f", from {plural(documents, 'document')}" if documents else ""
+        yield _row(fate, plural(summary[f"{fate}_tokens"], "token") + detail)
+    yield from _of_warnings(summary)
 
 
-def _of_tokens(facts: Facts) -> Iterator[str]:
-    ending = f"documents end with {facts['eos_token']}" if facts["eos_token"] else "no EOS is added"
-    yield _row("tokenizer", f"{facts['tokenizer']}; {ending}")
-    yield _row("vocabulary", f"{facts['num_ids_used']:,} of {facts['vocab_size']:,} ids occur")
-    if facts["num_bytes"] and facts["num_tokens"]:
-        ratio = facts["num_bytes"] / facts["num_tokens"]
-        yield _row("text", f"{quantity(facts['num_bytes'], 'B')}, {ratio:.2f} bytes per token")
-    if facts["kind"] != "text":
-        without = f"{plural(facts['num_unsupervised'], 'document')} with none"
-        yield _row("supervised", f"{plural(facts['num_supervised_tokens'], 'token')}; {without}")
-    if spelled := facts["special_tokens_in_text"]:
+def _of_tokens(summary: Summary) -> Iterator[str]:
+    ending = f"documents end with {summary['eos_token']}" if summary["eos_token"] else "no EOS is added"
+    yield _row("tokenizer", f"{summary['tokenizer']}; {ending}")
+    yield _row("vocabulary", f"{summary['num_ids_used']:,} of {summary['vocab_size']:,} ids occur")
+    if summary["num_bytes"] and summary["num_tokens"]:
+        ratio = summary["num_bytes"] / summary["num_tokens"]
+        yield _row("text", f"{quantity(summary['num_bytes'], 'B')}, {ratio:.2f} bytes per token")
+    if summary["num_supervised_tokens"] or summary["num_unsupervised"]:
+        without = f"{plural(summary['num_unsupervised'], 'document')} with none"
+        yield _row("supervised", f"{plural(summary['num_supervised_tokens'], 'token')}; {without}")
+    if spelled := summary["special_tokens_in_text"]:
         found = some([f"{token} {plural(count, 'time')}" for token, count in spelled.items()], 3)
         yield _row("special", f"the text spells {found}; --split-special-tokens keeps it as text")
-    if facts["num_empty"]:
-        yield _row("empty", plural(facts["num_empty"], "document"))
-    if facts["num_skipped"]:
-        yield _row("skipped", plural(facts["num_skipped"], "bad record"))
+    if summary["num_empty"]:
+        yield _row("empty", plural(summary["num_empty"], "document"))
+    if summary["num_skipped"]:
+        yield _row("skipped", plural(summary["num_skipped"], "bad record"))
+    for reason, count in summary["dropped"].items():
+        yield _row("dropped", f"{plural(count, 'record')}: {reason}")
 
 
-def _engine(facts: Facts) -> str:
+def _of_warnings(summary: Summary) -> Iterator[str]:
+    return (_row("warning", warning) for warning in summary["warnings"])
+
+
+def _engine(summary: Summary) -> str:
     notes = [
-        facts["engine"] + (f", because {as_flags(facts['engine_reason'])}" if facts["engine_reason"] else "")
+        summary["engine"] + (f", because {summary['engine_reason']}" if summary["engine_reason"] else "")
     ]
-    if facts["num_audited"]:
-        notes.append(f"{plural(facts['num_audited'], 'document')} checked against the reference")
-    if facts["num_fallbacks"]:
-        notes.append(f"{facts['num_fallbacks']:,} left to it")
+    if summary["num_audited"]:
+        notes.append(f"{plural(summary['num_audited'], 'document')} checked against the reference")
+    if summary["num_fallbacks"]:
+        notes.append(f"{summary['num_fallbacks']:,} encoded by the reference alone")
     return "; ".join(notes)
 
 

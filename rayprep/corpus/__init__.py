@@ -1,1 +1,8 @@
-"""The stored format: Megatron's files, with receipts, counts and a manifest beside them."""
+"""The stored format: Megatron's files, with receipts, counts and a manifest beside them.
+
+    writer.py, finish.py  ->  a corpus folder  ->  scanner.py   reads in order, and checks checksums
+                                               ->  files.py     reads at random, for training
+
+A *shard* is the files that hold one input shard's documents. A *receipt* says that a shard is finished, and
+the *manifest* that the corpus is. `Corpus` is the users' view of a corpus, and `StoredCorpus` is rayprep's.
+"""

@@ -25,27 +25,27 @@ def default_cache_dir() -> str:
 
 @dataclass(frozen=True)
 class Cache:
-    """Files are named by their checksum, so a copy is never stale. The least recently opened go first."""
+    """A copy is named by its checksum, so it is never stale. The least recently opened is evicted first."""
 
     folder: Location
-    limit: int | None
+    limit: float | None
 
-    def map(self, source: Location, checksum: Checksum) -> Any:
+    def map(self, origin: Location, checksum: Checksum) -> Any:
         copy = self.folder / f"{checksum.xxh3}-{checksum.size}{SUFFIX}"
         with FileLock(f"{copy}.lock"):
-            while True:  # another process may evict the copy before it is mapped
+            while True:  # Another process may evict the copy before it is mapped.
                 with suppress(FileNotFoundError):
                     os.utime(copy.path)
                     if len(buffer := map_file(copy.path)) == checksum.size:
                         return buffer
                 self._make_room(checksum.size)
-                self._download(source, checksum, copy)
+                self._download(origin, checksum, copy)
 
-    def _download(self, source: Location, checksum: Checksum, copy: Location) -> None:
+    def _download(self, origin: Location, checksum: Checksum, copy: Location) -> None:
         scratch = Location(f"{copy}.scratch")
-        scratch.delete_folder()  # what a killed process left; ours alone under the lock
+        scratch.delete_folder()  # A killed process may have left it. The lock makes it ours.
         with Draft(copy, scratch) as draft:
-            for buffer in checksum.checked(source):
+            for buffer in checksum.checked(origin):
                 draft.write(buffer)
             draft.publish()
         scratch.delete_folder()

@@ -21,7 +21,7 @@ def add_counts(per_id: NDArray[np.int64], ids: Ids) -> None:
 
 
 class SparseCounts(msgspec.Struct, frozen=True):
-    """The ids that occur and their counts, as they travel and as receipts store them."""
+    """The ids that occur and their counts. Workers return counts in this form, and receipts store it."""
 
     ids: bytes = b""
     counts: bytes = b""
@@ -36,7 +36,10 @@ class SparseCounts(msgspec.Struct, frozen=True):
 
 
 class TokenCounts:
-    """`per_id[i]` is how often id i occurs, for every id of the tokenizer."""
+    """How often each token id occurs. `rayprep.count` returns one, and a corpus has one as `counts`.
+
+    `per_id[i]` is the count of id i, for every id of the tokenizer. The `num_` attributes are the totals.
+    """
 
     def __init__(self, per_id: NDArray[np.int64], tally: Tally, load_tokenizer: Callable[[], Any]) -> None:
         self.per_id = per_id
@@ -44,11 +47,12 @@ class TokenCounts:
         self.num_documents = tally.num_documents
         self.num_empty = tally.num_empty
         self.num_skipped = tally.num_skipped
+        self.num_dropped = tally.num_dropped
         self.num_bytes = tally.num_bytes
         self.num_supervised_tokens = tally.num_supervised_tokens
         self.num_unsupervised = tally.num_unsupervised
         self.summary: dict[str, Any] = {}
-        """The facts that `--json` prints."""
+        """The summary of the `count` call that made this, as `--json` prints it."""
         self._load_tokenizer = load_tokenizer
 
     def __repr__(self) -> str:
@@ -61,19 +65,19 @@ class TokenCounts:
 
     @property
     def bytes_per_token(self) -> float:
-        """UTF-8 bytes of text for each token; 0 if the input was already tokenized."""
+        """The UTF-8 bytes of text for each token. It is 0 if the input was already tokenized."""
         return self.num_bytes / self.num_tokens if self.num_tokens else 0.0
 
     def unused(self) -> NDArray[np.int64]:
-        """The ids that never occur."""
+        """Return the ids that never occur."""
         return np.flatnonzero(self.per_id == 0)
 
     def commonest(self, n: int = 10) -> list[tuple[int, int]]:
-        """`(id, count)` of the n most frequent ids."""
+        """Return `(id, count)` for the n most frequent ids."""
         return self._first_used(np.argsort(-self.per_id, kind="stable"), n)
 
     def rarest(self, n: int = 10) -> list[tuple[int, int]]:
-        """`(id, count)` of the n least frequent ids among those that occur."""
+        """Return `(id, count)` for the n least frequent ids among those that occur."""
         return self._first_used(np.argsort(self.per_id, kind="stable"), n)
 
     def _first_used(self, order: NDArray[np.int64], n: int) -> list[tuple[int, int]]:

@@ -8,18 +8,19 @@ from numpy.typing import NDArray
 
 from rayprep.corpus import index
 from rayprep.corpus.cache import Cache, map_file
+from rayprep.corpus.damage import naming_damage
 from rayprep.corpus.manifest import BIN, IDX, MASK, ShardEntry
 from rayprep.documents import Ids
 from rayprep.errors import require
-from rayprep.storage import Location, storage_errors
+from rayprep.storage import Hasher, Location, storage_errors
 
-MAX_MAPS = 16_384  # Linux allows a process 65,530 by default
+MAX_MAPS = 16_384  # Linux allows a process 65,530 by default.
 
 
 class ShardFiles:
-    """`ids`, `mask`, `lengths` and `byte_offsets` give a whole shard's array; remote files are cached.
+    """Random access to the shards, as whole arrays. A remote file is first copied to the cache.
 
-    It pickles without its maps.
+    Local files are not checked against their checksums here. It pickles without its maps.
     """
 
     def __init__(self, root: Location, dtype: np.dtype[Any], cache: Cache) -> None:
@@ -39,15 +40,18 @@ class ShardFiles:
     def mask(self, shard: ShardEntry) -> NDArray[np.uint8]:
         return np.frombuffer(self._mapped(shard, MASK), np.uint8)
 
-    def lengths(self, shard: ShardEntry) -> NDArray[np.int32]:
-        return index.read_lengths(self._mapped(shard, IDX))
+    def check_index(self, shard: ShardEntry) -> None:
+        hasher = Hasher()
+        with naming_damage(self.root, shard.name):
+            hasher.update(self._mapped(shard, IDX))
+            shard.files[IDX].confirm(hasher.checksum, self.root / (shard.name + IDX))
 
     def byte_offsets(self, shard: ShardEntry) -> NDArray[np.int64]:
-        """Where each document starts in the `.bin`. The array is not aligned, as the format has it."""
+        """Return where each document starts in the `.bin`. The format leaves this array unaligned."""
         return index.read_byte_offsets(self._mapped(shard, IDX))
 
     def read(self, shard: ShardEntry, suffix: str, start: int, size: int) -> Any:
-        """A range of a file's bytes, without fetching the rest of a remote one."""
+        """Read a range of a file's bytes, without fetching the rest of a remote one."""
         if self.root.is_local:
             return memoryview(self._mapped(shard, suffix))[start : start + size]
         with storage_errors():
@@ -60,7 +64,7 @@ class ShardFiles:
         buffer = self._maps.get(name)
         if buffer is None:
             with self._lock, storage_errors():
-                if name not in self._maps:  # another thread may have been first
+                if name not in self._maps:  # Another thread may have been first.
                     self._maps[name] = self._map(name, shard, suffix)
                 buffer = self._maps[name]
         return buffer

@@ -4,13 +4,14 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER, Manifest, ShardEntry
 from rayprep.corpus.versioned import to_json
-from rayprep.documents import Tally, TokenizerInfo
+from rayprep.documents import Kind, Tally, TokenizerInfo
 
 
 def npy_bytes(per_id: NDArray[np.int64]) -> bytes:
@@ -24,10 +25,11 @@ def finish_corpus(
     shards: Iterable[ShardEntry],
     per_id: NDArray[np.int64],
     *,
-    kind: str,
+    kind: Kind,
     settings: dict[str, Any],
     tokenizer: TokenizerInfo,
     tokenizer_files: dict[str, bytes],
+    warnings: list[str],
 ) -> None:
     entries = sorted(shards, key=lambda shard: shard.name.encode())
     contents = {f"{TOKENIZER}/{name}": data for name, data in sorted(tokenizer_files.items())}
@@ -40,5 +42,6 @@ def finish_corpus(
         total=sum((shard.tally for shard in entries), Tally()),
         files={name: folder.publish(name, data) for name, data in contents.items()},
         shards=entries,
+        warnings=warnings or msgspec.UNSET,
     )
     folder.publish(MANIFEST, to_json(manifest))

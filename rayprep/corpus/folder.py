@@ -11,7 +11,7 @@ import xxhash
 
 from rayprep.corpus.counts import SparseCounts
 from rayprep.corpus.manifest import ShardEntry
-from rayprep.corpus.versioned import DamagedRecordError, Versioned, read_record
+from rayprep.corpus.versioned import DamagedMetadataError, Versioned, read_metadata
 from rayprep.documents import Tally
 from rayprep.errors import RayprepError
 from rayprep.storage import STATE, Checksum, Draft, Location, digest
@@ -29,31 +29,31 @@ class JobRecord(Versioned, frozen=True, kw_only=True):
     """What a folder is for. It is written before any work, and names every file that rayprep may write."""
 
     settings: dict[str, Any]
-    """All that changes the output, and nothing else."""
+    """Every option that changes the output, and no other."""
     shards: list[str]
     suffixes: list[str]
     files: list[str]
-    """Those that belong to no shard. The first one says that the job is finished."""
+    """The files that belong to no shard. The first is written last, and marks the job as finished."""
     labels: dict[str, str] = msgspec.field(default_factory=dict)
-    """For messages: a readable name for a setting that is a digest."""
+    """A readable name for each setting that is a digest. Only messages use it."""
 
     def all_files(self) -> list[str]:
         return [*self.files, *self.shard_files(self.shards)]
 
     def shard_files(self, names: Iterable[str]) -> list[str]:
-        """Each shard's receipt comes before its other files: deleted in this order, none is left valid."""
+        """List each receipt before its shard's files, so deleting in this order leaves no stale receipt."""
         return [
             file for name in names for file in (receipt_path(name), *(name + end for end in self.suffixes))
         ]
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):
-    """Written after a shard's files: which input, under which settings, became which bytes."""
+    """A receipt says which input, under which settings, became which files. It is written after them."""
 
     name: str
-    revision: str | None = msgspec.field(name="stamp")
-    settings_digest: str
-    files: dict[str, Checksum]
+    revision: str | None = msgspec.field(default=None, name="stamp")
+    settings_digest: str = ""
+    files: dict[str, Checksum] = msgspec.field(default_factory=dict)
     tally: Tally
     counts: SparseCounts = SparseCounts()
     num_lines: int = 0
@@ -83,7 +83,7 @@ class OutputFolder:
             return draft.publish()
 
     def delete(self, names: list[str]) -> None:
-        """These files, in order, and the folders that they leave empty."""
+        """Delete these files in order, and then the folders that they leave empty."""
         for name in names:
             (self.root / name).delete()
         if self.root.is_local:
@@ -100,18 +100,18 @@ class OutputFolder:
 
     def read_job(self) -> JobRecord | None:
         try:
-            return read_record(self.root / JOB, JobRecord)
-        except DamagedRecordError as error:
+            return read_metadata(self.root / JOB, JobRecord)
+        except DamagedMetadataError as error:
             raise RayprepError(
                 f"{error}\nWithout it rayprep cannot tell its own files from others; "
                 "delete the output folder, or choose another."
             ) from error
 
     def read_receipt(self, name: str) -> Receipt | None:
-        """None also for a damaged receipt: its shard simply does not count as done."""
+        """Return None if the receipt is missing or damaged. Its shard then counts as unfinished."""
         try:
-            stored = read_record(self.root / receipt_path(name), _Envelope, msgspec.msgpack)
-        except DamagedRecordError:
+            stored = read_metadata(self.root / receipt_path(name), _Envelope, msgspec.msgpack)
+        except DamagedMetadataError:
             return None
         if stored is None or stored.xxh3 != xxhash.xxh3_64_hexdigest(stored.receipt):
             return None
@@ -123,12 +123,17 @@ class OutputFolder:
         self.publish(receipt_path(receipt.name), msgspec.msgpack.encode(envelope))
 
 
+def is_intermediate(name: str) -> bool:
+    """Return whether this output is only for a later phase of the job, as the parts of a large shard are."""
+    return name.startswith(f"{PARTS}/")
+
+
 def receipt_path(name: str) -> str:
-    if name.startswith(f"{PARTS}/"):
+    if is_intermediate(name):
         return name + RECEIPT
     return f"{RECEIPTS}/{digest(name)}{RECEIPT}"
 
 
 def folders_of(names: Iterable[str]) -> set[str]:
-    """Every folder on the way to these files: "a/b/c" gives "a" and "a/b"."""
+    """Return every folder on the way to these files: "a/b/c" gives "a" and "a/b"."""
     return {name.rsplit("/", up)[0] for name in names for up in range(1, name.count("/") + 1)}

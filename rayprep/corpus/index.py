@@ -17,7 +17,7 @@ MAX_DOCUMENT_TOKENS = 2**31 - 1
 
 
 def index_sections(lengths: Ids, dtype: np.dtype[Any]) -> Iterator[Any]:
-    """The file's contents, one section at a time."""
+    """Yield the file's contents, one section at a time."""
     count = len(lengths)
     require(
         lengths.max(initial=0) <= MAX_DOCUMENT_TOKENS,
@@ -30,12 +30,12 @@ def index_sections(lengths: Ids, dtype: np.dtype[Any]) -> Iterator[Any]:
 
 
 def lengths_at(document: int) -> int:
-    """Where in the file this document's length is."""
+    """Return where in the file this document's length is."""
     return HEADER.size + 4 * document
 
 
 def offsets_at(document: int, count: int) -> int:
-    """Where in the index of `count` documents this document's byte offset is."""
+    """Return where in the index of `count` documents this document's byte offset is."""
     return lengths_at(count) + 8 * document
 
 

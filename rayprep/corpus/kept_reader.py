@@ -1,28 +1,42 @@
-"""The columns that `--keep` stored beside each shard, on their way into an export."""
+"""Reading the kept columns that are stored beside each shard."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from rayprep.corpus.damage import naming_damage
 from rayprep.corpus.manifest import KEPT, ShardEntry
-from rayprep.errors import RayprepError, require
-from rayprep.storage import Location, storage_errors
+from rayprep.corpus.stored import StoredCorpus
+from rayprep.errors import RayprepError
+from rayprep.storage import Location
 
 FOOTER_READERS = 32
 
 
-def kept_schema(root: Location, shards: list[ShardEntry]) -> Any:
-    """One schema that fits every shard, as readers of a folder expect; None if nothing was kept."""
-    locations = [root / (shard.name + KEPT) for shard in shards if KEPT in shard.files]
-    if not locations:
+def kept_schema(corpus: StoredCorpus) -> Any:
+    """Return one schema that fits every shard, as readers of a folder expect, or None if nothing was kept."""
+    shards = [shard for shard in corpus.shards if KEPT in shard.files]
+    if not shards:
         return None
-    with ThreadPoolExecutor(FOOTER_READERS) as pool:
-        schemas = list(pool.map(_schema_of, locations))
+    import pyarrow.parquet as pq
+
+    def schema_of(shard: ShardEntry) -> Any:
+        location = corpus.root / (shard.name + KEPT)
+        with naming_damage(corpus.root, shard.name), location.open() as file:
+            try:
+                schema = pq.read_schema(file)
+                if schema.names != corpus.manifest.settings["keep"]:
+                    shard.files[KEPT].check(location)
+                return schema
+            except (pa.ArrowException, OSError, UnicodeError):
+                shard.files[KEPT].check(location)
+                raise
+
+    with ThreadPoolExecutor(FOOTER_READERS) as threads:
+        schemas = list(threads.map(schema_of, shards))
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").remove_metadata()
     except pa.ArrowException as error:
@@ -33,33 +47,20 @@ def kept_schema(root: Location, shards: list[ShardEntry]) -> Any:
 
 
 def read_kept(location: Location, schema: Any, bounds: list[int]) -> Iterator[Any]:
-    """A table of the rows from each bound to the next."""
-    with _opened(location) as file:
-        require(file.metadata.num_rows >= bounds[-1], f"{location} is damaged; run rayprep verify")
-        group, position, table = 0, 0, schema.empty_table()  # `table` ends at row `position`
+    """Yield a table of the rows from each bound to the next."""
+    import pyarrow.parquet as pq
+
+    with location.open() as stream:
+        file = pq.ParquetFile(stream)
+        group, position, table = 0, 0, schema.empty_table()  # `table` ends at row `position`.
         for first, end in pairwise(bounds):
             while position < end:
                 position += file.metadata.row_group(group).num_rows
                 if position > first:
-                    table = pa.concat_tables([table, file.read_row_group(group).cast(schema)])
+                    try:
+                        table = pa.concat_tables([table, file.read_row_group(group).cast(schema)])
+                    except pa.ArrowInvalid as error:
+                        raise RayprepError(f"cannot read the kept columns in {location}: {error}") from error
                 group += 1
             table = table.slice(len(table) - (position - first))
             yield table.slice(0, end - first)
-
-
-def parquet_writer(sink: Any, schema: Any) -> Any:
-    return pq.ParquetWriter(sink, schema, compression="zstd")
-
-
-def _schema_of(location: Location) -> Any:
-    with _opened(location) as file:
-        return file.schema_arrow
-
-
-@contextmanager
-def _opened(location: Location) -> Iterator[Any]:
-    try:
-        with storage_errors(), location.open() as file:
-            yield pq.ParquetFile(file)
-    except pa.ArrowInvalid as error:
-        raise RayprepError(f"cannot export the kept columns in {location}: {error}") from error

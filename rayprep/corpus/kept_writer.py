@@ -1,4 +1,4 @@
-"""The Parquet file of kept columns beside a shard, row for row."""
+"""Writing the Parquet file of kept columns beside a shard, with a row for each document."""
 
 import io
 import tempfile
@@ -15,9 +15,9 @@ ROW_GROUP = 8192
 
 
 class KeptSpool:
-    """A JSON field's type is known only after its last value, so rows wait as one Arrow stream a chunk.
+    """Holds rows as one Arrow stream for each chunk, since a JSON field's type is known only at the end.
 
-    A part of a shard is stored in this form too: a trip through Parquet would change its types.
+    A part of a shard is stored in this form too: writing it as Parquet would change its types.
     """
 
     def __init__(self, file: Draft | IO[bytes], names: tuple[str, ...], label: str) -> None:
@@ -50,7 +50,7 @@ class KeptSpool:
             yield
         except (pa.ArrowException, OverflowError, UnicodeError) as error:
             raise RayprepError(
-                f"{self._label}: `keep` cannot store {what} in Parquet, which needs one type each: {error}\n"
+                f"{self._label}: `keep` cannot store {what} in Parquet, which needs a single type: {error}\n"
                 'Leave it out, or keep only some of an object\'s fields, as in `keep="meta.url"`.'
             ) from error
 
@@ -69,7 +69,7 @@ class KeptWriter(KeptSpool):
             self._explained("these columns"),
             pq.ParquetWriter(self._draft, self._schema) as file,
         ):
-            # Row groups of a fixed size, so that the file does not depend on chunks or parts.
+            # Row groups have a fixed size, so that the file does not depend on chunks or parts.
             rows = self._schema.empty_table()
             for table in _tables(self._spool):
                 rows = pa.concat_tables([rows, table.cast(self._schema)])

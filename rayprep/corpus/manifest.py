@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from rayprep.corpus.versioned import Versioned
-from rayprep.documents import Tally, TokenizerInfo
+from rayprep.documents import Kind, Tally, TokenizerInfo
 from rayprep.storage import Checksum
 
 MANIFEST = "manifest.json"
@@ -16,10 +16,12 @@ BIN, IDX, MASK, KEPT, SKIPPED = ".bin", ".idx", ".mask", ".parquet", ".skipped.j
 
 
 class ShardEntry(msgspec.Struct, frozen=True):
+    """One stored shard."""
+
     name: str
     tally: Tally
     files: dict[str, Checksum]
-    """By suffix."""
+    """The checksum of each of its files, by suffix."""
 
     @property
     def num_documents(self) -> int:
@@ -29,22 +31,28 @@ class ShardEntry(msgspec.Struct, frozen=True):
     def num_tokens(self) -> int:
         return self.tally.num_tokens
 
+    @property
+    def size(self) -> int:
+        """The bytes of all its files."""
+        return sum(checksum.size for checksum in self.files.values())
+
 
 class Manifest(Versioned, frozen=True, kw_only=True):
-    """It holds no time, no absolute path and nothing about the run, so equal corpora have equal ones."""
+    """A manifest holds no time and no absolute path, so equal corpora have equal manifests."""
 
-    kind: str
-    """What a document is: "text", "chat" or "completion". The last two have masks."""
+    kind: Kind
     dtype: str
     tokenizer: TokenizerInfo
     settings: dict[str, Any]
     total: Tally
     files: dict[str, Checksum]
-    """The counts and the tokenizer's files, by relative path."""
+    """The checksums of the counts and of the tokenizer's files, by relative path."""
     shards: list[ShardEntry]
+    warnings: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """Warnings about the inputs as a whole, stored only if there are any. Those about records are tallied."""
 
     def __post_init__(self) -> None:
-        """While it is decoded, msgspec reports a ValueError as it does broken JSON."""
+        """Check that the parts fit together. msgspec turns a ValueError here into a decoding error."""
         needed = {BIN, IDX, MASK} if self.has_masks else {BIN, IDX}
         if COUNTS not in self.files or any(needed - shard.files.keys() for shard in self.shards):
             raise ValueError("it leaves out a file")
@@ -58,4 +66,4 @@ class Manifest(Versioned, frozen=True, kw_only=True):
 
     @property
     def has_masks(self) -> bool:
-        return self.kind != "text"
+        return self.kind.has_masks

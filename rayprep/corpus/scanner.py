@@ -1,6 +1,6 @@
-"""A corpus as exports read it: any span of documents, a block at a time."""
+"""Reading a stored corpus in order, and checking its checksums on the way."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
@@ -8,91 +8,117 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.corpus import index
+from rayprep.corpus.damage import naming_damage
 from rayprep.corpus.kept_reader import kept_schema, read_kept
 from rayprep.corpus.manifest import BIN, IDX, KEPT, MASK, ShardEntry
-from rayprep.corpus.reader import Corpus
+from rayprep.corpus.stored import StoredCorpus
 from rayprep.documents import Documents, offsets_of
-from rayprep.errors import require
-from rayprep.exports.export import OutputShard
-from rayprep.storage import digest, storage_errors
+from rayprep.storage import DamagedFileError, Hasher
 
-BLOCK_TOKENS = 1 << 21
-BLOCK_DOCUMENTS = 1 << 16
+CHUNK_TOKENS = 1 << 21
+CHUNK_DOCUMENTS = 1 << 16
 
 
-class Block(NamedTuple):
+class StoredChunk(NamedTuple):
     documents: Documents
     kept: Any
     """An Arrow table with a row for each document, or None if no kept columns are read."""
 
 
 class CorpusScanner:
-    """A span is a range of document numbers, counting through the shards.
+    """Reads spans of documents, a chunk at a time. A span is a range of the corpus's document numbers.
 
-    An export reads each byte once, so this reads plainly, where the corpus would map and cache.
+    A checksum covers a whole file. So damage to a shard that is read whole raises `DamagedCorpusError`
+    before its last chunk, but whoever reads only some of a shard's documents must `check` it first.
     """
 
-    def __init__(self, corpus: Corpus, *, with_kept: bool = True) -> None:
-        self.root = corpus._root
-        self.manifest = corpus._manifest
-        self.kept_schema = kept_schema(self.root, corpus.shards) if with_kept else None
-        self.first_documents = offsets_of(np.array([s.num_documents for s in corpus.shards], np.int64))
+    def __init__(self, corpus: StoredCorpus, *, with_kept: bool = False) -> None:
+        self.corpus = corpus
+        self.kept_schema = kept_schema(corpus) if with_kept else None
+        self.suffixes = [
+            BIN,
+            IDX,
+            *[MASK] * corpus.manifest.has_masks,
+            *[KEPT] * (self.kept_schema is not None),
+        ]
+        """The files of a shard that are read."""
 
-    def piece(self, name: str, span: range) -> OutputShard:
-        parts = list(self._parts(span))
-        size = sum(
-            checksum.size * len(part) // shard.num_documents
-            for shard, part in parts
-            for checksum in shard.files.values()
-        )
-        contents = [(shard.files, part.start, part.stop) for shard, part in parts]
-        return OutputShard(name, size, digest([contents, str(self.kept_schema)]), span)
+    def chunks(self, span: range) -> Iterator[StoredChunk]:
+        for shard, numbers in self.overlaps(span):
+            yield from self.shard_chunks(shard, numbers)
 
-    def shard_pieces(self) -> list[OutputShard]:
-        """One for each shard, under its name."""
-        spans = [range(first, end) for first, end in pairwise(self.first_documents.tolist())]
-        return [self.piece(shard.name, span) for shard, span in zip(self.manifest.shards, spans, strict=True)]
+    def overlaps(self, span: range) -> Iterator[tuple[ShardEntry, range]]:
+        """Yield each shard that holds documents of the span, with their numbers in that shard."""
+        firsts = self.corpus.first_documents
+        start = int(firsts.searchsorted(span.start, side="right")) - 1
+        for number in range(start, int(firsts.searchsorted(span.stop))):
+            shard, base = self.corpus.shards[number], int(firsts[number])
+            if numbers := range(max(span.start - base, 0), min(span.stop - base, shard.num_documents)):
+                yield shard, numbers
+
+    def shard_chunks(self, shard: ShardEntry, numbers: range) -> Iterator[StoredChunk]:
+        root, dtype = self.corpus.root, self.corpus.files.dtype
+        lengths, is_whole = self.lengths(shard), len(numbers) == shard.num_documents
+        offsets = offsets_of(lengths)
+        bounds = _chunk_bounds(offsets, numbers)
+        ids = self._read(shard, BIN, offsets[bounds] * dtype.itemsize, is_whole)
+        masks = self._read(shard, MASK, offsets[bounds], is_whole) if MASK in shard.files else None
+        tables: Iterator[Any] = repeat(None)
+        if self.kept_schema is not None:
+            self.check(shard, [KEPT] if is_whole else [])
+            tables = read_kept(root / (shard.name + KEPT), self.kept_schema, bounds)
+        with naming_damage(root, shard.name):
+            for first, end in pairwise(bounds):
+                documents = Documents(
+                    np.frombuffer(next(ids), dtype),
+                    lengths[first:end].astype(np.int64),
+                    None if masks is None else np.frombuffer(next(masks), np.uint8),
+                )
+                yield StoredChunk(documents, next(tables))
 
     def lengths(self, shard: ShardEntry) -> NDArray[np.int32]:
-        return np.frombuffer(self._read(shard, IDX, index.lengths_at(0), 4 * shard.num_documents), "<i4")
+        """Read and check the shard's index, and return each document's length."""
+        root, dtype = self.corpus.root, self.corpus.files.dtype
+        with naming_damage(root, shard.name):
+            stored = b"".join(shard.files[IDX].checked(root / (shard.name + IDX)))
+            section = stored[index.lengths_at(0) : index.lengths_at(shard.num_documents)]
+            lengths = np.frombuffer(section, "<i4", len(section) // 4)
+            if (
+                stored != b"".join(index.index_sections(lengths, dtype))
+                or len(lengths) != shard.num_documents
+                or not lengths.sum() == shard.num_tokens == shard.files[BIN].size // dtype.itemsize
+            ):
+                raise DamagedFileError("its index, its tokens and the manifest disagree")
+        return lengths
 
-    def blocks(self, span: range) -> Iterator[Block]:
-        for shard, part in self._parts(span):
-            offsets = offsets_of(self.lengths(shard))
-            bounds = _block_bounds(offsets, part)
-            tables: Iterator[Any] = repeat(None)
-            if self.kept_schema is not None:
-                tables = read_kept(self.root / (shard.name + KEPT), self.kept_schema, bounds)
-            for first, end in pairwise(bounds):
-                yield Block(self._documents(shard, offsets[first : end + 1]), next(tables))
+    def check(self, shard: ShardEntry, suffixes: Iterable[str]) -> None:
+        """Read these files of the shard, only to compare them with their checksums."""
+        with naming_damage(self.corpus.root, shard.name):
+            for suffix in suffixes:
+                shard.files[suffix].check(self.corpus.root / (shard.name + suffix))
 
-    def _parts(self, span: range) -> Iterator[tuple[ShardEntry, range]]:
-        """The shards that hold the span's documents, and which of their own documents those are."""
-        first = int(self.first_documents.searchsorted(span.start, side="right")) - 1
-        for number in range(first, int(self.first_documents.searchsorted(span.stop))):
-            shard, base = self.manifest.shards[number], int(self.first_documents[number])
-            if part := range(max(span.start - base, 0), min(span.stop - base, shard.num_documents)):
-                yield shard, part
-
-    def _documents(self, shard: ShardEntry, offsets: NDArray[np.int64]) -> Documents:
-        start, size, dtype = int(offsets[0]), int(offsets[-1] - offsets[0]), self.manifest.tokenizer.dtype
-        ids = np.frombuffer(self._read(shard, BIN, start * dtype.itemsize, size * dtype.itemsize), dtype)
-        if not self.manifest.has_masks:
-            return Documents(ids, np.diff(offsets))
-        return Documents(ids, np.diff(offsets), np.frombuffer(self._read(shard, MASK, start, size), np.uint8))
-
-    def _read(self, shard: ShardEntry, suffix: str, start: int, size: int) -> bytes:
-        location = self.root / (shard.name + suffix)
-        with storage_errors():
-            data = location.read(start, size) if size > 0 else b""
-        require(len(data) == size, f"{location} is damaged; run rayprep verify")
-        return data
+    def _read(
+        self, shard: ShardEntry, suffix: str, edges: NDArray[np.int64], is_whole: bool
+    ) -> Iterator[bytes]:
+        """Yield the bytes from each edge to the next."""
+        location, hasher = self.corpus.root / (shard.name + suffix), Hasher()
+        with location.open() as file:
+            if 0 < edges[0] < edges[-1]:
+                file.seek(int(edges[0]))
+            for number, size in enumerate(np.diff(edges).tolist(), 2):
+                is_last = is_whole and number == len(edges)
+                data = file.read(size + is_last)  # One more byte shows whether the file has grown.
+                hasher.update(data)
+                if len(data) != size or (is_last and hasher.checksum != shard.files[suffix]):
+                    shard.files[suffix].check(location)  # This says what is wrong.
+                    raise DamagedFileError(f"{location} changed while it was read")
+                yield data
 
 
-def _block_bounds(offsets: NDArray[np.int64], part: range) -> list[int]:
-    """The first document of each block, then the end. A document too long for a block gets its own."""
-    bounds = [part.start]
-    while (first := bounds[-1]) < part.stop:
-        fitting = int(offsets.searchsorted(offsets[first] + BLOCK_TOKENS, side="right")) - 1
-        bounds.append(min(max(fitting, first + 1), first + BLOCK_DOCUMENTS, part.stop))
+def _chunk_bounds(offsets: NDArray[np.int64], numbers: range) -> list[int]:
+    """Return the first document of each chunk, and then the end. A very long document gets its own chunk."""
+    bounds = [numbers.start]
+    while (first := bounds[-1]) < numbers.stop:
+        fitting = int(offsets.searchsorted(offsets[first] + CHUNK_TOKENS, side="right")) - 1
+        bounds.append(min(max(fitting, first + 1), first + CHUNK_DOCUMENTS, numbers.stop))
     return bounds

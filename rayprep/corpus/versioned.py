@@ -1,4 +1,4 @@
-"""Reading the records that rayprep stores, each of which starts with a format version."""
+"""Reading rayprep's metadata files, each of which starts with a format version."""
 
 from types import ModuleType
 from typing import TypeVar, cast
@@ -15,15 +15,17 @@ class Versioned(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
 
 
-Record = TypeVar("Record", bound=Versioned)
+Metadata = TypeVar("Metadata", bound=Versioned)
 
 
-class DamagedRecordError(RayprepError):
-    """A stored record cannot be decoded."""
+class DamagedMetadataError(RayprepError):
+    """A metadata file cannot be decoded."""
 
 
-def read_record(location: Location, kind: type[Record], codec: ModuleType = msgspec.json) -> Record | None:
-    """The record stored here, or None if there is no such file."""
+def read_metadata(
+    location: Location, type_: type[Metadata], codec: ModuleType = msgspec.json
+) -> Metadata | None:
+    """Return what is stored here, or None if there is no such file."""
     try:
         data = location.read()
     except (FileNotFoundError, NotADirectoryError):
@@ -35,10 +37,12 @@ def read_record(location: Location, kind: type[Record], codec: ModuleType = msgs
             f"{location} has format version {version}, and this rayprep reads up to version "
             f"{FORMAT_VERSION}; upgrade rayprep",
         )
-        return cast(Record, codec.decode(data, type=kind))
+        return cast(Metadata, codec.decode(data, type=type_))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise DamagedRecordError(f"{location} is damaged or was not written by rayprep: {error}") from error
+        raise DamagedMetadataError(
+            f"{location} is damaged or was not written by this version of rayprep: {error}"
+        ) from error
 
 
-def to_json(record: Versioned) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+def to_json(metadata: Versioned) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(metadata), indent=1) + b"\n"

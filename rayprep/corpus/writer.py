@@ -2,23 +2,28 @@
 
 from array import array
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 
-from rayprep.corpus.folder import OutputFolder
-from rayprep.corpus.index import index_sections
-from rayprep.corpus.manifest import BIN, IDX, MASK
-from rayprep.documents import Documents, Ids
+from rayprep.corpus.folder import OutputFolder, is_intermediate
+from rayprep.corpus.index import index_sections, read_lengths
+from rayprep.corpus.kept_writer import KeptSpool, KeptWriter
+from rayprep.corpus.manifest import BIN, IDX, KEPT, MASK, SKIPPED, ShardEntry
+from rayprep.documents import Documents, Ids, SkippedRecord
 from rayprep.storage import Checksum, Draft
+
+SPOOLED = ".arrows"  # A part stores its kept columns under this suffix.
 
 
 class ShardDrafts:
     """The files of one shard, by suffix. None is published until all are written."""
 
     def __init__(self, folder: OutputFolder, name: str) -> None:
-        self._folder = folder
-        self._name = name
+        self.folder = folder
+        self.name = name
         self._drafts: dict[str, Draft] = {}
         self._stack = ExitStack()
 
@@ -30,33 +35,70 @@ class ShardDrafts:
 
     def __getitem__(self, suffix: str) -> Draft:
         if suffix not in self._drafts:
-            self._drafts[suffix] = self._stack.enter_context(self._folder.draft(self._name + suffix))
+            self._drafts[suffix] = self._stack.enter_context(self.folder.draft(self.name + suffix))
         return self._drafts[suffix]
 
     def publish(self) -> dict[str, Checksum]:
         return {suffix: self._drafts[suffix].publish() for suffix in sorted(self._drafts)}
 
 
-class TokenWriter:
-    """Appends documents to a `.bin` and a `.mask`, and holds only their lengths, for the `.idx`."""
+@dataclass(frozen=True)
+class Layout:
+    """Which files a shard has."""
 
-    def __init__(self, drafts: ShardDrafts, dtype: np.dtype[Any], *, masks: bool) -> None:
+    dtype: np.dtype[Any]
+    has_masks: bool = False
+    keep: tuple[str, ...] = ()
+
+    @property
+    def suffixes(self) -> list[str]:
+        """A file with any other suffix is not rayprep's, so it is never deleted."""
+        return [BIN, IDX, SKIPPED, *[MASK] * self.has_masks, *[KEPT] * bool(self.keep)]
+
+
+class ShardWriter:
+    """Appends documents to a shard's files. It holds only their lengths in memory, for the index."""
+
+    def __init__(self, drafts: ShardDrafts, layout: Layout, label: str = "") -> None:
         self._drafts = drafts
-        self._dtype = dtype
+        self._dtype = layout.dtype
         self._ids = drafts[BIN]
-        self._mask = drafts[MASK] if masks else None
+        self._mask = drafts[MASK] if layout.has_masks else None
         self._lengths = array("q")
+        kept_type, suffix = (KeptSpool, SPOOLED) if is_intermediate(drafts.name) else (KeptWriter, KEPT)
+        self._kept = kept_type(drafts[suffix], layout.keep, label) if layout.keep else None
 
-    def write(self, documents: Documents) -> None:
+    def write(self, documents: Documents, columns: Any = None) -> None:
+        """Append documents. `columns` has the values of the kept columns, if there are any."""
         self._ids.write(np.ascontiguousarray(documents.ids, self._dtype))
         if self._mask is not None:
             self._mask.write(documents.mask)
-        self.add_lengths(documents.lengths)
+        if self._kept:
+            self._kept.write(columns)
+        self._add_lengths(documents.lengths)
 
-    def add_lengths(self, lengths: Ids) -> None:
-        """For documents whose bytes were copied into the drafts."""
-        self._lengths.frombytes(lengths.astype(np.int64).tobytes())
+    def list_skipped(self, skipped: list[SkippedRecord]) -> None:
+        if skipped:
+            self._drafts[SKIPPED].write(msgspec.json.Encoder().encode_lines(skipped))
+
+    def append_part(self, part: ShardEntry, lines_before: int) -> None:
+        """Append a finished part of this shard. Raises `DamagedFileError` if it fails its checksums."""
+        root = self._drafts.folder.root
+        buffers = {suffix: found.checked(root / (part.name + suffix)) for suffix, found in part.files.items()}
+        for suffix in {BIN, MASK} & buffers.keys():
+            for buffer in buffers[suffix]:
+                self._drafts[suffix].write(buffer)
+        skipped = msgspec.json.Decoder(SkippedRecord).decode_lines(b"".join(buffers.get(SKIPPED, ())))
+        self.list_skipped([record.after(len(self._lengths), lines_before) for record in skipped])
+        if self._kept:
+            self._kept.append(b"".join(buffers[SPOOLED]))
+        self._add_lengths(read_lengths(b"".join(buffers[IDX])))
 
     def finish(self) -> None:
-        for block in index_sections(np.frombuffer(self._lengths, np.int64), self._dtype):
-            self._drafts[IDX].write(block)
+        for section in index_sections(np.frombuffer(self._lengths, np.int64), self._dtype):
+            self._drafts[IDX].write(section)
+        if isinstance(self._kept, KeptWriter):
+            self._kept.finish()
+
+    def _add_lengths(self, lengths: Ids) -> None:
+        self._lengths.frombytes(lengths.astype(np.int64).tobytes())

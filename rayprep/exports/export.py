@@ -1,37 +1,69 @@
-"""What every export gives: a list of output shards, and a way to write each."""
+"""What every export provides: a list of output shards, and a way to write each."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from itertools import pairwise
+from typing import Any
 
+import pyarrow.parquet as pq
+
+from rayprep.corpus.manifest import ShardEntry
+from rayprep.corpus.scanner import CorpusScanner
+from rayprep.corpus.stored import StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally
+from rayprep.storage import digest
 
 
 @dataclass(frozen=True)
 class OutputShard:
-    """One output shard."""
-
     name: str
     size: int
-    """About how many bytes it reads."""
+    """About how many bytes are read to write it."""
     revision: str
-    """Changes when its contents would, so that a resumed export redoes it."""
+    """This changes when the shard's contents would, so that a resumed export writes it again."""
     span: range
-    """Which of the corpus's shards, documents or rows it holds, as its export sees fit."""
-
-
-class Export(Protocol):
-    """Pickled once to each actor, which then writes pieces."""
+    """The corpus's documents that it holds, or for `pack` its rows."""
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """All that changes the output, by the name of its option, as short JSON values."""
+    def output_name(self) -> str:
+        return self.name
 
-    @property
-    def suffixes(self) -> tuple[str, ...]:
-        """Of every file that a piece may have."""
 
-    def pieces(self) -> list[OutputShard]: ...
+class Export(ABC):
+    """By default, an export has an output shard for each shard of the corpus. It is pickled to each actor."""
 
-    def write(self, piece: OutputShard, drafts: ShardDrafts) -> Tally:
-        """Write `drafts[suffix]` for each file; the caller publishes them. Returns what was written."""
+    suffixes: tuple[str, ...]
+    """The suffix of every file that an output shard may have."""
+    settings: dict[str, Any]
+    """Every option that changes the output, by name, as a short JSON value."""
+
+    def __init__(self, corpus: StoredCorpus, *, with_kept: bool = True) -> None:
+        self.corpus = corpus
+        self.scanner = CorpusScanner(corpus, with_kept=with_kept)
+
+    @abstractmethod
+    def write(self, output: OutputShard, drafts: ShardDrafts) -> Tally:
+        """Write `drafts[suffix]` for each file, and return what was written. The caller publishes them."""
+
+    def output_shards(self) -> list[OutputShard]:
+        spans = (range(*ends) for ends in pairwise(self.corpus.first_documents.tolist()))
+        return [self.output_shard(shard.name, next(spans)) for shard in self.corpus.shards]
+
+    def output_shard(self, name: str, span: range) -> OutputShard:
+        overlaps, manifest = list(self.scanner.overlaps(span)), self.corpus.manifest
+        size = sum(shard.size * len(numbers) // shard.num_documents for shard, numbers in overlaps)
+        contents = [(shard.files, numbers.start, numbers.stop) for shard, numbers in overlaps]
+        # Even the files of an empty shard show the type of the ids, and whether there are masks.
+        revision = digest([contents or [manifest.dtype, manifest.kind], str(self.scanner.kept_schema)])
+        return OutputShard(name, size, revision, span)
+
+    def shards_to_check(self, outputs: Iterable[OutputShard]) -> list[ShardEntry]:
+        """Return the shards that these outputs read only in part, which leaves their checksums unchecked."""
+        overlaps = (overlap for output in outputs for overlap in self.scanner.overlaps(output.span))
+        return list({s.name: s for s, numbers in overlaps if len(numbers) < s.num_documents}.values())
+
+
+def parquet_writer(sink: Any, schema: Any) -> Any:
+    return pq.ParquetWriter(sink, schema, compression="zstd")

@@ -1,22 +1,27 @@
-"""From the name of a format to its export."""
+"""The table of export formats."""
 
-from rayprep.corpus.reader import Corpus
+from collections.abc import Callable
+
+from rayprep.corpus.stored import StoredCorpus
 from rayprep.errors import require, whole_number
 from rayprep.exports.datatrove import DatatroveExport
 from rayprep.exports.export import Export
-from rayprep.exports.megatron import SHARD_TOKENS, MegatronExport
+from rayprep.exports.megatron import MegatronExport
 from rayprep.exports.parquet import ParquetExport
+from rayprep.options import ExportFormat
 
-FORMATS = ("parquet", "datatrove", "megatron")
+FORMATS: dict[ExportFormat, Callable[[StoredCorpus], Export]] = {
+    "parquet": ParquetExport,
+    "datatrove": DatatroveExport,
+    "megatron": MegatronExport,
+}
 
 
-def export_of(corpus: Corpus, *, to: str, shard_tokens: int | None) -> Export:
-    """What the format cannot hold is refused here, before anything is written."""
-    require(to in FORMATS, f'`to` must be parquet, datatrove or megatron, not "{to}"')
-    if to == "megatron":
-        limit = SHARD_TOKENS if shard_tokens is None else shard_tokens
-        return MegatronExport(corpus, whole_number("shard_tokens", limit, minimum=1))
+def export_of(corpus: StoredCorpus, *, to: ExportFormat, shard_tokens: int | None) -> Export:
+    """Set up an export. What its format cannot hold is refused here, before anything is written."""
+    if shard_tokens is None:
+        return FORMATS[to](corpus)
     require(
-        shard_tokens is None, f'`shard_tokens` is only for `to="megatron"`; {to} keeps the shards as they are'
+        to == "megatron", f'`shard_tokens` is only for `to="megatron"`; {to} keeps the shards as they are'
     )
-    return ParquetExport(corpus) if to == "parquet" else DatatroveExport(corpus)
+    return MegatronExport(corpus, whole_number("shard_tokens", shard_tokens, minimum=1))

@@ -1,13 +1,14 @@
 """Packed rows as Parquet, for trainers that do not import rayprep."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import pyarrow as pa
 
-from rayprep.corpus.kept_reader import parquet_writer
+from rayprep.corpus.manifest import ShardEntry
+from rayprep.corpus.stored import StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally
-from rayprep.exports.export import OutputShard
+from rayprep.exports.export import Export, OutputShard, parquet_writer
 from rayprep.exports.parquet import PARQUET
 from rayprep.packing.batch import to_batch
 from rayprep.storage import digest
@@ -17,36 +18,43 @@ FILE_TOKENS = 1 << 25
 GROUP_TOKENS = 1 << 21
 
 
-class PackedExport:
-    """A row for each packed row, in order, with the fields of a batch."""
+class PackedExport(Export):
+    """Writes a Parquet row for each packed row, in order, with the fields of a batch."""
 
     suffixes = (PARQUET,)
 
-    def __init__(self, rows: PackedDataset) -> None:
+    def __init__(self, corpus: StoredCorpus, rows: PackedDataset) -> None:
+        super().__init__(corpus, with_kept=False)
         self._rows = rows
-        self.settings: dict[str, Any] = {"to": "packed rows", **vars(rows._packing), **vars(rows._format)}
+        self.settings = {"to": "packed rows", **vars(rows._packing), **vars(rows._format)}
 
-    def pieces(self) -> list[OutputShard]:
-        rows = self._rows
-        step = max(FILE_TOKENS // rows.seq_len, 1)
+    def output_shards(self) -> list[OutputShard]:
+        rows, step = self._rows, max(FILE_TOKENS // self._rows.seq_len, 1)
         spans = [range(len(rows))[first : first + step] for first in range(0, len(rows), step)]
-        row_bytes = rows.seq_len * rows._tokenizer.dtype.itemsize
-        return [
-            OutputShard(f"part-{number:06}", len(span) * row_bytes, digest([rows._digest, span.start]), span)
-            for number, span in enumerate(spans)
-        ]
+        return [self.output_shard(f"part-{number:06}", span) for number, span in enumerate(spans)]
 
-    def write(self, piece: OutputShard, drafts: ShardDrafts) -> Tally:
+    def output_shard(self, name: str, span: range) -> OutputShard:
+        rows, tokenizer = self._rows, self.corpus.manifest.tokenizer
+        # The rows' digest leaves out the pad token. Concat pads only its last row.
+        may_pad = rows.stats.padding_tokens and (rows._packing.strategy != "concat" or span.stop == len(rows))
+        revision = digest([rows._digest, span.start, *([tokenizer.pad_id] if may_pad else [])])
+        return OutputShard(name, len(span) * rows.seq_len * tokenizer.dtype.itemsize, revision, span)
+
+    def shards_to_check(self, outputs: Iterable[OutputShard]) -> list[ShardEntry]:
+        """Rows are read at random, which checks no checksum."""
+        return self.corpus.shards
+
+    def write(self, output: OutputShard, drafts: ShardDrafts) -> Tally:
         seq_len, num_tokens = self._rows.seq_len, 0
-        schema = pa.schema([(name, pa.list_(pa.int32(), seq_len)) for name in self._rows[piece.span.start]])
+        schema = pa.schema([(name, pa.list_(pa.int32(), seq_len)) for name in self._rows[output.span.start]])
         step = max(GROUP_TOKENS // seq_len, 1)
         with parquet_writer(drafts[PARQUET], schema) as writer:
-            for first in range(0, len(piece.span), step):
-                rows = self._rows._rows(piece.span[first : first + step])
+            for first in range(0, len(output.span), step):
+                rows = self._rows._rows(output.span[first : first + step])
                 batch = to_batch(rows, len(rows), self._rows._format)
                 flat = [batch[name].ravel().astype("int32") for name in schema.names]
                 writer.write_table(
                     pa.table([pa.FixedSizeListArray.from_arrays(f, seq_len) for f in flat], schema=schema)
                 )
                 num_tokens += int(rows.filled.sum())
-        return Tally(num_documents=len(piece.span), num_tokens=num_tokens)
+        return Tally(num_documents=len(output.span), num_tokens=num_tokens)

@@ -5,29 +5,28 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rayprep.corpus.kept_reader import parquet_writer
-from rayprep.corpus.reader import Corpus
-from rayprep.corpus.scanner import Block, CorpusScanner
+from rayprep.corpus.scanner import StoredChunk
+from rayprep.corpus.stored import StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally
 from rayprep.errors import require
-from rayprep.exports.export import OutputShard
+from rayprep.exports.export import Export, OutputShard, parquet_writer
 
 PARQUET = ".parquet"
 IDS = pa.field("input_ids", pa.list_(pa.int32()))
-# For completions too: TRL always applies this column, and ignores `completion_mask` unless told not to.
+# Completions use this name too. TRL always applies it, but applies `completion_mask` only on request.
 MASKS = pa.field("assistant_masks", pa.list_(pa.int8()))
 
 
-class ParquetExport:
+class ParquetExport(Export):
     suffixes = (PARQUET,)
 
-    def __init__(self, corpus: Corpus) -> None:
-        self.settings: dict[str, Any] = {"to": "parquet"}
-        self._source = CorpusScanner(corpus)
+    def __init__(self, corpus: StoredCorpus) -> None:
+        self.settings = {"to": "parquet"}
+        super().__init__(corpus)
         self._tallies = {shard.name: shard.tally for shard in corpus.shards}
-        fields = [IDS, MASKS] if corpus._manifest.has_masks else [IDS]
-        kept = list(self._source.kept_schema or [])
+        fields = [IDS, MASKS] if corpus.manifest.has_masks else [IDS]
+        kept = list(self.scanner.kept_schema or [])
         for field in kept:
             require(
                 field.name not in (IDS.name, MASKS.name),
@@ -35,18 +34,15 @@ class ParquetExport:
             )
         self._schema = pa.schema(fields + kept)
 
-    def pieces(self) -> list[OutputShard]:
-        return self._source.shard_pieces()
-
-    def write(self, piece: OutputShard, drafts: ShardDrafts) -> Tally:
+    def write(self, output: OutputShard, drafts: ShardDrafts) -> Tally:
         with parquet_writer(drafts[PARQUET], self._schema) as writer:
-            for block in self._source.blocks(piece.span):
-                writer.write_table(pa.table(_columns(block), schema=self._schema))
-        return self._tallies[piece.name]
+            for chunk in self.scanner.chunks(output.span):
+                writer.write_table(pa.table(_columns(chunk), schema=self._schema))
+        return self._tallies[output.name]
 
 
-def _columns(block: Block) -> list[Any]:
-    documents, kept = block
+def _columns(chunk: StoredChunk) -> list[Any]:
+    documents, kept = chunk
     values = [documents.ids.astype(np.int32, copy=False)]
     if documents.mask is not None:
         values.append(documents.mask.view(np.int8))

@@ -1,13 +1,13 @@
-"""What the formats of pre-training share: they hold ids, and nothing else."""
+"""What the pre-training formats share. They hold ids only: no masks, and no empty documents."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
 
-from rayprep.corpus.kept_reader import parquet_writer
 from rayprep.corpus.manifest import KEPT
 from rayprep.corpus.scanner import CorpusScanner
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Documents
+from rayprep.exports.export import parquet_writer
 
 
 def masks_refusal(trainer: str) -> str:
@@ -17,11 +17,11 @@ def masks_refusal(trainer: str) -> str:
     )
 
 
-def documents_with_tokens(source: CorpusScanner, span: range, drafts: ShardDrafts) -> Iterator[Documents]:
-    """The span without its empty documents. Kept columns go to a file beside the ids, row for row."""
-    schema = source.kept_schema
+def documents_with_tokens(scanner: CorpusScanner, span: range, drafts: ShardDrafts) -> Iterator[Documents]:
+    """Yield the span's documents that have tokens. Kept columns go to a file beside the ids."""
+    schema = scanner.kept_schema
     with nullcontext() if schema is None else parquet_writer(drafts[KEPT], schema) as writer:
-        for documents, kept in source.blocks(span):
+        for documents, kept in scanner.chunks(span):
             has_tokens = documents.lengths > 0
             if writer and has_tokens.any():
                 writer.write_table(kept.filter(has_tokens))

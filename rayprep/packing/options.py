@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rayprep.errors import require, require_choice, require_flag, whole_number
+from rayprep.errors import require, require_flag, whole_number
+from rayprep.options import Options
 
 Strategy = Literal["concat", "best-fit"]
 LongDocuments = Literal["split", "truncate", "drop"]
@@ -11,7 +12,7 @@ Tensors = Literal["np", "pt"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class PackingOptions:
+class PackingOptions(Options):
     seq_len: int
     strategy: Strategy | None = None
     long_documents: LongDocuments | None = None
@@ -19,13 +20,9 @@ class PackingOptions:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seq_len", whole_number("seq_len", self.seq_len, minimum=1))
-        if self.strategy is not None:
-            require_choice("strategy", self.strategy, Strategy)
-        if self.long_documents is not None:
-            require_choice("long_documents", self.long_documents, LongDocuments)
         require(
             self.strategy != "concat" or self.long_documents in (None, "split"),
-            f"concat keeps every token; to {self.long_documents} long documents, use the strategy best-fit",
+            f'concat keeps every token; to {self.long_documents} long documents, pass `strategy="best-fit"`',
         )
 
     def resolved(self, *, has_masks: bool) -> "PackingOptions":
@@ -38,7 +35,7 @@ class PackingOptions:
             )
         require(
             self.strategy != "concat",
-            "concat would split the conversations of fine-tuning data; use the strategy best-fit",
+            'concat would split the conversations of fine-tuning data; pass `strategy="best-fit"`',
         )
         require(
             self.long_documents != "split",
@@ -50,7 +47,7 @@ class PackingOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BatchFormat:
+class BatchFormat(Options):
     return_tensors: Tensors = "np"
     reset_positions: bool = True
     """Whether positions restart at each document, or only at each row."""
@@ -60,6 +57,4 @@ class BatchFormat:
     """Joins the rows into one, and adds FlashAttention's `cu_seq_lens_*` and `max_length_*`."""
 
     def __post_init__(self) -> None:
-        require_choice("return_tensors", self.return_tensors, Tensors)
-        for name in ("reset_positions", "segment_ids", "flatten"):
-            require_flag(name, getattr(self, name))
+        require_flag("reset_positions", self.reset_positions)

@@ -1,1 +1,8 @@
-"""From a record to a document: text, ready-made ids, a completion or a conversation."""
+"""From a record to a document.
+
+    a chunk of records  ->  ChunkProcessor  ->  documents, and a tally of what became of each record
+                            (RecordEncoder)
+
+A *record* is one line, row or object of the input, and a *document* is its token ids. There is a
+`RecordEncoder` for each kind of record: text, ready-made ids, a completion and a conversation.
+"""

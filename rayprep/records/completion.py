@@ -1,4 +1,4 @@
-"""A prompt and its completion: one text, with the loss on the completion and the EOS."""
+"""A prompt and its completion. They are encoded as one text, with the loss on the completion and the EOS."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,17 +22,12 @@ class CompletionEncoder:
     completion_field: str
 
     kind = Kind.COMPLETION
-    optional_fields = ()
 
     def __post_init__(self) -> None:
         require(
             self.prompt_field != self.completion_field,
             f'`prompt_field` and `completion_field` are both "{self.prompt_field}"; name two fields',
         )
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return (self.prompt_field, self.completion_field)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -1,40 +1,41 @@
-"""How a record becomes a document."""
+"""What every kind of record has in common: how a chunk of records becomes documents."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from rayprep.documents import Documents
+from rayprep.documents import Documents, Kind
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine
 
 
 @dataclass(frozen=True)
 class EncodedRecords:
+    """A chunk's documents, one for each record. The other fields refer to records by their position."""
+
     documents: Documents
-    """One for each record. Empty and bad records have no tokens."""
     bad: dict[int, str]
-    """The chunk's bad records, and those that the recipe refused: the cause, by position."""
+    """Why each bad record cannot be used, whether the reader or the encoder found it. They have no tokens."""
     num_bytes: int
+    dropped: dict[int, str] = field(default_factory=dict)
+    """The reason for each record that is left out on purpose. The caller empties their documents."""
+    warnings: dict[str, list[int]] = field(default_factory=dict)
+    """For each warning, the records that are kept but look wrong."""
 
 
 class RecordEncoder(Protocol):
-    """A frozen, picklable value."""
+    """An encoder is a frozen value that can be pickled."""
 
     @property
-    def kind(self) -> str:
-        """One of "text", "chat" and "completion". The last two give masks."""
-
-    @property
-    def fields(self) -> tuple[str, ...]: ...
-
-    @property
-    def optional_fields(self) -> tuple[str, ...]: ...
+    def kind(self) -> Kind: ...
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What in it changes the output, by the name of its option, as short JSON values."""
+        """The options that change its output, by name, as short JSON values."""
 
     def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
-        """`engine` loads on its first call. Give it one text for each record, so that errors name the
-        right one: an empty text stands in for an empty or bad record."""
+        """Encode a chunk. `engine` is loaded when it is first called.
+
+        Give the engine one text for each record, so that its errors name the right one. An empty text
+        stands in for an empty or bad record.
+        """

@@ -1,4 +1,4 @@
-"""Records that already hold ids, taken straight from the Arrow buffers."""
+"""Records that already hold ids, and perhaps a loss mask and an attention mask."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,43 +6,64 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from rayprep.documents import Documents
+from rayprep.documents import Documents, Kind
 from rayprep.records.encoder import EncodedRecords
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine, DocumentError
 
+# transformers and TRL use these names.
 IDS_FIELD = "input_ids"
-MASK_FIELD = "assistant_masks"  # as transformers and TRL name it
+MASK_FIELD = "assistant_masks"
 PADDING_FIELD = "attention_mask"
 
 
 @dataclass(frozen=True)
 class IdsEncoder:
+    """Every record is checked for a mask and for padding, so neither can be lost unnoticed."""
+
     field: str
     vocab_size: int
-    optional_fields: tuple[str, ...] = ()
-    """Those of `MASK_FIELD` and `PADDING_FIELD` that the records have."""
+    mask_field: str | None
+    """The field that holds each record's loss mask. If it is None, no record may have one."""
+    only_counts: bool = False
+    """A count trains no model, so it only warns of masks that do not fit."""
 
     @property
-    def has_masks(self) -> bool:
-        return MASK_FIELD in self.optional_fields
-
-    @property
-    def kind(self) -> str:
-        return "chat" if self.has_masks else "text"
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return (self.field,)
+    def kind(self) -> Kind:
+        return Kind.CHAT if self.mask_field else Kind.TEXT
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"ids_field": self.field} | ({"mask_field": MASK_FIELD} if self.has_masks else {})
+        return {"ids_field": self.field} | ({"mask_field": self.mask_field} if self.mask_field else {})
 
     def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
-        bad = dict(chunk.bad)
-        documents = _flattened(chunk, self.field, bad)
+        bad, mask_field = dict(chunk.bad), self.mask_field or MASK_FIELD
+        ids = _flattened(chunk, self.field, "iu", bad)
+        _refuse_padding(_flattened(chunk, PADDING_FIELD, "iubf", bad).only(_good(chunk, bad)))
+        masks = _flattened(chunk, mask_field, "iub", {} if self.only_counts else bad)
+
+        misfits = masks.lengths != (ids.lengths if self.mask_field else 0)
+        warnings: dict[str, list[int]] = {}
+        for position in np.flatnonzero(misfits & _good(chunk, bad)).tolist():
+            if self.only_counts:
+                warnings.setdefault(self._misfit_warning(), []).append(position)
+            elif self.mask_field and masks.lengths[position]:
+                bad[position] = f"{mask_field} is not as long as {self.field}"
+            else:
+                raise DocumentError(position, self._mixed_masks())
+
+        good = _good(chunk, bad)
+        ids = ids.only(good)
+        self._refuse_foreign_ids(ids)
+        if self.mask_field:
+            mask = np.zeros(len(ids.ids), np.uint8)
+            mask[(~misfits).repeat(ids.lengths)] = masks.only(good & ~misfits).ids != 0
+            ids = Documents(ids.ids, ids.lengths, mask)
+        return EncodedRecords(ids, bad, 0, warnings=warnings)
+
+    def _refuse_foreign_ids(self, documents: Documents) -> None:
         ids = documents.ids
         if len(ids) and not 0 <= ids.min() <= ids.max() < self.vocab_size:
             outside = (ids < 0) | (ids >= self.vocab_size)
@@ -51,44 +72,60 @@ class IdsEncoder:
                 f"id {ids[outside][0]} is outside this tokenizer's {self.vocab_size:,} ids; "
                 "name the tokenizer that made the data",
             )
-        if PADDING_FIELD in self.optional_fields:
-            attended = _flattened(chunk, PADDING_FIELD, {})
-            if not attended.ids.all():
-                cause = f"{PADDING_FIELD} shows padding, which would be trained on; tokenize without padding"
-                raise DocumentError(_holder(attended, attended.ids == 0), cause)
-        if self.has_masks:
-            masks = _flattened(chunk, MASK_FIELD, {})
-            for position in np.flatnonzero(masks.lengths != documents.lengths)[:1].tolist():
-                raise DocumentError(position, f"{MASK_FIELD} is not as long as {self.field}")
-            documents = Documents(ids, documents.lengths, (masks.ids != 0).view(np.uint8))
-        return EncodedRecords(documents, bad, 0)
+
+    def _mixed_masks(self) -> str:
+        if self.mask_field:
+            return f"this record has no loss mask in {self.mask_field}; either all records have one, or none"
+        return (
+            f"this record has a loss mask in {MASK_FIELD}, which would be lost. "
+            "Either all records have a mask, or none. "
+            f'If all do, pass `ids_field="{self.field}"` and `mask_field="{MASK_FIELD}"`.'
+        )
+
+    def _misfit_warning(self) -> str:
+        if self.mask_field:
+            return f"A loss mask in {self.mask_field} is missing or of the wrong length; it counts as zeros."
+        return f"A loss mask in {MASK_FIELD} was not counted. To count masks, pass `mask_field`."
+
+
+def _refuse_padding(attended: Documents) -> None:
+    if not attended.ids.all():
+        cause = f"{PADDING_FIELD} shows padding, which would be trained on; tokenize without padding"
+        raise DocumentError(_holder(attended, attended.ids == 0), cause)
+
+
+def _good(chunk: Chunk, bad: dict[int, str]) -> NDArray[np.bool_]:
+    return np.isin(np.arange(len(chunk)), list(bad), invert=True)
 
 
 def _holder(documents: Documents, marked: Any) -> int:
-    """The position of the document with the first marked token."""
+    """Return the position of the document that holds the first marked token."""
     return int(np.searchsorted(documents.offsets, np.argmax(marked), side="right")) - 1
 
 
-def _flattened(chunk: Chunk, field: str, bad: dict[int, str]) -> Documents:
+def _flattened(chunk: Chunk, field: str, dtype_kinds: str, bad: dict[int, str]) -> Documents:
+    """Return a column of lists as flat arrays. A value that is not of NumPy's `dtype_kinds` goes to `bad`."""
     column = chunk.columns[field]
-    if _holds_lists_of_ids(column):
+    if _holds_lists_of_integers(column):
         lengths = column.value_lengths().fill_null(0).to_numpy().astype(np.int64)
         return Documents(column.flatten().to_numpy(), lengths)
-    rows = [np.empty(0, np.int64)] * len(chunk)
+    rows, lengths = [np.empty(0, np.int64)], np.zeros(len(chunk), np.int64)
     for position, value in enumerate(chunk.values(field)):
+        if value is None:
+            continue
         try:
-            row = np.asarray([] if value is None else value)
-        except ValueError:  # nested lists of unequal lengths
+            row = np.asarray(value)
+        except ValueError:  # These are nested lists of unequal lengths.
             row = np.asarray(None)
-        if row.ndim == 1 and (not len(row) or row.dtype.kind in "iu"):
-            rows[position] = row.astype(np.int64)
+        if row.ndim == 1 and (not len(row) or row.dtype.kind in dtype_kinds):
+            rows.append(row.astype(np.int64))
+            lengths[position] = len(row)
         else:
-            bad[position] = f'field "{field}" is not a list of ids: {repr(value)[:40]}'
-    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-    return Documents(np.concatenate([np.empty(0, np.int64), *rows]), lengths)
+            bad.setdefault(position, f'field "{field}" is not a list of ids: {repr(value)[:40]}')
+    return Documents(np.concatenate(rows), lengths)
 
 
-def _holds_lists_of_ids(column: Any) -> bool:
+def _holds_lists_of_integers(column: Any) -> bool:
     return (
         isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
         and pa.types.is_integer(column.type.value_type)

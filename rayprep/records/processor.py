@@ -1,14 +1,14 @@
-"""From a shard to chunks of tokenized documents, with every record accounted for."""
+"""From an input shard to chunks of tokenized documents, with every record accounted for."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from rayprep.documents import Documents, Tally
+from rayprep.documents import Documents, Occurrences, SkippedRecord, Tally
 from rayprep.errors import RayprepError
 from rayprep.options import as_flags
 from rayprep.records.encoder import EncodedRecords, RecordEncoder
@@ -19,21 +19,9 @@ from rayprep.tokenizer.spec import TokenizerSpec
 FIX_OR_SKIP = 'Fix the record, or pass `on_error="skip"` to go on without such records.'
 
 
-class SkippedRecord(msgspec.Struct, frozen=True):
-    """A bad record: its document's number in the shard, and its line or row in the input."""
-
-    document: int
-    line: int
-    cause: str
-
-    def after(self, num_documents: int, num_lines: int) -> "SkippedRecord":
-        """The same record, counted from the shard's start instead of its part's."""
-        return SkippedRecord(self.document + num_documents, self.line + num_lines, self.cause)
-
-
 @dataclass(frozen=True)
 class TokenizedChunk:
-    source: Chunk
+    records: Chunk
     documents: Documents
     tally: Tally
     skipped: list[SkippedRecord]
@@ -41,13 +29,13 @@ class TokenizedChunk:
 
 @dataclass
 class ChunkProcessor:
-    """All that a job does to a record. It pickles without its encoder, which each process builds once."""
+    """Does all that a job does to a record. It pickles without its engine, which each process builds once."""
 
     spec: TokenizerSpec
     encoder: RecordEncoder
     read_options: ReadOptions
-    keep: tuple[str, ...] = ()
-    skip_bad: bool = False
+    keep: tuple[str, ...]
+    skip_bad: bool
 
     @functools.cached_property
     def _engine(self) -> AuditedEngine:
@@ -58,6 +46,7 @@ class ChunkProcessor:
 
     @property
     def settings(self) -> dict[str, Any]:
+        """Everything that changes the output. A run resumes only under the same settings."""
         return {
             "tokenizer": self.spec.digest,
             "ids_before_a_document": list(self.spec.info.prefix),
@@ -69,16 +58,16 @@ class ChunkProcessor:
         }
 
     def take_engine_use(self) -> EngineUse | None:
-        """What the engine did since the last call; None if the recipe needs no engine."""
+        """Return what the engine did since the last call, or None if the records needed no engine."""
         return self._engine.take_use() if "_engine" in vars(self) else None
 
     def chunks(self, shard: InputShard) -> Iterator[TokenizedChunk]:
         num_documents = 0
         for chunk in shard.read(self.read_options):
-            yield self.tokenize(chunk, shard, num_documents)
+            yield self._process(chunk, shard, num_documents)
             num_documents += len(chunk)
 
-    def tokenize(self, chunk: Chunk, shard: InputShard, first_document: int) -> TokenizedChunk:
+    def _process(self, chunk: Chunk, shard: InputShard, first_document: int) -> TokenizedChunk:
         def engine() -> AuditedEngine:
             self._engine.seek(shard.name, first_document)
             return self._engine
@@ -86,38 +75,41 @@ class ChunkProcessor:
         try:
             encoded = self.encoder.encode(chunk, engine)
         except DocumentError as error:
-            raise RayprepError(f"{place(shard, chunk.lines[error.position])}: {error.cause}") from None
+            raise record_error(shard, chunk.lines[error.position], error.cause) from None
+        if encoded.bad and not self.skip_bad:
+            position, cause = min(encoded.bad.items())
+            raise record_error(shard, chunk.lines[position], cause, shard.advice or FIX_OR_SKIP)
+        # The causes are stored, so they are spelled one way, whether Python or the command made the run.
         skipped = [
             SkippedRecord(first_document + position, int(chunk.lines[position]), as_flags(cause))
             for position, cause in sorted(encoded.bad.items())
         ]
-        if skipped and not self.skip_bad:
-            raise RayprepError(
-                f"{place(shard, skipped[0].line)}: {encoded.bad[min(encoded.bad)]}\n{FIX_OR_SKIP}"
-            )
-        return TokenizedChunk(chunk, encoded.documents, _tally(encoded), skipped)
+        documents = encoded.documents
+        if encoded.dropped:
+            documents = documents.only(np.isin(np.arange(len(chunk)), list(encoded.dropped), invert=True))
+        return TokenizedChunk(chunk, documents, _tally(chunk, encoded, documents), skipped)
 
 
-def place(shard: InputShard, line: int) -> str:
-    return f"{shard.label} {shard.unit} {shard.lines_before() + line}"
+def record_error(shard: InputShard, line: int, cause: str, remedy: str | None = None) -> RayprepError:
+    place = f"{shard.label} {shard.unit} {shard.lines_before() + line}"
+    return RayprepError(f"{place}: {cause}" + (f"\n{remedy}" if remedy else ""))
 
 
-def input_paths(shards: Sequence[InputShard]) -> list[str]:
-    return [shard.local_path for shard in shards if shard.local_path]
-
-
-def _tally(encoded: EncodedRecords) -> Tally:
-    documents = encoded.documents
+def _tally(chunk: Chunk, encoded: EncodedRecords, documents: Documents) -> Tally:
     has_tokens = documents.lengths > 0
     supervised = np.zeros(0, np.int64)
     if documents.mask is not None and len(documents.mask):
         supervised = np.add.reduceat(documents.mask, documents.offsets[:-1][has_tokens], dtype=np.int64)
+    dropped = Counter(reason for position, reason in encoded.dropped.items() if position not in encoded.bad)
+    warnings = chunk.warnings | encoded.warnings
     return Tally(
         num_documents=len(documents),
         num_tokens=len(documents.ids),
         num_bytes=encoded.num_bytes,
-        num_empty=int((~has_tokens).sum()) - len(encoded.bad),
+        num_empty=int((~has_tokens).sum()) - len(encoded.bad) - dropped.total(),
         num_skipped=len(encoded.bad),
         num_supervised_tokens=int(supervised.sum()),
         num_unsupervised=int((supervised == 0).sum()),
+        dropped=dict(dropped),
+        warnings={message: Occurrences(len(found), min(found)) for message, found in warnings.items()},
     )

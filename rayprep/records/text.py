@@ -1,4 +1,4 @@
-"""Plain documents: a text's ids between the tokenizer's own tokens, then the EOS."""
+"""Plain text. A document is the text's ids between the tokenizer's own tokens, and then the EOS."""
 
 import itertools
 from collections.abc import Callable
@@ -13,17 +13,14 @@ from rayprep.records.encoder import EncodedRecords
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine
 
+TEXT_FIELD = "text"
+
 
 @dataclass(frozen=True)
 class TextEncoder:
-    field: str = "text"
+    field: str
 
     kind = Kind.TEXT
-    optional_fields = ()
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return (self.field,)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -37,7 +34,7 @@ class TextEncoder:
 
 
 def texts_of(chunk: Chunk, field: str, bad: dict[int, str]) -> tuple[list[str], int]:
-    """A text for each record, and their size in UTF-8. Other values are added to `bad`, and read as ""."""
+    """Return each record's text, and their size in UTF-8. A value that is not text goes to `bad`."""
     texts, num_bytes = [], 0
     for position, value in enumerate(chunk.values(field)):
         text = ""
@@ -54,7 +51,7 @@ def texts_of(chunk: Chunk, field: str, bad: dict[int, str]) -> tuple[list[str], 
 
 
 def frame(bare: Documents, has_text: NDArray[np.bool_], info: TokenizerInfo) -> Documents:
-    """Put the prefix and suffix around each document that has text, and narrow the ids as they are stored.
+    """Put the prefix and suffix around each document that has text, and give the ids their stored type.
 
     With the suffix `[9]`, `[1, 2], [], [3]` becomes `[1, 2, 9], [], [3, 9]`.
     """

@@ -17,11 +17,11 @@ from rayprep.runtime.actor import use_one_thread
 from rayprep.runtime.datasets import LABEL, TablesShard, in_order
 from rayprep.runtime.session import cluster_cpus
 from rayprep.runtime.streaming import default_workers
-from rayprep.streaming.batching import Chunks, StreamTask
+from rayprep.streaming.input import Chunks, StreamTask
 
 
 def add_tokens(dataset: ray.data.Dataset, processor: ChunkProcessor, workers: int | None) -> ray.data.Dataset:
-    """The stage starts with CPUs left for its neighbours. Where there are too few, it reserves none."""
+    """Add the stage, leaving some CPUs for the other stages. With only one or two CPUs, it reserves none."""
     cpus = cluster_cpus()
     if cpus in (1, 2):
         pool = ray.data.ActorPoolStrategy(size=min(workers or cpus, cpus))
@@ -32,8 +32,8 @@ def add_tokens(dataset: ray.data.Dataset, processor: ChunkProcessor, workers: in
 
 
 @dataclass(frozen=True)
-class DatasetSource:
-    """A Dataset's documents, in order. Each pass runs its pipeline anew."""
+class DatasetReader:
+    """Reads a Dataset's documents in order. Each pass runs the pipeline again."""
 
     dataset: ray.data.Dataset
     processor: ChunkProcessor
@@ -41,7 +41,7 @@ class DatasetSource:
 
     def read(self, task: StreamTask) -> Chunks:
         dataset = in_order(self.dataset)
-        dataset.context.execution_no_progress_timeout_s = -1  # a trainer may pause for as long as it likes
+        dataset.context.execution_no_progress_timeout_s = -1  # A trainer may pause for any time.
         if self.workers == 0:
             for chunk in self.processor.chunks(TablesShard(_tables(dataset))):
                 yield chunk.documents, chunk.tally
@@ -60,7 +60,7 @@ class Stage:
         self._processor = processor
 
     def _chunks(self, table: Any) -> Iterator[TokenizedChunk]:
-        name = f"{table.num_rows} {table.nbytes}"  # it decides which documents are audited
+        name = f"{table.num_rows} {table.nbytes}"  # The name decides which documents are audited.
         return self._processor.chunks(TablesShard([table], name, f"a block of {LABEL},"))
 
 
@@ -68,7 +68,7 @@ class Tokenize(Stage):
     def __call__(self, table: Any) -> Any:
         documents = [chunk.documents for chunk in self._chunks(table)]
         columns = {IDS_FIELD: _lists([(part.ids, part.lengths) for part in documents], np.int32)}
-        if self._processor.encoder.kind != "text":
+        if self._processor.encoder.kind.has_masks:
             columns[MASK_FIELD] = _lists([(part.mask, part.lengths) for part in documents], np.int8)
         table = table.drop_columns([name for name in columns if name in table.column_names])
         for name, column in columns.items():
@@ -77,7 +77,7 @@ class Tokenize(Stage):
 
 
 class Encode(Stage):
-    """Only tokens and tallies come out. So does a user's error, which Ray would wrap and log."""
+    """Returns only tokens and tallies. A user's error is returned too, since Ray would wrap and log it."""
 
     def __call__(self, table: Any) -> Any:
         try:

@@ -16,17 +16,18 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayprep.documents import Tally
 from rayprep.errors import RayprepError, require
+from rayprep.options import RunOptions
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
-from rayprep.records.processor import input_paths
 from rayprep.runtime.pool import Pool
 from rayprep.runtime.session import cluster_cpus, connected
-from rayprep.streaming.batching import BatchingOptions, DocumentSource, StreamTask
+from rayprep.streaming.batching import BatchingOptions
+from rayprep.streaming.input import DocumentReader, StreamInput, StreamTask
 from rayprep.streaming.packer import Packer
 from rayprep.work.progress import Progress
 from rayprep.work.runner import Report, Runner, SerialRunner
 
-MAX_DEFAULT_WORKERS = 8  # they reserve no CPU, so a large cluster must not be filled with them
+MAX_DEFAULT_WORKERS = 8  # They reserve no CPU, so they must not fill a large cluster.
 NAMESPACE = "rayprep"
 CLOSE_SECONDS = 10
 GONE = "the stream's packer is gone: the stream was closed or has ended, or its process or node died"
@@ -45,7 +46,8 @@ class PackerHandle:
     address: str
 
     def rows(self, rank: int) -> Generator[Rows]:
-        require(  # a fork has its parent's connection without the threads that serve it, and would hang
+        # A fork has its parent's connection without the threads that serve it, so it would hang.
+        require(
             os.getpid() == IMPORTED_BY or not ray.is_initialized(),
             'a forked process cannot use Ray; start the ranks with multiprocessing\'s "spawn" method',
         )
@@ -63,32 +65,32 @@ class PackerHandle:
                 while taken := _get(pending):
                     if isinstance(taken, Exception):
                         raise taken
-                    pending = packer.take.remote(rank)  # on its way while these are trained on
+                    pending = packer.take.remote(rank)  # The next rows travel while these are trained on.
                     yield from taken
             finally:
-                if ray.is_initialized():  # or Ray would start anew, when a leftover iterator is collected
+                if ray.is_initialized():  # Otherwise collecting a leftover iterator would start Ray again.
                     with suppress(RayError):
                         ray.get(packer.leave.remote(rank))
 
 
 @dataclass(frozen=True)
 class StreamWorker:
-    source: DocumentSource
+    reader: DocumentReader
     packer: Any
 
     def needs(self, task: StreamTask) -> list[str]:
-        return input_paths([task.shard] if task.shard else [])
+        return [task.shard.local_path] if task.shard and task.shard.local_path else []
 
-    def __call__(self, task: StreamTask, report: Report) -> Tally:
+    def __call__(self, task: StreamTask, report: Report) -> tuple[int, Tally]:
         total, number, sent = Tally(), 0, None
-        with closing(self.source.read(task)) as chunks:
+        with closing(self.reader.read(task)) as chunks:
             for documents, tally in chunks:
-                self._confirm(sent)  # only now, so that a chunk is encoded while the last one travels
+                self._confirm(sent)  # Waiting only now lets a chunk be encoded while the last one travels.
                 sent = self.packer.put.remote(task.number, number, documents)
                 total, number = total + tally, number + 1
         self._confirm(sent)
         self._confirm(self.packer.put.remote(task.number, number, None))
-        return total
+        return task.number, total
 
     def _confirm(self, sent: Any) -> None:
         require(sent is None or _get(sent), "the stream was closed")
@@ -100,23 +102,13 @@ class StreamSession:
     Neither the packer nor the workers reserve a CPU, so trainers can always have them all.
     """
 
-    def __init__(
-        self,
-        source: DocumentSource,
-        tasks: list[StreamTask],
-        batching: BatchingOptions,
-        *,
-        parallel: bool,
-        workers: int | None,
-        address: str | None,
-        verbose: bool,
-    ) -> None:
-        self.result: tuple[Tally, PackingStats] | None = None
+    def __init__(self, input: StreamInput, batching: BatchingOptions, run: RunOptions) -> None:
+        self.result: tuple[list[Tally], PackingStats] | None = None
         with ExitStack() as session:
-            session.enter_context(connected(address, verbose=verbose))
+            session.enter_context(connected(run.address, verbose=run.verbose))
             context = ray.get_runtime_context()
             self.handle = PackerHandle(f"packer-{uuid.uuid4().hex}", context.gcs_address)
-            workers = workers or default_workers()
+            workers = run.workers or default_workers()
             self._packer: Any = (
                 ray.remote(Packer)
                 .options(
@@ -126,16 +118,16 @@ class StreamSession:
                     scheduling_strategy=NodeAffinitySchedulingStrategy(context.get_node_id(), soft=False),
                     max_concurrency=2 * (batching.world_size + workers) + 16,
                 )
-                .remote(batching, len(tasks))
+                .remote(batching, len(input.tasks))
             )
-            runner = Pool(workers, verbose, reserve_cpus=False) if parallel else SerialRunner()
-            self._thread = threading.Thread(target=self._pump, args=(runner, source, tasks), daemon=True)
+            runner = Pool(workers, run.verbose, reserve_cpus=False) if input.is_parallel else SerialRunner()
+            self._thread = threading.Thread(target=self._pump, args=(runner, input), daemon=True)
             self._thread.start()
             self._session = session.pop_all()
         atexit.register(self.close)
 
     def wait(self, seconds: float | None = CLOSE_SECONDS) -> None:
-        """For the workers to be freed, once every rank has left."""
+        """Wait until the workers are freed, which happens once every rank has left."""
         self._thread.join(seconds)
 
     def close(self) -> None:
@@ -145,20 +137,22 @@ class StreamSession:
             self.wait()
         self._session.close()
 
-    def _pump(self, runner: Runner, source: DocumentSource, tasks: list[StreamTask]) -> None:
+    def _pump(self, runner: Runner, input: StreamInput) -> None:
         packer = self._packer
-        with suppress(RayError):  # the packer's death, which its consumers see for themselves
+        with suppress(RayError):  # The packer has died, and the ranks see that for themselves.
             try:
-                with closing(runner.run(StreamWorker(source, packer), tasks, Progress())) as tallies:
-                    total = sum(tallies, Tally())
+                with closing(
+                    runner.run(StreamWorker(input.reader, packer), input.tasks, Progress())
+                ) as results:
+                    tallies = [tally for _, tally in sorted(results, key=lambda result: result[0])]
             except Exception as error:
-                total = None
-                failure = error if type(error) is RayprepError else RuntimeError(traceback.format_exc())
+                tallies = None
+                failure = error if isinstance(error, RayprepError) else RuntimeError(traceback.format_exc())
                 if ray.is_initialized():
                     ray.get(packer.fail.remote(failure))
             if ray.is_initialized():
                 stats = ray.get(packer.stats.remote())
-                self.result = None if total is None or stats is None else (total, stats)
+                self.result = None if tallies is None or stats is None else (tallies, stats)
                 ray.kill(packer)
 
 

@@ -2,10 +2,10 @@
 
 from rayprep.storage.draft import Draft
 from rayprep.storage.filesystems import service_settings
-from rayprep.storage.hashing import Checksum, DamagedFileError, digest
+from rayprep.storage.hashing import Checksum, DamagedFileError, Hasher, digest
 from rayprep.storage.location import Entry, Location, storage_errors
 
-# Marks an output folder. With two underscores, `datasets`, pyarrow and Spark all pass over it.
+# This subfolder marks an output folder. `datasets`, pyarrow and Spark ignore a name with two underscores.
 STATE = "__rayprep__"
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "DamagedFileError",
     "Draft",
     "Entry",
+    "Hasher",
     "Location",
     "digest",
     "service_settings",

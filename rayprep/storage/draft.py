@@ -5,9 +5,7 @@ import uuid
 from contextlib import suppress
 from typing import Any, Self
 
-import xxhash
-
-from rayprep.storage.hashing import Checksum
+from rayprep.storage.hashing import Checksum, Hasher
 from rayprep.storage.location import Location
 
 S3_COPY_LIMIT = 5 << 30
@@ -17,7 +15,7 @@ QUEUED_BYTES = 64 << 20
 class Draft:
     """A file written under a unique name in `scratch`, and moved to `target` by `publish`.
 
-    Object stores need the detour too: pyarrow uploads whatever a stream holds when it is closed or
+    Object stores need the temporary name too: pyarrow uploads whatever a stream holds when it is closed or
     collected, even after an exception. Leaving the `with` block unpublished deletes the draft.
     """
 
@@ -25,9 +23,8 @@ class Draft:
         self._target = target
         self._temporary = scratch / f"{uuid.uuid4().hex}.tmp"
         self._file = _create(self._temporary)
-        self._digest = xxhash.xxh3_64()
-        self._size = 0
-        self.closed = False  # with write(), all that pyarrow asks of a sink
+        self._hasher = Hasher()
+        self.closed = False  # pyarrow can write to any object that has this and write().
 
     def __enter__(self) -> Self:
         return self
@@ -35,7 +32,7 @@ class Draft:
     def __exit__(self, *_: object) -> None:
         if not self.closed:
             self.closed = True
-            with suppress(OSError):  # the failure that brought us here is the one to report
+            with suppress(OSError):  # The first failure is the one to report.
                 self._file.close()
             with suppress(OSError):
                 self._temporary.delete()
@@ -44,17 +41,16 @@ class Draft:
         """Append bytes, or a contiguous array."""
         view = memoryview(data)
         _write(self._file, view)
-        self._digest.update(view)
-        self._size += view.nbytes
+        self._hasher.update(view)
 
     def publish(self) -> Checksum:
         if self._target.is_local:
             self._file.flush()
-            os.fsync(self._file.fileno())  # or a power cut could leave the name without the bytes
+            os.fsync(self._file.fileno())  # Otherwise a power cut could leave the name without the bytes.
         self._file.close()
-        _move(self._temporary, self._target, self._size)
+        _move(self._temporary, self._target, self._hasher.checksum.size)
         self.closed = True
-        return Checksum(self._size, self._digest.hexdigest())
+        return self._hasher.checksum
 
 
 def _create(location: Location) -> Any:
@@ -72,24 +68,24 @@ def _write(file: Any, data: memoryview) -> None:
         file.flush()
 
 
-def _move(source: Location, target: Location, size: int) -> None:
+def _move(origin: Location, target: Location, size: int) -> None:
     if target.is_local:
         os.makedirs(target.parent.path, exist_ok=True)
-        os.replace(source.path, target.path)
+        os.replace(origin.path, target.path)
     elif size < S3_COPY_LIMIT or not target.uri.startswith("s3://"):
-        target.filesystem.move(source.path, target.path)
+        target.filesystem.move(origin.path, target.path)
     else:
-        _upload_again(source, target)
-        source.delete()
+        _upload_again(origin, target)
+        origin.delete()
 
 
-def _upload_again(source: Location, target: Location) -> None:
-    """For an object that is too large for S3 to copy in one request."""
+def _upload_again(origin: Location, target: Location) -> None:
+    """Copy an object that is too large for S3 to copy in one request."""
     try:
         with _create(target) as file:
-            for buffer in source.buffers():
+            for buffer in origin.buffers():
                 _write(file, memoryview(buffer))
     except BaseException:
-        with suppress(OSError):  # then the short object stays, but no receipt matches its size
+        with suppress(OSError):  # If the short object stays, no receipt matches its size.
             target.delete()
         raise

@@ -11,10 +11,10 @@ from rayprep.errors import require
 
 S3_ATTEMPTS = 8
 S3_CONNECT_SECONDS = 10
-S3_SILENT_SECONDS = 120  # the default of 3 gives up on the copy of a large object
+S3_SILENT_SECONDS = 120  # The default of 3 gives up while a large object is being copied.
 GCS_RETRY_SECONDS = 120
 
-# The variable that wins, and the one that it falls back on.
+# Each variable is read first, and the one beside it if it is not set.
 SETTINGS = {
     "AWS_ENDPOINT_URL_S3": "AWS_ENDPOINT_URL",
     "AWS_REGION": "AWS_DEFAULT_REGION",
@@ -24,13 +24,13 @@ _LOCAL = fs.LocalFileSystem()
 
 
 def service_settings() -> dict[str, str]:
-    """Which service s3:// means, as variables. None is a secret, so they may be sent to the workers."""
+    """Return the variables that say which service s3:// means. They hold no secret, so workers get them."""
     values = {name: os.environ.get(name) or os.environ.get(other) for name, other in SETTINGS.items()}
     return {name: value for name, value in values.items() if value}
 
 
 def filesystem_of(scheme: str, bucket: str) -> Any:
-    # By process, because a forked DataLoader worker must not talk over its parent's connections.
+    # Each process gets its own, since a forked DataLoader worker must not use its parent's connections.
     return _filesystem(scheme, bucket, os.getpid(), **service_settings()) if scheme else _LOCAL
 
 
@@ -55,5 +55,5 @@ def _s3(bucket: str, settings: dict[str, str]) -> Any:
         retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=int(attempts)),
         connect_timeout=S3_CONNECT_SECONDS,
         request_timeout=S3_SILENT_SECONDS,
-        allow_delayed_open=True,  # a small file is then one request, not a multipart upload's three
+        allow_delayed_open=True,  # A small file then takes one request instead of a multipart upload's three.
     )

@@ -1,5 +1,6 @@
 """Hashes. A checksum is of a stored file's bytes, and a digest is of a value, such as a job's settings."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,23 +16,43 @@ def digest(value: Any) -> str:
 
 
 class DamagedFileError(RayprepError):
-    """A file does not match its seal."""
+    """A stored file is not the one that was written."""
 
 
 class Checksum(msgspec.Struct, frozen=True):
-    """What a file must still match to be the one that was written."""
+    """A file's size and hash, as they were when it was written."""
 
     size: int
     xxh3: str
 
     def checked(self, file: Location) -> Iterator[bytes]:
-        """The file's blocks. Raises after the last one, unless they match."""
-        size, digest = 0, xxhash.xxh3_64()
-        for buffer in file.buffers():
-            size += len(buffer)
-            digest.update(buffer)
+        """Yield the file's bytes. After the last buffer, raise `DamagedFileError` unless they match."""
+        hasher = Hasher()
+        for buffer in file.buffers(self.size):
+            hasher.update(buffer)
             yield buffer
-        if size != self.size:
-            raise DamagedFileError(f"{file} has {size:,} bytes, not {self.size:,}")
-        if digest.hexdigest() != self.xxh3:
+        self.confirm(hasher.checksum, file)
+
+    def check(self, file: Location) -> None:
+        deque(self.checked(file), maxlen=0)
+
+    def confirm(self, found: "Checksum", file: Location) -> None:
+        if found.size != self.size:
+            raise DamagedFileError(f"{file} has {found.size:,} bytes, not {self.size:,}")
+        if found != self:
             raise DamagedFileError(f"{file} differs from its checksum")
+
+
+class Hasher:
+    """Works out a checksum from a file's bytes as they pass."""
+
+    def __init__(self) -> None:
+        self._size, self._hash = 0, xxhash.xxh3_64()
+
+    def update(self, data: Any) -> None:
+        self._size += memoryview(data).nbytes
+        self._hash.update(data)
+
+    @property
+    def checksum(self) -> Checksum:
+        return Checksum(self._size, self._hash.hexdigest())

@@ -1,6 +1,7 @@
 """A local path or an object-store URI, behind one small interface."""
 
 import errno
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -64,7 +65,7 @@ class Location:
 
     @property
     def path(self) -> str:
-        """The path as `filesystem` spells it."""
+        """The path in the form that `filesystem` takes."""
         return self.uri if self.is_local else self.uri.partition("://")[2]
 
     @property
@@ -84,19 +85,19 @@ class Location:
         return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
 
     def stat(self) -> Entry | None:
-        """This file's entry, or None if there is no file here."""
+        """Return this file's entry, or None if there is no file here."""
         info = self.filesystem.get_file_info(self.path)
         return Entry(self.name, info.size, info.mtime_ns) if info.is_file else None
 
     def files(self, *, recursive: bool = True) -> list[Entry]:
-        """The files in this folder; none if it does not exist."""
+        """List the files in this folder. A folder that does not exist has none."""
         selector = fs.FileSelector(self.path, recursive=recursive, allow_not_found=True)
         start = len(self.path.rstrip("/")) + 1
         infos = self.filesystem.get_file_info(selector)
         return [Entry(info.path[start:], info.size, info.mtime_ns) for info in infos if info.is_file]
 
     def open(self) -> BinaryIO:
-        """Open for reading, seekable. Read in large blocks: on an object store each read is a request."""
+        """Open the file for reading. On an object store each read is a request, so read much at a time."""
         if self.is_local:
             return open(self.path, "rb")
         return cast(BinaryIO, self.filesystem.open_input_file(self.path))
@@ -106,9 +107,9 @@ class Location:
             file.seek(start)
             return file.read() if size is None else file.read(size)
 
-    def buffers(self) -> Iterator[bytes]:
+    def buffers(self, expected_size: int = BUFFER_BYTES) -> Iterator[bytes]:
         with self.open() as file:
-            while buffer := file.read(BUFFER_BYTES):
+            while buffer := file.read(min(max(expected_size, io.DEFAULT_BUFFER_SIZE), BUFFER_BYTES)):
                 yield buffer
 
     def delete(self) -> None:

@@ -1,62 +1,12 @@
-"""A stream's two ends, with no Ray: documents in order, and their rows dealt out to the ranks."""
+"""Packing a stream's documents into rows, and sharing the rows out among the ranks."""
 
-from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
-from rayprep.corpus.reader import Corpus
-from rayprep.corpus.scanner import CorpusScanner
-from rayprep.documents import Documents, Tally, TokenizerInfo
+from rayprep.documents import Documents, TokenizerInfo
 from rayprep.errors import whole_number
 from rayprep.packing.options import PackingOptions
 from rayprep.packing.row_packer import RowPacker
 from rayprep.packing.rows import Rows
-from rayprep.records.processor import ChunkProcessor
-from rayprep.sources.shard import InputShard
-from rayprep.work.planning import MAX_BLOCKS, split, total_size
-
-# Workers can run only so far ahead of the consumers, so all are busy only if tasks are short.
-PART_BYTES = 16 << 20
-
-
-@dataclass(frozen=True)
-class StreamTask:
-    number: int
-    name: str
-    size: int | None
-    shard: InputShard | None = None
-    """None where the source has only one thing to read."""
-
-
-Chunks = Generator[tuple[Documents, Tally]]
-
-
-class DocumentSource(Protocol):
-    def read(self, task: StreamTask) -> Chunks: ...
-
-
-@dataclass(frozen=True)
-class TokenizingSource:
-    processor: ChunkProcessor
-
-    def read(self, task: StreamTask) -> Chunks:
-        assert task.shard
-        return ((chunk.documents, chunk.tally) for chunk in self.processor.chunks(task.shard))
-
-
-@dataclass(frozen=True)
-class StoredSource:
-    corpus: Corpus
-
-    def read(self, task: StreamTask) -> Chunks:
-        for block in CorpusScanner(self.corpus, with_kept=False).blocks(range(len(self.corpus))):
-            yield block.documents, Tally()
-
-
-def stream_tasks(shards: Sequence[InputShard]) -> list[StreamTask]:
-    part_bytes = max(PART_BYTES, (total_size(shards) or 0) // MAX_BLOCKS)
-    parts = [task.shard for shard in shards for task in split(shard, part_bytes)]
-    return [StreamTask(number, part.name, part.size, part) for number, part in enumerate(parts)]
 
 
 @dataclass(frozen=True)
@@ -88,11 +38,11 @@ class RankBatcher:
         self._held: list[Rows] = []
 
     def add(self, documents: Documents) -> list[Rows]:
-        """Each rank's rows of the steps that are now complete; an empty list if there are none."""
+        """Return each rank's rows for the steps that are now complete, or an empty list if there are none."""
         return self._distribute(self.packer.add(documents))
 
     def finish(self) -> list[list[Rows]]:
-        """The last whole steps, and then the one that is padded."""
+        """Return the last whole steps, and then the final one, which is padded."""
         whole = self._distribute(self.packer.finish())
         if not self._held or self._steps_to_skip:
             return [whole]

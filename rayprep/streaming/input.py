@@ -1,91 +1,106 @@
-"""What a stream reads, from each kind of source."""
+"""What a stream reads: tasks that each give chunks of documents, from raw inputs or a stored corpus."""
 
-import os
+from collections import defaultdict
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, Self
 
-from rayprep.api.running import RecordOptions
-from rayprep.corpus.folder import JOB
-from rayprep.corpus.manifest import COUNTS, MANIFEST
-from rayprep.corpus.reader import Corpus, as_corpus
-from rayprep.documents import Tally, TokenizerInfo
+from rayprep.corpus.scanner import CorpusScanner
+from rayprep.corpus.stored import StoredCorpus
+from rayprep.documents import Documents, Tally, TokenizerInfo, describe_warnings
 from rayprep.errors import require
-from rayprep.records.ids import IDS_FIELD
-from rayprep.sources.discover import Inputs
-from rayprep.storage import Location
-from rayprep.streaming.batching import (
-    DocumentSource,
-    StoredSource,
-    StreamTask,
-    TokenizingSource,
-    stream_tasks,
-)
+from rayprep.options import RecordOptions
+from rayprep.records.processor import ChunkProcessor
+from rayprep.sources.shard import InputShard
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.spec import EncodingOptions, describe
-from rayprep.work.inputs import (
-    find_shards,
-    has_column,
-    is_ray_dataset,
-    with_ids_if_present,
-    with_masks_if_present,
-)
-from rayprep.work.preflight import check_fields
+from rayprep.work.inputs import PreparedInputs
+from rayprep.work.planning import MAX_BLOCKS, split, total_size
 
-NO_TOKENIZER = f"give a tokenizer: this source is not a stored corpus, and has no {IDS_FIELD}"
+# Workers can get only so far ahead of the trainers, so all of them stay busy only if tasks are short.
+PART_BYTES = 16 << 20
+
+Chunks = Generator[tuple[Documents, Tally]]
+
+
+@dataclass(frozen=True)
+class StreamTask:
+    number: int
+    name: str
+    size: int | None = None
+    shard: InputShard | None = None
+    """None if the reader has only one thing to read."""
+
+
+class DocumentReader(Protocol):
+    def read(self, task: StreamTask) -> Chunks: ...
+
+
+@dataclass(frozen=True)
+class ShardReader:
+    processor: ChunkProcessor
+
+    def read(self, task: StreamTask) -> Chunks:
+        assert task.shard
+        return ((chunk.documents, chunk.tally) for chunk in self.processor.chunks(task.shard))
+
+
+@dataclass(frozen=True)
+class CorpusReader:
+    corpus: StoredCorpus
+
+    def read(self, task: StreamTask) -> Chunks:
+        chunks = CorpusScanner(self.corpus).chunks(range(self.corpus.manifest.total.num_documents))
+        return ((chunk.documents, Tally()) for chunk in chunks)
 
 
 @dataclass(frozen=True)
 class StreamInput:
-    source: DocumentSource
+    reader: DocumentReader
     tasks: list[StreamTask]
     tokenizer: TokenizerInfo
     has_masks: bool
-    parallel: bool
-    """False where the driver reads the source, and passes its tokens on."""
-    known: Tally = field(default_factory=Tally)
-    """The totals that reading will not report."""
+    warnings: list[str]
+    stored_total: Tally = field(default_factory=Tally)
+    """A stored corpus's total, which comes from its manifest instead of from reading it."""
 
-
-def supply_of(source: Any, tokenizer: Any, records: RecordOptions, workers: int | None) -> StreamInput:
-    loaded = None if tokenizer is None else load_tokenizer(tokenizer)
-    if isinstance(source, Corpus) or _is_stored(source):
-        return _stored(as_corpus(source), loaded, records)
-    found = Inputs([], []) if is_ray_dataset(source) else find_shards(source, records)
-    # Given a tokenizer, text is read as `tokenize` reads it. A pipeline's ids come from `tokenize_dataset`.
-    if loaded is None or is_ray_dataset(source) or not has_column(source, found, records, "text"):
-        records = with_ids_if_present(records, source, found)
-    require(loaded is not None or records.ids_field, NO_TOKENIZER)
-    processor = with_masks_if_present(records.processor(loaded), records, source, found)
-    info, has_masks = processor.spec.info, processor.encoder.kind != "text"
-    if is_ray_dataset(source):
-        from rayprep.runtime.stages import DatasetSource
-
-        reader = DatasetSource(source, processor, 0 if records.ids_field else workers)
-        return StreamInput(reader, [StreamTask(0, "dataset", None)], info, has_masks, parallel=False)
-    check_fields(found.shards, processor)
-    return StreamInput(
-        TokenizingSource(processor), stream_tasks(found.shards), info, has_masks, parallel=True
-    )
-
-
-def _is_stored(source: Any) -> bool:
-    """Also if it is unfinished, for `load` to say so. Inputs may have a manifest of their own."""
-    if not isinstance(source, str | os.PathLike):
-        return False
-    root = Location.of(source)
-    return bool((root / JOB).stat() or all((root / name).stat() for name in (MANIFEST, COUNTS)))
-
-
-def _stored(corpus: Corpus, tokenizer: Any, records: RecordOptions) -> StreamInput:
-    manifest = corpus._manifest
-    require(
-        records == RecordOptions(), "a stored corpus is tokenized already; leave out the options for that"
-    )
-    if tokenizer is not None:
-        given = describe(tokenizer, EncodingOptions(eos=False)).info
-        require(
-            given.vocabulary_digest == manifest.tokenizer.vocabulary_digest,
-            f"{corpus.path} was made with {manifest.tokenizer.name}, not {given.name}",
+    @classmethod
+    def of_inputs(cls, inputs: PreparedInputs, dataset_reader: DocumentReader | None = None) -> Self:
+        """A Ray Dataset has no shards, so it comes with a reader of its own."""
+        shards, processor = inputs.found.shards, inputs.processor
+        part_bytes = max(PART_BYTES, (total_size(shards) or 0) // MAX_BLOCKS)
+        parts = [task.shard for shard in shards for task in split(shard, part_bytes)]
+        tasks = [StreamTask(number, part.name, part.size, part) for number, part in enumerate(parts)]
+        return cls(
+            dataset_reader or ShardReader(processor),
+            tasks or [StreamTask(0, "dataset")],
+            processor.spec.info,
+            processor.encoder.kind.has_masks,
+            inputs.found.warnings,
         )
-    source, task = StoredSource(corpus), StreamTask(0, corpus.path, None)
-    return StreamInput(source, [task], manifest.tokenizer, manifest.has_masks, False, manifest.total)
+
+    @classmethod
+    def of_corpus(cls, corpus: StoredCorpus, tokenizer: Any, options: RecordOptions) -> Self:
+        manifest, given = corpus.manifest, ", ".join(f"`{name}`" for name in options.given())
+        require(not given, f"a stored corpus is tokenized already; leave out {given}")
+        if tokenizer is not None:
+            info = describe(load_tokenizer(tokenizer), EncodingOptions(eos=False)).info
+            require(
+                info.vocabulary_digest == manifest.tokenizer.vocabulary_digest,
+                f"{corpus.root} was made with {manifest.tokenizer.name}, not {info.name}",
+            )
+        reader, tasks = CorpusReader(corpus), [StreamTask(0, corpus.root.uri)]
+        return cls(reader, tasks, manifest.tokenizer, manifest.has_masks, corpus.warnings, manifest.total)
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether workers read it. If not, the driver reads it and passes its tokens on."""
+        return self.tasks[0].shard is not None
+
+    def summary(self, tallies: Sequence[Tally]) -> dict[str, Any]:
+        """Summarize a pass, given the tally of each task in order."""
+        by_shard: dict[str, Tally] = defaultdict(Tally)
+        for task, tally in zip(self.tasks, tallies, strict=True):
+            by_shard[task.name] += tally
+        total = sum(tallies, self.stored_total)
+        return total.summary() | {"warnings": [*self.warnings, *describe_warnings(by_shard)]}

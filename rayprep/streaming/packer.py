@@ -24,8 +24,8 @@ class Inbox:
 class Packer:
     """Only the earliest unfinished task's tokens can be packed; later ones wait in the inboxes.
 
-    A sender is held while its box is full. The earliest task waits for consumers alone, never for other
-    workers, so that back-pressure cannot deadlock.
+    A worker waits while the inboxes are full. The earliest task waits only for the ranks, never for other
+    workers, so this back-pressure cannot deadlock.
     """
 
     def __init__(self, batching: BatchingOptions, num_tasks: int) -> None:
@@ -40,7 +40,7 @@ class Packer:
         self._changed = asyncio.Condition()
 
     async def put(self, task: int, number: int, documents: Documents | None) -> bool:
-        """A task's next chunk, or None at its end. False tells the worker that no one listens."""
+        """Take a task's next chunk, or None at its end. Return False if no rank is reading any more."""
         async with self._changed:
             await self._changed.wait_for(lambda: self._abandoned or self._has_room(task))
             # A retried task sends its chunks again.
@@ -55,13 +55,13 @@ class Packer:
             return not self._abandoned
 
     async def join(self, rank: int) -> bool:
-        """False if this rank's batches have been taken before."""
+        """Return False if this rank's batches have been taken before."""
         is_first = rank not in self._joined
         self._joined.add(rank)
         return is_first
 
     async def take(self, rank: int) -> list[Rows] | Exception:
-        """Some whole batches; none once the stream has ended."""
+        """Return some whole batches, or none once the stream has ended."""
         async with self._changed:
             outbox = self._outboxes.get(rank, deque())
             await self._changed.wait_for(lambda: outbox or self._ended or rank not in self._outboxes)
@@ -86,7 +86,7 @@ class Packer:
             self._changed.notify_all()
 
     async def stats(self) -> PackingStats | None:
-        """Waits until every rank has left. None if they left before the end."""
+        """Wait until every rank has left, and return the stats, or None if they left before the end."""
         async with self._changed:
             await self._changed.wait_for(lambda: not self._outboxes)
             return self._batcher.packer.stats if self._current == self._num_tasks else None

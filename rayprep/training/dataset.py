@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Self
 
-from rayprep.corpus.reader import Corpus, as_corpus
+from rayprep.arguments import checks_arguments
+from rayprep.corpus.reader import Corpus, stored_corpus
 from rayprep.errors import require, whole_number
 from rayprep.options import PathLike
 from rayprep.packing.options import BatchFormat, LongDocuments, PackingOptions, Strategy
@@ -22,42 +23,52 @@ WINDOW_TOKENS = 1 << 31
 
 
 class PackedDataset(PackedRows):
-    """The rows of a corpus: sized, indexable and the same on every rank.
+    """A corpus as rows of one length. It has a length, can be indexed, and is the same on every rank.
 
-    `rows[i]` has `input_ids`, `position_ids` and `labels`, and `segment_ids` if asked for.
+    `rows[i]` is a dict of `input_ids`, `position_ids` and `labels`. The tokens are read from the corpus
+    when a row is asked for, so a pickled dataset is small. `stats` says what became of every token.
 
-    `strategy="concat"`, the default for text, cuts the run of all tokens every `seq_len`; it takes no
-    time or memory to set up. `"best-fit"`, the default for fine-tuning data, cuts no document that fits
-    in a row; it reads every index and keeps a plan of up to 20 bytes a piece. There, `long_documents`
-    are `"split"` (the default for text), `"truncate"`d (for fine-tuning data) or `"drop"`ped.
-    `stats` says where every token went.
+    Args:
+        corpus: A corpus, or its folder.
+        seq_len: The number of tokens in a row.
+        strategy: "concat" joins all documents and cuts them into rows, which needs no set-up. It is the
+            default for text. "best-fit" cuts no document that fits in a row; it first reads every index, and
+            keeps a plan of up to 20 bytes for each piece. It is the default for fine-tuning data.
+        long_documents: What best-fit does with a document that is longer than a row: "split" (the default
+            for text), "truncate" (the default for fine-tuning data) or "drop".
+        reset_positions: Start `position_ids` again at each document, instead of only at each row.
+        segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
 
-    It pickles with its plan and without its tokens.
+    Example:
+        >>> rows = rayprep.PackedDataset("tokens", seq_len=128)
+        >>> rows[0]["input_ids"].shape
+        (128,)
     """
 
     stats: PackingStats
     _plan: Plan | None
 
+    @checks_arguments
     def __init__(
         self,
         corpus: Corpus | PathLike,
         *,
         seq_len: int,
-        strategy: Strategy | None = None,
-        long_documents: LongDocuments | None = None,
-        reset_positions: bool = True,
-        segment_ids: bool = False,
+        strategy: Strategy | None = PackingOptions.strategy,
+        long_documents: LongDocuments | None = PackingOptions.long_documents,
+        reset_positions: bool = BatchFormat.reset_positions,
+        segment_ids: bool = BatchFormat.segment_ids,
     ) -> None:
         packing = PackingOptions(seq_len=seq_len, strategy=strategy, long_documents=long_documents)
         self._format = BatchFormat(reset_positions=reset_positions, segment_ids=segment_ids)
-        corpus = as_corpus(corpus)
+        stored = stored_corpus(corpus)
         self.seq_len = packing.seq_len
-        self._path = corpus.path
-        self._tokenizer = corpus._manifest.tokenizer
-        self._has_masks = corpus._manifest.has_masks
+        self._path = stored.root.uri
+        self._tokenizer = stored.manifest.tokenizer
+        self._has_masks = stored.manifest.has_masks
         self._packing = packing = packing.resolved(has_masks=self._has_masks)
-        self._digest = digest([corpus._digest, self.seq_len, packing.strategy, packing.long_documents])
-        self._pack(TokenView.of(corpus))
+        self._digest = digest([stored.digest, self.seq_len, packing.strategy, packing.long_documents])
+        self._pack(TokenView.of(stored))
 
     def __repr__(self) -> str:
         return (

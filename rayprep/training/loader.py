@@ -8,11 +8,13 @@ from typing import Any
 
 import msgspec
 
+from rayprep.arguments import checks_arguments
 from rayprep.errors import require, require_flag, whole_number
 from rayprep.packing.batch import Batch, to_batch
-from rayprep.packing.options import Tensors
+from rayprep.packing.options import BatchFormat, Tensors
+from rayprep.training.dataset import PackedDataset
+from rayprep.training.mixture import Mixture
 from rayprep.training.order import Permutation
-from rayprep.training.rows import PackedRows, require_rows
 from rayprep.training.schedule import Schedule, Tail
 from rayprep.training.state import STATE_VERSION, State, read_state
 from rayprep.training.torch_support import IterableForTorch, SharedLoaderState, dataloader_worker, find_rank
@@ -32,20 +34,34 @@ class Cursor:
 
 
 class Loader(IterableForTorch):
-    """Batches of `[batch_size, seq_len]`, the same number on every rank, and together each row once.
+    """One rank's batches of packed rows. Each rank gets the same number, and together they see each row once.
 
-    `tail` says how an epoch ends when the rows do not fill its last step: `"pad"` with fully masked
-    rows, `"drop"` that step, or `"wrap"` around to the epoch's first rows. `rank` and `world_size` default
-    to torch.distributed's. `prefetch` batches are read ahead by a thread. `flatten` joins a batch into one
-    row with FlashAttention's `cu_seq_lens`.
-
-    Each `iter()` begins the epoch again, so looking at a batch consumes nothing. After `load_state_dict`
+    Each `iter()` begins the epoch again, so looking at a batch consumes nothing. After `load_state_dict`,
     it begins where the state was saved, until that epoch is finished or another is set.
+
+    Args:
+        rows: A `PackedDataset`, or a mixture of several.
+        batch_size: The number of rows in this rank's batch.
+        rank: This process's rank. The default comes from torch.distributed, or else from RANK.
+        world_size: The number of ranks. The default comes from torch.distributed, or else from WORLD_SIZE.
+        shuffle: Take the rows in a random order, which is different in each epoch.
+        seed: The seed of that order. It must be the same on every rank.
+        tail: What to do if the rows do not fill the epoch's last step. "pad" adds rows that have no loss,
+            "drop" leaves the step out, and "wrap" takes the epoch's first rows again.
+        prefetch: Read this many batches ahead, in a thread.
+        return_tensors: "np" gives NumPy arrays, and "pt" gives torch tensors.
+        flatten: Join each batch into one row, and add the `cu_seq_lens` that FlashAttention takes.
+
+    Example:
+        >>> loader = rayprep.Loader(rayprep.PackedDataset("tokens", seq_len=128), batch_size=4)
+        >>> next(iter(loader))["labels"].shape
+        (4, 128)
     """
 
+    @checks_arguments
     def __init__(
         self,
-        rows: PackedRows,
+        rows: PackedDataset | Mixture,
         *,
         batch_size: int,
         rank: int | None = None,
@@ -54,10 +70,9 @@ class Loader(IterableForTorch):
         seed: int = 0,
         tail: Tail = "pad",
         prefetch: int = 0,
-        return_tensors: Tensors = "np",
-        flatten: bool = False,
+        return_tensors: Tensors = BatchFormat.return_tensors,
+        flatten: bool = BatchFormat.flatten,
     ) -> None:
-        require_rows(rows)
         require_flag("shuffle", shuffle)
         rank, world_size = find_rank(rank, world_size)
         self._rows = rows

@@ -7,6 +7,7 @@ from itertools import accumulate, groupby
 from numbers import Real
 from operator import itemgetter
 
+from rayprep.arguments import checks_arguments
 from rayprep.errors import require, whole_number
 from rayprep.packing.rows import Rows
 from rayprep.storage import digest
@@ -59,13 +60,23 @@ class Mixture(PackedRows):
         return low, passes, self._orders[low][turn]
 
 
+@checks_arguments
 def mix(
     datasets: Iterable[PackedRows], *, weights: Iterable[float], num_rows: int | None = None, seed: int = 0
 ) -> Mixture:
-    """Blend packed datasets so that each has its weight's share of the rows. The result is used like one.
+    """Mix packed datasets, so that each has its weight's share of the rows. Use the result like one of them.
 
-    By default it is as long as it can be without repeating a row; with a larger `num_rows`, the datasets
-    that run out start again. `.counts` says how many rows each gives.
+    Args:
+        datasets: The packed datasets. They must have the same tokenizer and the same kind of rows.
+        weights: A number for each dataset. Only their proportions matter.
+        num_rows: The length of the mixture. By default it is as long as it can be without repeating a row.
+            If it is longer, a dataset that runs out starts again.
+        seed: The seed of the order in which each dataset's rows are taken.
+
+    Example:
+        >>> rows = rayprep.PackedDataset("tokens", seq_len=128)
+        >>> rayprep.mix([rows, rows], weights=[3, 1], num_rows=100).counts
+        (75, 25)
     """
     require(
         not isinstance(datasets, PackedRows), "mix takes a list of datasets: mix([web, code], weights=...)"

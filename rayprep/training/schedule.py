@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from rayprep.errors import require, require_choice, whole_number
+from rayprep.errors import require, whole_number
 
 Tail = Literal["pad", "drop", "wrap"]
 
@@ -26,7 +26,6 @@ class Schedule:
         for name, minimum in (("batch_size", 1), ("world_size", 1), ("rank", 0)):
             object.__setattr__(self, name, whole_number(name, getattr(self, name), minimum=minimum))
         require(self.rank < self.world_size, f"rank {self.rank} is not below world_size {self.world_size}")
-        require_choice("tail", self.tail, Tail)
 
     @property
     def rows_per_step(self) -> int:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rayprep.corpus.files import ShardFiles
 from rayprep.corpus.manifest import MASK, ShardEntry
-from rayprep.corpus.reader import Corpus
+from rayprep.corpus.stored import StoredCorpus
 from rayprep.packing.rows import Rows
 
 Span = tuple[int, int]
@@ -46,9 +46,9 @@ class TokenView:
         return TokenView, (self._files, self._extents)
 
     @classmethod
-    def of(cls, corpus: Corpus) -> Self:
+    def of(cls, corpus: StoredCorpus) -> Self:
         extents = [Extent(shard, 0, shard.num_tokens) for shard in corpus.shards if shard.num_tokens]
-        return cls(corpus._files, extents)
+        return cls(corpus.files, extents)
 
     def select(self, spans: Iterable[Span]) -> "TokenView":
         """A tape of these spans of whole documents."""
@@ -60,6 +60,8 @@ class TokenView:
 
     def offsets(self, every: int = 1) -> NDArray[np.int64]:
         """The position of each document, or of every nth, and then of the end."""
+        for shard in {extent.shard.name: extent.shard for extent in self._extents}.values():
+            self._files.check_index(shard)  # Each is about to be read whole.
         parts, skip = [], 0
         for extent, origin in zip(self._extents, self._origins, strict=False):
             offsets = np.asarray(_byte_offsets(self._files, extent))

@@ -1,1 +1,9 @@
-"""Planning and resuming a job, and the workers that turn a task into a receipt. No Ray here."""
+"""Running a job to its end, and resuming it after a crash. Nothing here imports Ray.
+
+    inputs.py      ->  a Job                ->  driver.py           ->  a Runner
+    finds shards       tokenizing.py or         skips what is done      runs the tasks, here or on Ray
+                       exporting.py             (resume.py)
+
+A *job* fills one output folder, in *phases*. A phase is a list of *tasks*, each of which writes one shard
+or one intermediate result, and then a *receipt*. A *worker* does a task, and a *runner* decides where.
+"""

@@ -1,59 +1,82 @@
-"""From any input to its shards."""
+"""The one set-up of inputs, for `tokenize`, `count`, `stream` and `tokenize_dataset`."""
 
+import functools
 import sys
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-from rayprep.api.running import RecordOptions
-from rayprep.records.ids import IDS_FIELD, MASK_FIELD, PADDING_FIELD, IdsEncoder
+from rayprep.errors import require
+from rayprep.options import RecordOptions
+from rayprep.records.choice import make_processor, read_options
+from rayprep.records.ids import IDS_FIELD, MASK_FIELD
 from rayprep.records.processor import ChunkProcessor
+from rayprep.records.text import TEXT_FIELD
 from rayprep.sources.discover import Inputs, discover
-from rayprep.sources.huggingface import is_dataset
+from rayprep.sources.shard import InputShard
 from rayprep.storage import Location
-from rayprep.work.preflight import has_field
+from rayprep.tokenizer.loading import load_tokenizer
+from rayprep.work.preflight import check_fields, first_records
+
+FindsIds = Literal["never", "without text", "always"]
+
+
+@dataclass(frozen=True)
+class PreparedInputs:
+    found: Inputs
+    options: RecordOptions
+    """The caller's options, with the fields of the ids and the mask filled in if the records have them."""
+    tokenizer: Any
+    processor: ChunkProcessor
 
 
 def is_ray_dataset(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("ray.data"), "Dataset", ()))  # without importing Ray
+    return isinstance(value, getattr(sys.modules.get("ray.data"), "Dataset", ()))  # This does not import Ray.
 
 
-def find_shards(
-    inputs: Any, options: RecordOptions, *, fingerprint: str | None = None, exclude: Location | None = None
-) -> Inputs:
-    if is_ray_dataset(inputs):
-        from rayprep.runtime.datasets import materialized_shards
+def prepare_inputs(
+    inputs: Any,
+    tokenizer: Any,
+    options: RecordOptions,
+    *,
+    finds_ids: FindsIds = "never",
+    only_counts: bool = False,
+    keep: tuple[str, ...] = (),
+    fingerprint: str | None = None,
+    output: Location | None = None,
+    shard_ray_dataset: Callable[[Any, str | None], list[InputShard]] | None = None,
+) -> PreparedInputs:
+    """Load the tokenizer, find the shards, settle what kind of record they hold, and check the field names.
 
-        return Inputs(list(materialized_shards(inputs, fingerprint)), [])
-    return discover(inputs, options.read_options(), fingerprint=fingerprint, exclude=exclude)
+    `finds_ids` says when records with `input_ids` are taken as tokenized, if the options name no field.
+    Without `shard_ray_dataset`, a Ray Dataset has no shards: the caller adds a stage to its pipeline instead.
+    """
+    loaded = None if tokenizer is None else load_tokenizer(tokenizer)
 
+    @functools.cache  # Finding the shards may run a long pipeline, so it waits until they are needed.
+    def found() -> Inputs:
+        if is_ray_dataset(inputs):
+            return Inputs(shard_ray_dataset(inputs, fingerprint) if shard_ray_dataset else [], [])
+        return discover(inputs, read_options(options), fingerprint=fingerprint, exclude=output)
 
-def has_column(inputs: Any, found: Inputs, options: RecordOptions, name: str) -> bool:
-    if is_ray_dataset(inputs):
-        return name in (inputs.columns() or [])
-    first = next(iter(inputs.values())) if isinstance(inputs, Mapping) else inputs  # of a dict of splits
-    if is_dataset(first):
-        return name in (first.column_names or next(iter(first), {}))
-    return has_field(found.shards, options.read_options(), name)
+    def first_has(field: str, *deciding: str) -> bool:
+        """Return whether the first record with a value in one of the `deciding` fields has this field."""
+        if is_ray_dataset(inputs) and not shard_ray_dataset:
+            return field in (inputs.columns() or [])
+        records = first_records(found().shards, read_options(options), (field, *deciding))
+        return next((field in record for record in records if record.keys() & deciding), False)
 
-
-def with_ids_if_present(options: RecordOptions, inputs: Any, found: Inputs) -> RecordOptions:
-    """Data with an `input_ids` column is taken as tokenized, unless the caller names a field."""
-    if options.names_a_field or not has_column(inputs, found, options, IDS_FIELD):
-        return options
-    return replace(options, ids_field=IDS_FIELD)
-
-
-def with_masks_if_present(
-    processor: ChunkProcessor, options: RecordOptions, inputs: Any, found: Inputs
-) -> ChunkProcessor:
-    """Tokenized data keeps its loss masks and must have no padding, or a model would train on both."""
-    if not isinstance(processor.encoder, IdsEncoder):
-        return processor
-    present = tuple(name for name in (MASK_FIELD, PADDING_FIELD) if has_column(inputs, found, options, name))
-    reading = processor.read_options
-    return replace(
-        processor,
-        encoder=replace(processor.encoder, optional_fields=present),
-        read_options=replace(reading, optional_fields=(*reading.optional_fields, *present)),
+    if finds_ids != "never" and options.main_field_option is None:
+        text_wins = finds_ids == "without text" and first_has(TEXT_FIELD, TEXT_FIELD, IDS_FIELD)
+        if not text_wins and first_has(IDS_FIELD, TEXT_FIELD, IDS_FIELD):
+            options = replace(options, ids_field=IDS_FIELD)
+    require(
+        loaded is not None or (options.ids_field and finds_ids != "never" and not only_counts),
+        f"give a `tokenizer`; only a stream of a stored corpus or of {IDS_FIELD} can do without one",
     )
+    # The first record decides only what is expected. The encoder refuses every record that differs from it.
+    if options.ids_field and not options.mask_field and first_has(MASK_FIELD, options.ids_field):
+        options = replace(options, mask_field=MASK_FIELD)
+    processor = make_processor(options, loaded, keep, only_counts=only_counts)
+    check_fields(found().shards, processor)
+    return PreparedInputs(found(), options, loaded, processor)

@@ -11,9 +11,9 @@ from rayprep.work.runner import Task
 
 MIN_PART_BYTES = 8 << 20
 MAX_PART_BYTES = 1 << 30
-BLOCK_BYTES = 16 << 20  # Ray Data spends some 30 ms on a block
+BLOCK_BYTES = 16 << 20  # Ray Data spends about 30 ms on each block.
 MAX_BLOCKS = 2000
-TASK_OVERHEAD_BYTES = 128 << 10  # opening and publishing a shard costs as much as encoding this
+TASK_OVERHEAD_BYTES = 128 << 10  # Opening and publishing a shard takes as long as encoding this much.
 UNKNOWN_BYTES = 1 << 30
 
 SomeTask = TypeVar("SomeTask", bound=Task)
@@ -23,7 +23,7 @@ SomeTask = TypeVar("SomeTask", bound=Task)
 class ShardTask:
     shard: InputShard
     part: int | None = None
-    """Its number, if it is one of several parts."""
+    """The part's number, if the shard was split."""
 
     @property
     def name(self) -> str:
@@ -32,6 +32,10 @@ class ShardTask:
     @property
     def size(self) -> int | None:
         return self.shard.size
+
+    @property
+    def revision(self) -> str | None:
+        return self.shard.revision
 
     @property
     def output_name(self) -> str:
@@ -48,16 +52,19 @@ def split(shard: InputShard, part_bytes: int) -> list[ShardTask]:
 
 
 def balanced_tasks(shards: Sequence[InputShard], cpus: int, corpus_bytes: int) -> list[ShardTask]:
-    """Joining parts copies their tokens again, so only a shard that would hold up the job is split."""
+    """Return a task for each shard or part, in order.
+
+    Joining parts copies their tokens again, so a shard is split only if it would hold up the job.
+    """
     share = sum(shard.size or 0 for shard in shards) // cpus
-    # From the whole corpus and a power of two, so that a resumed run cuts the same parts and reuses them.
+    # The size is a power of two that depends on the whole corpus, so a resumed run cuts the same parts.
     part_bytes = 1 << (corpus_bytes // cpus // 16).bit_length()
     part_bytes = max(min(part_bytes, MAX_PART_BYTES), MIN_PART_BYTES)
     tasks = []
     for shard in shards:
         too_large = cpus > 1 and (shard.size or 0) > max(share // 2, 2 * part_bytes)
         tasks += split(shard, part_bytes) if too_large else [ShardTask(shard)]
-    return largest_first(tasks)
+    return tasks
 
 
 def largest_first(tasks: Iterable[SomeTask]) -> list[SomeTask]:
@@ -65,7 +72,7 @@ def largest_first(tasks: Iterable[SomeTask]) -> list[SomeTask]:
 
 
 def blocks_of(tasks: Sequence[SomeTask], cpus: int) -> list[list[SomeTask]]:
-    """Runs of consecutive tasks. A block is Ray Data's unit of balancing and retrying."""
+    """Group consecutive tasks into blocks. A block is Ray Data's unit of balancing and retrying."""
     total = sum(map(_weight, tasks))
     target = max(min(BLOCK_BYTES, total // (4 * cpus)), total // max(MAX_BLOCKS, 4 * cpus))
     blocks: list[list[SomeTask]] = []

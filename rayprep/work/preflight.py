@@ -1,42 +1,57 @@
-"""A look at the first records of a few shards, to catch a wrong field name before Ray starts."""
+"""A look at the first records of the inputs, to catch a wrong field name before Ray starts."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import replace
+from typing import Any
 
-from rayprep.errors import RayprepError
-from rayprep.records.processor import FIX_OR_SKIP, ChunkProcessor, place
+from rayprep.records.processor import FIX_OR_SKIP, ChunkProcessor, record_error
+from rayprep.sources.callables import CallableShard
 from rayprep.sources.discover import preview
 from rayprep.sources.shard import Chunk, InputShard, MissingField, ReadOptions
 
 PREVIEWED_SHARDS = 8
+FIRST_RECORDS = 1000
+
+
+def first_records(
+    shards: Sequence[InputShard], options: ReadOptions, fields: tuple[str, ...]
+) -> Iterator[dict[str, Any]]:
+    """Yield the first records in order, each with those of `fields` that are neither null nor empty.
+
+    A user's own function is not called for this, since it may yield its records only once.
+    """
+    options = replace(options, fields=(), field_type=None, optional_fields=fields, chunk_bytes=1)
+    chunks = (chunk for shard in shards if type(shard) is not CallableShard for chunk in shard.read(options))
+    rows = (row for chunk in chunks for row in zip(*map(chunk.values, fields), strict=True))
+    for row in itertools.islice(rows, FIRST_RECORDS):
+        yield {
+            name: value
+            for name, value in zip(fields, row, strict=True)
+            if isinstance(value, Sized) and len(value)
+        }
 
 
 def check_fields(shards: Sequence[InputShard], processor: ChunkProcessor) -> None:
     options = replace(processor.read_options, optional_fields=())
-    _check(shards, options, some_may_lack=processor.skip_bad)
+    _require_fields(shards, options, some_may_lack=processor.skip_bad)
     for name in processor.keep:
-        if not has_field(shards, options, name):  # a column that only some shards have is null in the rest
-            _check(shards, replace(options, fields=(name,), field_type=None), some_may_lack=True)
+        # A column that only some shards have is null in the rest.
+        previews = _previews(shards, replace(options, fields=(), field_type=None, optional_fields=(name,)))
+        if all(value is None for _, chunk in previews for value in chunk.values(name)):
+            _require_fields(shards, replace(options, fields=(name,), field_type=None), some_may_lack=True)
 
 
-def has_field(shards: Sequence[InputShard], options: ReadOptions, name: str) -> bool:
-    """Whether the first records hold a value for it."""
-    previews = _previews(shards, replace(options, fields=(), field_type=None, optional_fields=(name,)))
-    return any(value is not None for _, chunk in previews for value in chunk.values(name))
-
-
-def _check(shards: Sequence[InputShard], options: ReadOptions, *, some_may_lack: bool) -> None:
+def _require_fields(shards: Sequence[InputShard], options: ReadOptions, *, some_may_lack: bool) -> None:
     previews = _previews(shards, options)
-    lacking = [
-        (shard, chunk.lines[position], cause)
-        for shard, chunk in previews
-        for position, cause in sorted(chunk.bad.items())
-        if isinstance(cause, MissingField)
-    ]
     any_has = any(len(chunk.bad) < len(chunk) for _, chunk in previews)
-    if lacking and not (some_may_lack and any_has):
-        shard, line, cause = lacking[0]
-        raise RayprepError(f"{place(shard, line)}: {cause}" + f"\n{FIX_OR_SKIP}" * any_has)
+    if some_may_lack and any_has:
+        return
+    for shard, chunk in previews:
+        for position, cause in sorted(chunk.bad.items()):
+            if isinstance(cause, MissingField):
+                remedy = (shard.advice or FIX_OR_SKIP) if any_has else None
+                raise record_error(shard, chunk.lines[position], cause, remedy)
 
 
 def _previews(shards: Sequence[InputShard], options: ReadOptions) -> list[tuple[InputShard, Chunk]]:

@@ -17,10 +17,14 @@ class Progress:
     """How far a job is. The runner updates it, and the display reads it."""
 
     def __init__(self, action: str = "", total_bytes: int | None = None) -> None:
+        self.start(action, total_bytes)
+
+    def start(self, action: str, total_bytes: int | None) -> None:
+        """Begin a new phase of the job."""
         self.action = action
         self.total_bytes = total_bytes
         self.status = ""
-        """Such as the number of workers, or what the job is waiting for."""
+        """A note for the display, such as the number of workers."""
         self.is_waiting = False
         """Whether the job cannot start until the cluster grows. A log says so at once."""
         self.num_bytes = self.num_tokens = 0
@@ -31,7 +35,7 @@ class Progress:
 
     def update(self, num_bytes: int, num_tokens: int) -> None:
         self.num_bytes, self.num_tokens = num_bytes, num_tokens
-        if self._first is None and num_tokens:  # rates leave out the wait for workers
+        if self._first is None and num_tokens:  # Rates leave out the wait for workers.
             self._first = time.monotonic(), num_bytes, num_tokens
 
     def __str__(self) -> str:
@@ -39,8 +43,8 @@ class Progress:
         if self.total_bytes:
             facts.append(f"{quantity(self.num_bytes, 'B')} of {quantity(self.total_bytes, 'B')}")
         facts.append(f"{quantity(self.num_tokens)} tokens")
-        if self._first and self.num_tokens > self._first[2]:
-            started, first_bytes, first_tokens = self._first
+        if (first := self._first) and self.num_tokens > first[2]:
+            started, first_bytes, first_tokens = first
             seconds = max(time.monotonic() - started, BAR_SECONDS)
             facts.append(f"{quantity((self.num_tokens - first_tokens) / seconds)} tokens/s")
             if self.total_bytes and self.num_bytes > first_bytes:
@@ -82,6 +86,7 @@ def _draw_bar(progress: Progress, stop: threading.Event) -> None:
     columns = BarColumn(bar_width=16), TextColumn("{task.description}", markup=False)
     console = Console(stderr=True)
     with Bar(*columns, console=console, transient=True, auto_refresh=False, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=progress.total_bytes or None)
+        task = bar.add_task("", total=None)
         while not stop.wait(BAR_SECONDS):
-            bar.update(task, completed=progress.num_bytes, description=str(progress), refresh=True)
+            text, total = f"{progress.action}: {progress}", progress.total_bytes or None
+            bar.update(task, total=total, completed=progress.num_bytes, description=text, refresh=True)

@@ -1,4 +1,4 @@
-"""Taking an output folder for one run: what is refused, what is already done, and what must go."""
+"""The rules of resuming: when a run is refused, which shards are already done, and which files must go."""
 
 import itertools
 import os
@@ -22,19 +22,18 @@ from rayprep.corpus.folder import (
     receipt_path,
 )
 from rayprep.corpus.manifest import ShardEntry
-from rayprep.corpus.verify import file_problem
 from rayprep.corpus.versioned import to_json
 from rayprep.errors import RayprepError, require
 from rayprep.options import ResumeOptions
-from rayprep.storage import STATE, digest
+from rayprep.storage import STATE, DamagedFileError, digest
 from rayprep.terminal import some
-from rayprep.work.storing import Destination
+from rayprep.work.publishing import Destination
 
-THREADS = 16  # receipts on an object store are a request each
+THREADS = 16  # On an object store, each receipt takes a request.
 
 
 class ResumeState:
-    """Nothing in the folder changes before `begin`."""
+    """Compares this run with what the output folder holds. Nothing in the folder changes before `begin`."""
 
     def __init__(self, folder: OutputFolder, job: JobRecord, options: ResumeOptions) -> None:
         self.folder = folder
@@ -50,21 +49,24 @@ class ResumeState:
             self._refuse_shrinking(self._previous)
 
     def finished(self, revisions: dict[str, str | None]) -> Iterator[Receipt]:
-        """The receipts of those shards or parts that are done, from the inputs that have these stamps."""
+        """Yield the receipt of each of these outputs that is finished, and was made from this revision."""
         if self._options.overwrite:
             return
         names = (
             name for name, revision in revisions.items() if revision and receipt_path(name) in self._sizes
         )
         with ThreadPoolExecutor(THREADS) as threads:
-            while batch := list(itertools.islice(names, 4 * THREADS)):  # few in memory at once
+            while batch := list(itertools.islice(names, 4 * THREADS)):  # Few are in memory at once.
                 yield from filter(None, threads.map(lambda name: self._valid(name, revisions[name]), batch))
 
-    def begin(self, unfinished: Iterable[str]) -> Destination:
-        """Withdraw the manifest, then delete whatever this run will not keep."""
+    def begin(self, unfinished: list[str]) -> Destination:
+        """Delete the manifest, and then whatever this run will not keep."""
         root, previous = self.folder.root, self._previous
         if previous:
-            self.folder.delete([name for name in self._stale(previous, [*unfinished]) if name in self._sizes])
+            stale = [name for name in self._stale(previous, unfinished) if name in self._sizes]
+            self.folder.delete(stale)
+            for name in stale:
+                self._sizes.pop(name, None)
         for leftovers in [SCRATCH, PARTS] if self._options.overwrite else [SCRATCH]:
             (root / leftovers).delete_folder()
         self.folder.publish(JOB, to_json(self._job))
@@ -73,7 +75,7 @@ class ResumeState:
         return Destination(self.folder, self._digest, (root / marker).uri)
 
     def confirm(self, shards: Iterable[ShardEntry]) -> None:
-        """The last look before the manifest: every file is here, and of the size that its worker wrote."""
+        """Before the manifest is written, check that every file is here and has the size that was written."""
         sizes = self.folder.sizes()
         wrong = [shard.name for shard in shards if not _has_sizes(shard, sizes)]
         require(not wrong, f"the files of {some(wrong)} changed during the run; run again to redo them")
@@ -83,19 +85,20 @@ class ResumeState:
         if self._options.overwrite:
             return previous.all_files()
         if previous == self._job and not unfinished:
-            return []  # no shard changes, so whoever trains on the corpus keeps its manifest
-        dropped = set(previous.shards) - set(self._job.shards)
-        return [*previous.files, *previous.shard_files([*dropped, *unfinished])]
+            return []  # No shard changes, so anyone who trains on the corpus keeps its manifest.
+        removed = set(previous.shards) - set(self._job.shards)
+        return [*previous.files, *previous.shard_files([*removed, *unfinished])]
 
     def _valid(self, name: str, revision: str | None) -> Receipt | None:
         receipt = self.folder.read_receipt(name)
         if receipt is None or (receipt.revision, receipt.settings_digest) != (revision, self._digest):
             return None
-        damaged = self._options.repair and any(
-            file_problem(self.folder.root / (name + suffix), checksum)
-            for suffix, checksum in receipt.files.items()
-        )
-        return receipt if _has_sizes(receipt.entry, self._sizes) and not damaged else None
+        try:
+            for suffix, checksum in receipt.files.items() if self._options.repair else ():
+                checksum.check(self.folder.root / (name + suffix))
+        except (DamagedFileError, FileNotFoundError):
+            return None
+        return receipt if _has_sizes(receipt.entry, self._sizes) else None
 
     def _refuse_others_files(self) -> None:
         root = self.folder.root
@@ -119,7 +122,7 @@ class ResumeState:
             for name in previous.settings | self._job.settings
             if previous.settings.get(name) != self._job.settings.get(name)
         ]
-        # A run that finished nothing has nothing to protect: its mistyped option can simply be mended.
+        # If the earlier run finished nothing, there is nothing to protect, and this run starts again.
         if differences and any(name == previous.files[0] or name.endswith(RECEIPT) for name in self._sizes):
             require(
                 previous.files[0] == self._job.files[0],
@@ -145,23 +148,24 @@ class ResumeState:
 
 
 @contextmanager
-def claim(folder: OutputFolder, job: JobRecord, options: ResumeOptions) -> Iterator[ResumeState]:
+def open_for_writing(folder: OutputFolder, job: JobRecord, options: ResumeOptions) -> Iterator[ResumeState]:
+    """Hold the folder for this run, or refuse the run."""
     root = folder.root
     require(root.stat() is None, f"{root} is a file; the output must be a folder")
     with ExitStack() as stack:
         if root.is_local:
             stack.enter_context(_locked(folder))
-        claimed = ResumeState(folder, job, options)
+        state = ResumeState(folder, job, options)
         try:
-            yield claimed
+            yield state
         finally:
-            with suppress(OSError):  # or the next run removes them
+            with suppress(OSError):  # If this fails, the next run removes the files.
                 (root / SCRATCH).delete_folder()
 
 
 @contextmanager
 def _locked(folder: OutputFolder) -> Iterator[None]:
-    """The system drops the lock when its process dies. A run that is refused leaves no trace."""
+    """Lock the folder. The lock ends with its process, and a run that is refused leaves no trace of it."""
     root = folder.root
     existed = root.is_folder()
     os.makedirs((root / STATE).path, exist_ok=True)

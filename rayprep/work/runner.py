@@ -1,4 +1,4 @@
-"""What runs tasks: here the calling process, and in `runtime` a pool of Ray actors."""
+"""Runners decide where tasks run. This one uses the calling process, and `runtime.pool` uses Ray actors."""
 
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, Protocol, TypeVar
@@ -6,17 +6,17 @@ from typing import Any, Protocol, TypeVar
 from rayprep.work.progress import Progress
 
 Report = Callable[[int, int], None]
-"""Tells of more input bytes and tokens done."""
+"""A worker calls this with the input bytes and the tokens that it has done since its last call."""
 
 
 class Task(Protocol):
     @property
     def name(self) -> str:
-        """Its shard's."""
+        """The name of the shard that this task belongs to."""
 
     @property
     def size(self) -> int | None:
-        """The bytes that it reads, if known."""
+        """The number of bytes that it reads, if that is known."""
 
 
 AnyTask = TypeVar("AnyTask", bound=Task, contravariant=True)
@@ -24,23 +24,23 @@ Result = TypeVar("Result", covariant=True)
 
 
 class Worker(Protocol[AnyTask, Result]):
-    """Pickled once to each actor. A task may run again after a crash, so its effects must be repeatable."""
+    """A worker is pickled once to each actor. A task may run again after a crash, so that must be safe."""
 
     def __call__(self, task: AnyTask, report: Report) -> Result: ...
 
     def needs(self, task: AnyTask) -> list[str]:
-        """The paths or URIs that must exist where the task runs."""
+        """Return the paths or URIs that must exist where the task runs."""
 
 
 class Runner(Protocol):
     @property
     def cpus(self) -> int:
-        """How many tasks may come to run at once."""
+        """The number of tasks that may run at once, also after the cluster has grown."""
 
     def run(
         self, worker: Worker[Any, Result], tasks: Sequence[Task], progress: Progress
     ) -> Generator[Result]:
-        """Start the tasks in order, and give each one's result once, as they finish."""
+        """Start the tasks in order, and yield each result once, as the tasks finish."""
 
 
 class SerialRunner:

@@ -1,75 +1,54 @@
-"""The worker that reads, encodes, counts and writes one shard, a chunk at a time."""
+"""The worker that reads, encodes, counts and writes one input shard, a chunk at a time."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 
 from rayprep.corpus.counts import SparseCounts, add_counts
 from rayprep.corpus.folder import Receipt
-from rayprep.documents import Tally
-from rayprep.records.processor import ChunkProcessor, SkippedRecord, input_paths
-from rayprep.tokenizer.audit import EngineUse
+from rayprep.corpus.writer import Layout, ShardDrafts, ShardWriter
+from rayprep.documents import SkippedRecord, Tally
+from rayprep.records.processor import ChunkProcessor
 from rayprep.work.planning import ShardTask
+from rayprep.work.publishing import Outcome
 from rayprep.work.runner import Report
-from rayprep.work.storing import Destination, Layout, ShardStore, open_store
 
 LISTED_SKIPS = 100
 
 
 @dataclass(frozen=True)
-class Outcome:
-    shard: str
-    part: int | None
-    receipt: Receipt
-    skipped: list[SkippedRecord] = field(default_factory=list)
-    """The first few."""
-    engine: EngineUse | None = None
-
-
-@dataclass(frozen=True)
 class ShardWorker:
     processor: ChunkProcessor
-    destination: Destination | None = None
-    """None to count only."""
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(
+            self.processor.spec.info.dtype, self.processor.encoder.kind.has_masks, self.processor.keep
+        )
 
     def needs(self, task: ShardTask) -> list[str]:
-        return input_paths([task.shard]) + ([self.destination.marker] if self.destination else [])
+        return [task.shard.local_path] if task.shard.local_path else []
 
     def __call__(self, task: ShardTask, report: Report) -> Outcome:
-        if self.destination is None:
-            receipt, skipped = self._tokenize(task, None, report)
-        else:
-            layout = Layout.of(self.processor)
-            with open_store(self.destination, task.output_name, layout, task.shard.label) as store:
-                receipt, skipped = self._tokenize(task, store, report)
-                receipt = msgspec.structs.replace(receipt, files=store.publish())
-            self.destination.folder.write_receipt(receipt)
-        return Outcome(task.name, task.part, receipt, skipped, self.processor.take_engine_use())
+        """Count the shard, and write nothing."""
+        return self.write(task, None, report)
 
-    def _tokenize(
-        self, task: ShardTask, store: ShardStore | None, report: Report
-    ) -> tuple[Receipt, list[SkippedRecord]]:
+    def write(self, task: ShardTask, drafts: ShardDrafts | None, report: Report) -> Outcome:
+        writer = ShardWriter(drafts, self.layout, task.shard.label) if drafts else None
         per_id = np.zeros(self.processor.spec.info.vocab_size, np.int64)
         tally, num_lines = Tally(), 0
         skipped: list[SkippedRecord] = []
         for chunk in self.processor.chunks(task.shard):
             add_counts(per_id, chunk.documents.ids)
-            if store:
-                store.tokens.write(chunk.documents)
-                store.list_skipped(chunk.skipped)
-                if store.kept:
-                    store.kept.write(chunk.source.columns)
-            tally, num_lines = tally + chunk.tally, chunk.source.last_line
+            if writer:
+                writer.write(chunk.documents, chunk.records.columns)
+                writer.list_skipped(chunk.skipped)
+            tally, num_lines = tally + chunk.tally, chunk.records.last_line
             skipped += chunk.skipped[: LISTED_SKIPS - len(skipped)]
-            report(chunk.source.input_bytes, chunk.tally.num_tokens)
+            report(chunk.records.input_bytes, chunk.tally.num_tokens)
+        if writer:
+            writer.finish()
         receipt = Receipt(
-            name=task.output_name,
-            revision=task.shard.revision,
-            settings_digest=self.destination.settings_digest if self.destination else "",
-            files={},
-            tally=tally,
-            counts=SparseCounts.of(per_id),
-            num_lines=num_lines,
+            name=task.output_name, tally=tally, counts=SparseCounts.of(per_id), num_lines=num_lines
         )
-        return receipt, skipped
+        return Outcome(receipt, skipped, self.processor.take_engine_use())

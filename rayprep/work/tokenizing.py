@@ -1,115 +1,84 @@
-"""The two main jobs, from a list of shards to their result."""
+"""The jobs of `tokenize` and `count`."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import closing
 
 from rayprep.corpus.finish import finish_corpus
-from rayprep.corpus.folder import JobRecord, OutputFolder
-from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER
-from rayprep.options import ResumeOptions
-from rayprep.records.processor import ChunkProcessor
-from rayprep.sources.shard import InputShard
-from rayprep.work.joining import JoinTask, JoinWorker
+from rayprep.corpus.folder import JobRecord, OutputFolder, Receipt
+from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER, ShardEntry
+from rayprep.tokenizer.loading import saved_files
+from rayprep.work.driver import Job, OpenRunner, Phase
+from rayprep.work.inputs import PreparedInputs
+from rayprep.work.joining import Joiner, JoinTask
 from rayprep.work.planning import ShardTask, balanced_tasks, largest_first, total_size
 from rayprep.work.progress import Progress
-from rayprep.work.resume import ResumeState, claim
-from rayprep.work.runner import Runner, SerialRunner
-from rayprep.work.shard_worker import Outcome, ShardWorker
-from rayprep.work.storing import Layout
+from rayprep.work.publishing import Outcome
+from rayprep.work.shard_worker import ShardWorker
 from rayprep.work.totals import RunTotals
 
-OpenRunner = Callable[[], AbstractContextManager[Runner]]
 
-DRIVER_JOIN_BYTES = 4 << 30  # up to here, the driver is done before a second pool would have started
+class TokenizeJob(Job):
+    """The first phase tokenizes whole shards and the parts of large ones. The second joins those parts."""
 
+    def __init__(self, inputs: PreparedInputs) -> None:
+        self._inputs = inputs
+        self._worker = ShardWorker(inputs.processor)
+        self._tokenizer = inputs.processor.spec.info
+        self._tokenizer_files = saved_files(inputs.tokenizer)
+        self.totals = RunTotals(self._tokenizer.vocab_size)
+        self.outputs = [ShardTask(shard) for shard in inputs.found.shards]
+        self.record = JobRecord(
+            settings=inputs.processor.settings,
+            shards=[task.name for task in self.outputs],
+            suffixes=self._worker.layout.suffixes,
+            files=[MANIFEST, COUNTS, *(f"{TOKENIZER}/{name}" for name in sorted(self._tokenizer_files))],
+            labels={"tokenizer": self._tokenizer.name},
+        )
 
-def count_shards(
-    shards: Sequence[InputShard], processor: ChunkProcessor, open_runner: OpenRunner, progress: Progress
-) -> RunTotals:
-    totals = RunTotals(processor.spec.info.vocab_size)
-    progress.total_bytes = total_size(shards)
-    with open_runner() as runner:
-        tasks = balanced_tasks(shards, runner.cpus, progress.total_bytes or 0)
-        totals.add_all(runner.run(ShardWorker(processor), tasks, progress))
-    return totals
+    def phases(self, unfinished: list[ShardTask], cpus: int) -> list[Phase]:
+        tasks = balanced_tasks([task.shard for task in unfinished], cpus, total_size(self.outputs) or 0)
+        parts = defaultdict(list)
+        for task in tasks:
+            if task.part is not None:
+                parts[task.name].append(task.output_name)
+        joins = [JoinTask(t.name, t.size, t.revision, parts[t.name]) for t in unfinished if t.name in parts]
+        joiner = Joiner(self._worker.layout, self._tokenizer.vocab_size)
+        return [
+            Phase("tokenizing", self._worker, tasks),
+            Phase("joining parts", joiner, joins, is_light=True),
+        ]
 
+    def can_reuse(self, receipt: Receipt) -> bool:
+        return self._inputs.processor.skip_bad or not receipt.tally.num_skipped
 
-def tokenize_shards(
-    shards: Sequence[InputShard],
-    processor: ChunkProcessor,
-    tokenizer_files: dict[str, bytes],
-    folder: OutputFolder,
-    resume: ResumeOptions,
-    open_runner: OpenRunner,
-    progress: Progress,
-) -> tuple[RunTotals, int]:
-    """Write a corpus. Also returns how many shards an earlier run had finished."""
-    info = processor.spec.info
-    job = JobRecord(
-        settings=processor.settings,
-        shards=[shard.name for shard in shards],
-        suffixes=Layout.of(processor).suffixes,
-        files=[MANIFEST, COUNTS, *(f"{TOKENIZER}/{name}" for name in sorted(tokenizer_files))],
-        labels={"tokenizer": info.name},
-    )
-    totals = RunTotals(info.vocab_size)
-    with claim(folder, job, resume) as claimed:
-        todo = [task.shard for task in _unfinished([*map(ShardTask, shards)], processor, claimed, totals)]
-        if todo:
-            with open_runner() as runner:
-                tasks = balanced_tasks(todo, runner.cpus, total_size(shards) or 0)
-                _write(todo, tasks, processor, claimed, totals, runner, progress)
-        else:
-            claimed.begin([])
-        claimed.confirm(totals.entries.values())
+    def collect(self, task: ShardTask | JoinTask, outcome: Outcome) -> None:
+        if isinstance(task, ShardTask):  # A joined shard was already counted, part by part.
+            self.totals.add(task, outcome)
+
+    def finish(self, folder: OutputFolder, shards: list[ShardEntry]) -> None:
         finish_corpus(
             folder,
-            totals.entries.values(),
-            totals.per_id,
-            kind=processor.encoder.kind,
-            settings=job.settings,
-            tokenizer=info,
-            tokenizer_files=tokenizer_files,
+            shards,
+            self.totals.per_id,
+            kind=self._inputs.processor.encoder.kind,
+            settings=self.record.settings,
+            tokenizer=self._tokenizer,
+            tokenizer_files=self._tokenizer_files,
+            warnings=self._inputs.found.warnings,
         )
-    return totals, len(shards) - len(todo)
 
 
-def _unfinished(
-    tasks: list[ShardTask], processor: ChunkProcessor, claimed: ResumeState, totals: RunTotals
-) -> list[ShardTask]:
-    """Enter in the ledger what is done already, and return the rest."""
-    left = {task.output_name: task for task in tasks}
-    for receipt in claimed.finished({name: task.shard.revision for name, task in left.items()}):
-        if processor.skip_bad or not receipt.tally.num_skipped:
-            task = left.pop(receipt.name)
-            totals.add(Outcome(task.name, task.part, receipt))
-    return list(left.values())
-
-
-def _write(
-    shards: list[InputShard],
-    tasks: list[ShardTask],
-    processor: ChunkProcessor,
-    claimed: ResumeState,
-    totals: RunTotals,
-    runner: Runner,
-    progress: Progress,
-) -> None:
-    parts = sorted((task for task in tasks if task.part is not None), key=lambda task: task.part or 0)
-    todo = [task for task in tasks if task.part is None] + _unfinished(parts, processor, claimed, totals)
-    destination = claimed.begin(shard.name for shard in shards)
-    worker = ShardWorker(processor, destination)
-    progress.total_bytes = total_size(todo)
-    totals.add_all(runner.run(worker, largest_first(todo), progress))
-
-    part_names = defaultdict(list)
-    for task in parts:
-        part_names[task.name].append(task.output_name)
-    joins = [JoinTask.of(shard, part_names[shard.name]) for shard in shards if shard.name in part_names]
-    if len(joins) <= 1 or (total_size(joins) or 0) <= DRIVER_JOIN_BYTES:
-        runner = SerialRunner()
-    progress.status = "joining parts" if joins else ""
-    joiner = JoinWorker(destination, Layout.of(processor), len(totals.per_id))
-    for entry in runner.run(joiner, largest_first(joins), Progress()):
-        totals.entries[entry.name] = entry
+def count_shards(inputs: PreparedInputs, open_runner: OpenRunner, progress: Progress) -> RunTotals:
+    """Counting writes nothing, so it has nothing to resume and needs no driver."""
+    shards, totals = inputs.found.shards, RunTotals(inputs.processor.spec.info.vocab_size)
+    progress.start("counting", total_size(shards))
+    with open_runner() as runner:
+        tasks = {
+            task.output_name: task for task in balanced_tasks(shards, runner.cpus, total_size(shards) or 0)
+        }
+        with closing(
+            runner.run(ShardWorker(inputs.processor), largest_first(tasks.values()), progress)
+        ) as outcomes:
+            for outcome in outcomes:
+                totals.add(tasks[outcome.receipt.name], outcome)
+    return totals

@@ -30,7 +30,7 @@ def lengths():
 @pytest.mark.parametrize("masked", [False, True])
 def test_the_survey_agrees_with_plain_counting_and_with_the_packer(tmp_path, lengths, masked):
     corpus = corpus_of(tmp_path, lengths, masked=masked)
-    found, lengths = survey(corpus), [length for length in lengths if length]
+    found, lengths = survey(corpus._stored), [length for length in lengths if length]
     assert dict(zip(found.values.tolist(), found.counts.tolist(), strict=True)) == Counter(lengths)
     for share in 0, 0.5, 0.99, 1:
         assert found.quantile(share) == np.quantile(lengths, share, method="inverted_cdf")
@@ -44,7 +44,7 @@ def test_the_survey_agrees_with_plain_counting_and_with_the_packer(tmp_path, len
 
 def test_a_large_corpus_is_sampled_evenly_for_best_fit_alone(tmp_path, monkeypatch, lengths):
     monkeypatch.setattr("rayprep.analysis.lengths.SAMPLE_DOCUMENTS", 500)
-    found, lengths = survey(corpus_of(tmp_path, lengths)), [length for length in lengths if length]
+    found, lengths = survey(corpus_of(tmp_path, lengths)._stored), [length for length in lengths if length]
     assert found.stride == 7
     assert found.fits[0].best_fit.kept_tokens == sum(lengths[::7])
     assert found.fits[0].concat.kept_tokens == sum(lengths)

@@ -5,7 +5,8 @@ import msgspec
 import pytest
 
 import rayprep
-from rayprep.corpus.files import ShardFiles
+from rayprep.corpus.scanner import CorpusScanner
+from rayprep.corpus.stored import StoredCorpus
 from rayprep.documents import Tally
 from tests.analysis.browser import open_in_browser
 from tests.analysis.storing import store, store_texts, word_tokenizer
@@ -102,12 +103,12 @@ def test_a_leading_space_shows_in_sentencepiece_tokens_too(tmp_path):
 def test_the_page_stays_small_for_100_000_shards(tmp_path, monkeypatch):
     corpus = store_texts(tmp_path, ["one two", "three"])
     (shard,) = corpus.shards
-    index = (tmp_path / "corpus" / f"{shard.name}.idx").read_bytes()
-    monkeypatch.setattr(ShardFiles, "read", lambda _, shard, suffix, start, size: index[start : start + size])
+    lengths = CorpusScanner(corpus._stored).lengths(shard)
+    monkeypatch.setattr(CorpusScanner, "lengths", lambda *_: lengths)
     shards = [msgspec.structs.replace(shard, name=f"crawl/part-{n:06}") for n in range(100_000)]
     total = sum((shard.tally for shard in shards), Tally())
-    manifest = msgspec.structs.replace(corpus._manifest, shards=shards, total=total)
-    page = page_of(rayprep.Corpus(corpus._root, manifest, None), tmp_path)
+    manifest = msgspec.structs.replace(corpus._stored.manifest, shards=shards, total=total)
+    page = page_of(rayprep.Corpus(StoredCorpus(corpus._stored.root, manifest, None)), tmp_path)
     assert page.stat().st_size < 60_000
     assert "crawl/part-099999: 1,667 shards of 5 to 5 tokens" in page.read_text()
 

@@ -1,6 +1,5 @@
 import pytest
 
-from rayprep.analysis.spelled import spelled_special_tokens
 from tests.analysis.storing import store_texts
 from tests.tokenizers_used import BERT, ROBERTA
 
@@ -18,5 +17,4 @@ from tests.tokenizers_used import BERT, ROBERTA
 def test_only_what_the_text_spells_is_counted(tmp_path, tokenizer, text, options, expected):
     texts = ["one", "", None, 7, text]
     corpus = store_texts(tmp_path, texts, tokenizer=tokenizer, on_error="skip", **options)
-    found = spelled_special_tokens(corpus.counts.per_id, corpus._manifest.total, corpus._manifest.tokenizer)
-    assert list(found.items()) == list(expected.items())
+    assert list(corpus.summary["special_tokens_in_text"].items()) == list(expected.items())

@@ -85,8 +85,8 @@ def test_neither_torch_nor_safetensors_is_needed(tmp_path):
     save_sharded(tmp_path)
     program = (
         "import sys; sys.modules['torch'] = sys.modules['safetensors'] = None\n"
-        "from rayprep.analysis.untrained import embedding_matrices, faults_of\n"
-        "assert faults_of(embedding_matrices(sys.argv[1])['input'])"
+        "from rayprep.analysis.untrained import embedding_matrices, untrained_rows\n"
+        "assert untrained_rows(embedding_matrices(sys.argv[1])['input'])"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
 

@@ -1,12 +1,17 @@
+import inspect
 import json
+import re
 import shlex
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+import typer
 from safetensors.numpy import save_file
 
+import rayprep as api
 from rayprep import cli
+from rayprep.cli.commands import app
 from tests.corpora import write_corpus
 from tests.texts import write_jsonl
 from tests.tiny import TINY, flip, ids_of, tokenize
@@ -67,7 +72,7 @@ def test_the_summary_accounts_for_everything(rayprep, tmp_path, out):
         f'skipped 1 bad record {tmp_path}/in/a.jsonl:3: field "text" is not text',
         f"no tokens in {tmp_path}/in/b.jsonl",
         "because --engine reference was given",
-        f"passed over {tmp_path}/in/_SUCCESS",
+        f"ignored {tmp_path}/in/_SUCCESS",
     ]:
         assert fact in summary
     assert "2 shards already done" in rayprep(*arguments).out
@@ -85,8 +90,44 @@ def test_show(rayprep, shards, out, texts):
     tokenize(shards, out)
     facts = {"index": 11, "shard": "part-002", "ids": ids_of(texts)[11], "text": texts[11] + "<eos>"}
     assert json.loads(rayprep("show", out, -1, "--json").out) == facts
-    assert f"{texts[0]}<eos>\n\n{ids_of(texts)[0]}" in rayprep("show", out, 0).out
+    assert f"{texts[0]}<eos>\n\n{ids_of(texts)[0]}" in rayprep("show", out, 0, "--full").out
     assert rayprep("show", out, 12) == (1, "", "error: no document 12 among 12 documents\n")
+
+
+def test_show_prints_only_the_start_of_a_long_document(rayprep, out):
+    long = "The start. " + "word " * 20_000 + "The end."
+    tokenize({"a": lambda: [long, "Short."]}, out)
+    shown = rayprep("show", out, 0).out
+    assert len(shown) < 2500
+    assert all(part in shown for part in ("The start.", str(ids_of([long])[0][:5])[:-1], "Add --full"))
+    assert "--full" not in rayprep("show", out, 1).out
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+def test_the_help_has_whole_names_at_80_columns(rayprep, monkeypatch, name):
+    monkeypatch.setenv("COLUMNS", "80")
+    text, command = rayprep(name, "--help").out, typer.main.get_command(app).commands[name]
+    flags = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
+    assert {flag for flag in flags if flag.startswith("--")} <= set(re.findall(r"--[\w-]+", text))
+    assert max(map(len, text.splitlines())) <= 80
+    assert not re.search("<bool>|…", text)
+
+
+@pytest.mark.parametrize("name", ["tokenize", "count", "export", "pack"])
+def test_a_command_has_its_functions_options_with_the_same_defaults(name):
+    parameters = inspect.signature(getattr(api, name)).parameters.values()
+    keywords = {p.name: p.default for p in parameters if p.default is not p.empty}
+    flags = {p.name: p.default for p in typer.main.get_command(app).commands[name].params if not p.required}
+    keywords.pop("fingerprint", None)  # It is for inputs that only Python can give.
+    assert flags == keywords | {"as_json": False}
+
+
+@pytest.mark.parametrize("flag", ["--dry-run", "--over", "--rerun", "--write"])
+def test_an_unknown_flag_never_suggests_one_that_deletes(rayprep, flag):
+    result = rayprep("tokenize", flag)
+    assert (result.status, flag in result.err) == (2, True)
+    assert not re.search("--prune|--overwrite", result.err)
+    assert "--text-field" in rayprep("tokenize", "--text-feild").err
 
 
 def test_a_conversation_from_tokenize_to_show(rayprep, tmp_path, out):
@@ -159,9 +200,15 @@ def test_control_codes_in_names_and_text_stay_text(rayprep, tmp_path):
         ("tokenize in -o out --on-error ignore", 2, "--on-error"),
         ("tokenize in -o out --format xlsx", 2, "--format"),
         ("tokenize in -o out --max-record-mb inf", 2, "--max-record-mb"),
-        ("tokenize in -o out --prompt-field q", 2, "together"),
+        (
+            "tokenize in -o out --prompt-field q",
+            2,
+            "--prompt-field works only together with --completion-field",
+        ),
         ("count in --messages-field m --split-special-tokens", 2, "markers"),
         ("count in --no-eos --eos-token x", 2, "contradict"),
+        ("count in --ids-field i --eos-token x", 2, "--ids-field and --eos-token contradict"),
+        ("count in --text-field body", 1, "try --text-field text"),
     ],
 )
 def test_a_refusal_has_a_status_and_a_cause(rayprep, shards, out, monkeypatch, line, status, message):

@@ -9,7 +9,8 @@ import xxhash
 
 import rayprep
 from rayprep import DamagedCorpusError, RayprepError
-from rayprep.storage import Location
+from rayprep.corpus.scanner import CorpusScanner
+from rayprep.documents import Documents
 from tests.corpora import write_corpus
 from tests.texts import contents, write_jsonl
 from tests.tiny import flip, identities, rewritten, tokenize
@@ -79,6 +80,7 @@ def test_damage_that_a_checksum_was_made_to_fit_is_found(out, suffix, at, proble
         (lambda manifest: manifest["shards"][0]["files"].pop(".idx"), "leaves out a file"),
         (lambda manifest: manifest["shards"][0].update(name="../a"), "outside its folder"),
         (lambda manifest: manifest["tokenizer"].update(vocab_size=70_000), "dtype does not fit"),
+        (lambda manifest: manifest.update(kind="images"), "this version of rayprep.*'images'.*kind"),
         (dict.clear, "missing required field"),
     ],
 )
@@ -107,15 +109,15 @@ def test_a_failure_stops_the_other_threads(out, monkeypatch):
     write_corpus(out, [[[1]], [[2]]])
     reading, read_to_the_end = threading.Event(), []
 
-    def buffers(file):
-        if file.name == "part-00000.bin":
+    def chunks(scanner, shard, numbers):
+        if shard.name == "part-00000":
             reading.wait()
             raise KeyboardInterrupt
         reading.set()
-        yield from (np.ones(1, "<u2").tobytes() for _ in range(1_000_000))
-        read_to_the_end.append(file)
+        yield from ((Documents(np.ones(1, "<u2"), np.ones(1, int)), None) for _ in range(1_000_000))
+        read_to_the_end.append(shard)
 
-    monkeypatch.setattr(Location, "buffers", buffers)
+    monkeypatch.setattr(CorpusScanner, "shard_chunks", chunks)
     with pytest.raises(KeyboardInterrupt):
         rayprep.verify(out)
     assert not read_to_the_end

@@ -2,7 +2,7 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def small_blocks(monkeypatch):
-    """So that small shards are read in many blocks, and some documents are longer than a block."""
-    monkeypatch.setattr("rayprep.corpus.scanner.BLOCK_TOKENS", 32)
-    monkeypatch.setattr("rayprep.corpus.scanner.BLOCK_DOCUMENTS", 3)
+def small_chunks(monkeypatch):
+    """So that small shards are read in many chunks, and some documents are longer than a chunk."""
+    monkeypatch.setattr("rayprep.corpus.scanner.CHUNK_TOKENS", 32)
+    monkeypatch.setattr("rayprep.corpus.scanner.CHUNK_DOCUMENTS", 3)

@@ -20,7 +20,7 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("to", "shard_tokens", "message"),
     [
-        ("arrow", None, "`to` must be parquet, datatrove or megatron"),
+        ("arrow", None, "`to` must be .parquet., .datatrove. or .megatron., not 'arrow'"),
         ("parquet", 10, "`shard_tokens` is only for `to=.megatron"),
         ("megatron", 0, "`shard_tokens` must be a whole number, 1 or more"),
     ],
@@ -50,9 +50,9 @@ def test_an_export_follows_a_changed_corpus(tmp_path, to):
 @pytest.mark.parametrize("to", FORMATS)
 def test_an_export_travels_to_an_actor(tmp_path, to):
     original = export_of(
-        store(tmp_path, {"a": [{"text": "one", "id": 1}]}, keep=["id"]), to=to, shard_tokens=None
+        store(tmp_path, {"a": [{"text": "one", "id": 1}]}, keep=["id"])._stored, to=to, shard_tokens=None
     )
-    assert pickle.loads(pickle.dumps(original)).pieces() == original.pieces()
+    assert pickle.loads(pickle.dumps(original)).output_shards() == original.output_shards()
 
 
 @pytest.mark.parametrize("to", FORMATS)
@@ -76,7 +76,7 @@ def test_kept_columns_of_clashing_types_are_refused(tmp_path, to):
 
 @pytest.mark.parametrize("to", FORMATS)
 def test_a_shard_is_never_held_whole(tmp_path, monkeypatch, to):
-    monkeypatch.setattr("rayprep.corpus.scanner.BLOCK_TOKENS", 50_000)
+    monkeypatch.setattr("rayprep.corpus.scanner.CHUNK_TOKENS", 50_000)
     corpus = write_corpus(tmp_path / "c", [list(np.ones((100, 40_000), np.uint16))])
     export(corpus, tmp_path / "warm", to)  # imports take memory too
     tracemalloc.start()

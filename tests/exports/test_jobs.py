@@ -10,6 +10,7 @@ import pytest
 
 import rayprep
 from rayprep import RayprepError
+from rayprep.corpus.folder import OutputFolder
 from tests.corpora import write_corpus
 from tests.exports.exporting import documents_of, export, names_in, random_shards
 from tests.packing import reference
@@ -70,18 +71,37 @@ def test_other_rows_need_another_folder_or_overwrite(tmp_path):
 def test_a_failed_job_resumes_and_keeps_what_it_had_written(tmp_path, monkeypatch, job):
     monkeypatch.setattr("rayprep.exports.packed.FILE_TOKENS", 200)
     corpus, out = write_corpus(tmp_path / "in", random_shards([40, 30, 3])), tmp_path / "out"
-    last = tmp_path / "in/part-00002.bin"
-    last.rename(tmp_path / "away")
-    with pytest.raises(RayprepError, match=r"part-00002\.bin"):
-        job(corpus.path, out)
+    write_receipt = OutputFolder.write_receipt
+
+    def write_and_stop(folder, receipt):
+        write_receipt(folder, receipt)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(OutputFolder, "write_receipt", write_and_stop)
+        with pytest.raises(KeyboardInterrupt):
+            job(corpus.path, out)
     written = {name: (out / name).stat().st_mtime_ns for name in names_in(out)}
-    (tmp_path / "away").rename(last)
 
     job(corpus.path, out)
     job(corpus.path, tmp_path / "unbroken")
     assert contents(out) == contents(tmp_path / "unbroken")
     assert written
     assert written == {name: (out / name).stat().st_mtime_ns for name in written}
+
+
+@pytest.mark.parametrize("strategy", ["concat", "best-fit"])
+def test_pack_follows_a_changed_pad_token(tmp_path, strategy):
+    for pad_id in 0, 9:
+        corpus = write_corpus(tmp_path / str(pad_id), [[[1, 2, 3]]], pad_id=pad_id)
+        rayprep.pack(corpus, tmp_path / "out", seq_len=4, strategy=strategy, workers=0)
+        assert packed_fields(tmp_path / "out")["input_ids"].tolist() == [[1, 2, 3, pad_id]]
+
+
+def test_an_empty_shards_file_follows_the_corpus_too(tmp_path):
+    export(write_corpus(tmp_path / "text", [[[1]], []]), tmp_path / "out", "parquet")
+    export(write_corpus(tmp_path / "chat", [[[1]], []], masks=[[[1]], []]), tmp_path / "out", "parquet")
+    assert pq.read_schema(tmp_path / "out/part-00001.parquet").names == ["input_ids", "assistant_masks"]
 
 
 def test_the_pack_command_runs_on_ray(shared_ray, tmp_path):

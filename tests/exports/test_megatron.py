@@ -95,14 +95,14 @@ def test_no_tokens_and_too_many_files_are_refused(tmp_path):
 
 def test_megatron_blends_the_smallest_shards_that_data_path_lists(tmp_path):
     shard = list(np.ones((megatron.MIN_DOCUMENTS, megatron.MIN_TOKENS // megatron.MIN_DOCUMENTS), np.uint16))
-    prefixes, reason = data_path(write_corpus(tmp_path / "c", [shard, [[]], shard]))
+    prefixes, reason = data_path(write_corpus(tmp_path / "c", [shard, [[]], shard])._stored)
     assert (prefixes, reason) == ([f"{tmp_path}/c/part-00000", f"{tmp_path}/c/part-00002"], None)
     splits = blend(prefixes, seq_len=4096, split="969,30,1")
     assert [len(split) for split in splits] == [1938, 60, 2]
 
 
 def test_one_small_shard_needs_no_blending(tmp_path):
-    assert data_path(write_corpus(tmp_path, [[], [[1, 2]]])) == ([f"{tmp_path}/part-00001"], None)
+    assert data_path(write_corpus(tmp_path, [[], [[1, 2]]])._stored) == ([f"{tmp_path}/part-00001"], None)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +116,6 @@ def test_one_small_shard_needs_no_blending(tmp_path):
 )
 def test_data_path_says_why_it_has_none(tmp_path, monkeypatch, shards, masks, why):
     monkeypatch.setattr(megatron, "MAX_FILES", 3)
-    prefixes, reason = data_path(write_corpus(tmp_path, shards, masks=masks))
+    prefixes, reason = data_path(write_corpus(tmp_path, shards, masks=masks)._stored)
     assert prefixes == []
     assert why in reason

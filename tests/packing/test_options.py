@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rayprep import RayprepError
-from rayprep.packing.options import BatchFormat, PackingOptions
+from rayprep.packing.options import PackingOptions
 
 
 @pytest.mark.parametrize(
@@ -26,9 +26,7 @@ def test_defaults_follow_the_kind_of_corpus(options, has_masks, expected):
         ({"seq_len": 0}, False, "`seq_len` must be a whole number"),
         ({"seq_len": 8.0}, False, "`seq_len` must be a whole number"),
         ({"seq_len": True}, False, "`seq_len` must be a whole number"),
-        ({"strategy": "bfd"}, False, "'concat', 'best-fit', not 'bfd'"),
-        ({"long_documents": "cut"}, False, "'split', 'truncate', 'drop', not 'cut'"),
-        ({"long_documents": "drop"}, False, "use the strategy best-fit"),
+        ({"long_documents": "drop"}, False, "pass `strategy=.best-fit"),
         ({"strategy": "concat"}, True, "would split the conversations"),
         ({"long_documents": "split"}, True, "never split"),
     ],
@@ -36,12 +34,6 @@ def test_defaults_follow_the_kind_of_corpus(options, has_masks, expected):
 def test_bad_packing_is_refused(options, has_masks, message):
     with pytest.raises(RayprepError, match=message):
         PackingOptions(**{"seq_len": 8} | options).resolved(has_masks=has_masks)
-
-
-@pytest.mark.parametrize("options", [{"return_tensors": "tf"}, {"flatten": "no"}, {"reset_positions": None}])
-def test_a_bad_format_is_refused(options):
-    with pytest.raises(RayprepError, match=next(iter(options))):
-        BatchFormat(**options)
 
 
 def test_a_numpy_integer_becomes_a_python_one():

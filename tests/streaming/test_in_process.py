@@ -24,7 +24,7 @@ def stream(source, **options):
 @pytest.mark.parametrize("seed", range(40))
 def test_each_rank_gets_the_stored_rows_from_any_batch_on(tmp_path, monkeypatch, seed):
     random = Random(seed)
-    monkeypatch.setattr("rayprep.corpus.scanner.BLOCK_TOKENS", random.randint(1, 60))
+    monkeypatch.setattr("rayprep.corpus.scanner.CHUNK_TOKENS", random.randint(1, 60))
     shards = [reference.random_documents(random, random.randint(0, 15), 20) for _ in range(3)]
     corpus, documents = write_corpus(tmp_path, shards), [ids for shard in shards for ids in shard]
     seq_len, size, world = random.randint(1, 12), random.randint(1, 3), random.randint(1, 3)
@@ -47,7 +47,7 @@ def test_each_rank_gets_the_stored_rows_from_any_batch_on(tmp_path, monkeypatch,
 
 
 def test_files_give_the_batches_of_their_corpus(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.streaming.batching.PART_BYTES", 5000)
+    monkeypatch.setattr("rayprep.streaming.input.PART_BYTES", 5000)
     texts = write_shards(tmp_path / "in", per_shard=10)
     (tmp_path / "in/counts.npy").touch()  # as `count --save` may leave it
     expected = batches(expected_ids(GPT2, texts), 64, 2, pad_id=EOS)
@@ -121,7 +121,7 @@ def test_the_format_options_apply(tmp_path):
         ({"start_batch": -1}, "`start_batch` must be"),
         ({"world_size": 2}, r"through \.shard\(rank\)"),
         ({"text_field": "body"}, "tokenized already"),
-        ({"long_documents": "drop"}, "use the strategy best-fit"),
+        ({"long_documents": "drop"}, "pass `strategy=.best-fit"),
     ],
 )
 def test_bad_options_are_refused(tmp_path, options, message):
@@ -130,5 +130,5 @@ def test_bad_options_are_refused(tmp_path, options, message):
 
 
 def test_text_needs_a_tokenizer(tmp_path):
-    with pytest.raises(RayprepError, match="give a tokenizer"):
+    with pytest.raises(RayprepError, match="give a `tokenizer`"):
         stream(write_jsonl(tmp_path / "a.jsonl", ["one"]))

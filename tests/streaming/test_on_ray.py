@@ -41,7 +41,7 @@ def ends_with_no_actors(shared_ray):
 
 
 def test_one_worker_reads_files_in_parts_from_a_given_batch(ends_with_no_actors, tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.streaming.batching.PART_BYTES", 10_000)
+    monkeypatch.setattr("rayprep.streaming.input.PART_BYTES", 10_000)
     ids = expected_ids(GPT2, write_shards(tmp_path))
     stream = rayprep.stream(tmp_path, tokenizer=GPT2, seq_len=64, batch_size=4, start_batch=5, workers=1)
     assert_batches(stream, batches(ids, 64, 4, pad_id=EOS)[5:])

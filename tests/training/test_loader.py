@@ -188,7 +188,7 @@ def test_a_foreign_state_is_refused(numbered, change, message):
         ({}, {"world_size": 2}, "which of 2 ranks"),
         ({}, {"rank": 1}, "rank 1 is not below world_size 1"),
         ({}, {"batch_size": 0}, "`batch_size` must be"),
-        ({}, {"tail": "keep"}, "`tail` must be one of"),
+        ({}, {"tail": "keep"}, "`tail` must be .pad., .drop. or .wrap."),
         ({}, {"prefetch": -1}, "`prefetch` must be"),
     ],
 )

@@ -111,7 +111,7 @@ def test_objects_resume_only_under_the_same_fingerprint(source, out):
     assert stored("not read", fingerprint="v1") == ids_of(["three"])
     assert stored("four", fingerprint="v2") == ids_of(["four"])
     assert stored("five") == ids_of(["five"])
-    with pytest.raises(RayprepError, match="fingerprint must be a string"):
+    with pytest.raises(RayprepError, match="`fingerprint` must be a string"):
         stored("six", fingerprint=3)
 
 

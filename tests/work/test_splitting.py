@@ -10,7 +10,7 @@ import pytest
 from datasets import Dataset
 
 from rayprep import RayprepError
-from rayprep.api.running import RecordOptions
+from rayprep.records import choice
 from rayprep.storage import STATE
 from rayprep.work import planning
 from rayprep.work.shard_worker import ShardWorker
@@ -19,13 +19,15 @@ from tests.tiny import count, documents, flip, ids_of, tokenize
 
 
 def cut_up(patch, *, part_bytes, chunk_bytes=1 << 20):
-    read_options = RecordOptions.read_options
+    read_options = choice.read_options
     patch.setattr(
-        RecordOptions, "read_options", lambda *given: replace(read_options(*given), chunk_bytes=chunk_bytes)
+        choice, "read_options", lambda *given: replace(read_options(*given), chunk_bytes=chunk_bytes)
     )
+    for module in "driver", "tokenizing":  # The last part finishes first.
+        patch.setattr(f"rayprep.work.{module}.largest_first", lambda tasks: [*tasks][::-1])
     patch.setattr(
         "rayprep.work.tokenizing.balanced_tasks",
-        lambda shards, *_: [task for shard in shards for task in planning.split(shard, part_bytes)][::-1],
+        lambda shards, *_: [task for shard in shards for task in planning.split(shard, part_bytes)],
     )
 
 
@@ -77,16 +79,16 @@ def test_chunk_sizes_and_split_points_never_change_the_bytes(tmp_path, monkeypat
 @pytest.fixture
 def stopped(tmp_path, out, texts, monkeypatch):
     """A file in parts, whose run was stopped after two; and the parts that have been begun since."""
-    file, begun, work = write_jsonl(tmp_path / "a.jsonl", texts), [], ShardWorker.__call__
+    file, begun, work = write_jsonl(tmp_path / "a.jsonl", texts), [], ShardWorker.write
 
-    def stop_once(worker, task, report):
+    def stop_once(worker, task, *arguments):
         begun.append(task.part)
         if len(begun) == 3:
             raise KeyboardInterrupt
-        return work(worker, task, report)
+        return work(worker, task, *arguments)
 
     cut_up(monkeypatch, part_bytes=file.stat().st_size // 5 + 1)
-    monkeypatch.setattr(ShardWorker, "__call__", stop_once)
+    monkeypatch.setattr(ShardWorker, "write", stop_once)
     with pytest.raises(KeyboardInterrupt):
         tokenize(file, out)
     return file, begun

@@ -1,0 +1,127 @@
+"""`count`."""
+
+import copy
+import time
+from functools import partial
+
+from rayprep.api.running import open_runner, shard_ray_dataset
+from rayprep.api.summary import run_summary
+from rayprep.api.types import InputsLike, TokenizerLike
+from rayprep.arguments import checks_arguments
+from rayprep.corpus.counts import TokenCounts
+from rayprep.corpus.finish import npy_bytes
+from rayprep.documents import Tally
+from rayprep.errors import require
+from rayprep.options import (
+    Compression,
+    EngineChoice,
+    Format,
+    OnError,
+    PathLike,
+    RecordOptions,
+    RunOptions,
+    TextUnit,
+)
+from rayprep.storage import Draft, Location, storage_errors
+from rayprep.work.inputs import prepare_inputs
+from rayprep.work.progress import Progress, displayed
+from rayprep.work.tokenizing import count_shards
+
+
+@checks_arguments
+def count(
+    inputs: InputsLike,
+    *,
+    tokenizer: TokenizerLike,
+    text_field: str | None = RecordOptions.text_field,
+    ids_field: str | None = RecordOptions.ids_field,
+    mask_field: str | None = RecordOptions.mask_field,
+    messages_field: str | None = RecordOptions.messages_field,
+    tools_field: str = RecordOptions.tools_field,
+    chat_template: PathLike | None = RecordOptions.chat_template,
+    prompt_field: str | None = RecordOptions.prompt_field,
+    completion_field: str | None = RecordOptions.completion_field,
+    no_eos: bool = RecordOptions.no_eos,
+    eos_token: str | None = RecordOptions.eos_token,
+    split_special_tokens: bool = RecordOptions.split_special_tokens,
+    engine: EngineChoice = RecordOptions.engine,
+    format: Format | None = RecordOptions.format,
+    compression: Compression | None = RecordOptions.compression,
+    encoding: str = RecordOptions.encoding,
+    text_unit: TextUnit = RecordOptions.text_unit,
+    records_field: str | None = RecordOptions.records_field,
+    no_quoting: bool = RecordOptions.no_quoting,
+    max_record_mb: float = RecordOptions.max_record_mb,
+    on_error: OnError = RecordOptions.on_error,
+    save: PathLike | None = None,
+    workers: int | None = RunOptions.workers,
+    address: str | None = RunOptions.address,
+    progress: bool = RunOptions.progress,
+    verbose: bool = RunOptions.verbose,
+) -> TokenCounts:
+    """Count how often each token id occurs in `inputs`, without storing any tokens.
+
+    If no field is named and the records have `input_ids`, those ids are counted as they are.
+
+    Args:
+        inputs: Any input of `tokenize`: files, a dataset, or a dict of functions that yield records.
+        tokenizer: A hub name, a folder, a `tokenizer.json` or a tokenizer object.
+        text_field: The field that holds the text, or "a.b" for a nested one. The default is "text".
+        ids_field: Take ready-made token ids from this field, and add nothing to them.
+        mask_field: The field with those ids' loss mask. By default it is "assistant_masks", if the first
+            record has that. Records that your own function yields need it named.
+        messages_field: Take a conversation from this field, and put the loss on the assistant's replies.
+        tools_field: The field that holds a conversation's tools, if it has any.
+        chat_template: A Jinja file to use in place of the tokenizer's chat template.
+        prompt_field: Take a prompt from this field. It gets no loss.
+        completion_field: Take the text that follows the prompt from this field. It gets the loss.
+        no_eos: Do not end each document with the EOS token.
+        eos_token: End each document with this token instead of the tokenizer's EOS.
+        split_special_tokens: Encode text that spells a special token as ordinary text.
+        engine: "auto" uses the fastest exact engine. "reference" uses only the tokenizers library.
+        format: The format of every file. By default, each file's suffix says.
+        compression: The compression of every file. By default, each file's suffix says.
+        encoding: The character encoding of text files.
+        text_unit: Whether a document of a plain text file is the whole file, a line or a paragraph.
+        records_field: The field that holds the list of records in a JSON file such as `{"data": [...]}`.
+        no_quoting: Read the quotes in CSV and TSV files as ordinary characters.
+        max_record_mb: Refuse a record of a text file that is larger than this many megabytes.
+        on_error: "fail" stops at a bad record. "skip" counts it and leaves its document empty.
+        save: Also store the count of each id in this `.npy` file.
+        workers: Use at most this many Ray actors. The default is one for each CPU, and 0 runs without Ray.
+        address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or else a new one.
+        progress: Show progress on stderr.
+        verbose: Show Ray's own messages.
+
+    Example:
+        >>> counts = rayprep.count("shards", tokenizer="openai-community/gpt2")
+        >>> len(counts.per_id)
+        50257
+    """
+    arguments, started = locals(), time.monotonic()
+    options, run = RecordOptions.among(arguments), RunOptions.among(arguments)
+    target = None if save is None else Location.of(save)
+    with storage_errors():
+        if target:
+            require(not target.is_folder(), f"`save` needs a file's name, and {target} is a folder")
+            with Draft(target, target.parent):  # A place that cannot be written must fail before the work.
+                pass
+        prepared = prepare_inputs(
+            inputs,
+            tokenizer,
+            options,
+            finds_ids="always",
+            only_counts=True,
+            shard_ray_dataset=shard_ray_dataset,
+        )
+        with displayed(Progress("counting"), progress) as state:
+            totals = count_shards(prepared, partial(open_runner, run), state)
+        if target:
+            with Draft(target, target.parent) as draft:
+                draft.write(npy_bytes(totals.per_id))
+                draft.publish()
+    counts = TokenCounts(
+        totals.per_id, sum(totals.tallies().values(), Tally()), partial(copy.copy, prepared.tokenizer)
+    )
+    counts.summary = run_summary(prepared, totals, started)
+    return counts

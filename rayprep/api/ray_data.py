@@ -1,0 +1,88 @@
+"""`tokenize_dataset`."""
+
+from typing import TYPE_CHECKING
+
+from rayprep.api.types import TokenizerLike
+from rayprep.arguments import checks_arguments
+from rayprep.errors import require
+from rayprep.options import (
+    Compression,
+    EngineChoice,
+    Format,
+    OnError,
+    PathLike,
+    RecordOptions,
+    RunOptions,
+    TextUnit,
+)
+from rayprep.work.inputs import is_ray_dataset, prepare_inputs
+
+if TYPE_CHECKING:
+    import ray.data
+
+
+@checks_arguments
+def tokenize_dataset(
+    dataset: "ray.data.Dataset",
+    *,
+    tokenizer: TokenizerLike,
+    text_field: str | None = RecordOptions.text_field,
+    ids_field: str | None = RecordOptions.ids_field,
+    mask_field: str | None = RecordOptions.mask_field,
+    messages_field: str | None = RecordOptions.messages_field,
+    tools_field: str = RecordOptions.tools_field,
+    chat_template: PathLike | None = RecordOptions.chat_template,
+    prompt_field: str | None = RecordOptions.prompt_field,
+    completion_field: str | None = RecordOptions.completion_field,
+    no_eos: bool = RecordOptions.no_eos,
+    eos_token: str | None = RecordOptions.eos_token,
+    split_special_tokens: bool = RecordOptions.split_special_tokens,
+    engine: EngineChoice = RecordOptions.engine,
+    format: Format | None = RecordOptions.format,
+    compression: Compression | None = RecordOptions.compression,
+    encoding: str = RecordOptions.encoding,
+    text_unit: TextUnit = RecordOptions.text_unit,
+    records_field: str | None = RecordOptions.records_field,
+    no_quoting: bool = RecordOptions.no_quoting,
+    max_record_mb: float = RecordOptions.max_record_mb,
+    on_error: OnError = RecordOptions.on_error,
+    workers: int | None = RunOptions.workers,
+) -> "ray.data.Dataset":
+    """Add a stage of tokenizing actors to a Ray Dataset, which gives each row an `input_ids` list.
+
+    Fine-tuning data also gets `assistant_masks`. The other columns stay as they are.
+
+    Args:
+        dataset: The `ray.data.Dataset` to add the stage to.
+        tokenizer: A hub name, a folder, a `tokenizer.json` or a tokenizer object.
+        text_field: The field that holds the text, or "a.b" for a nested one. The default is "text".
+        ids_field: Take ready-made token ids from this field, and add nothing to them.
+        mask_field: The field with those ids' loss mask. By default it is "assistant_masks", if the first
+            record has that. Records that your own function yields need it named.
+        messages_field: Take a conversation from this field, and put the loss on the assistant's replies.
+        tools_field: The field that holds a conversation's tools, if it has any.
+        chat_template: A Jinja file to use in place of the tokenizer's chat template.
+        prompt_field: Take a prompt from this field. It gets no loss.
+        completion_field: Take the text that follows the prompt from this field. It gets the loss.
+        no_eos: Do not end each document with the EOS token.
+        eos_token: End each document with this token instead of the tokenizer's EOS.
+        split_special_tokens: Encode text that spells a special token as ordinary text.
+        engine: "auto" uses the fastest exact engine. "reference" uses only the tokenizers library.
+        format, compression, encoding, text_unit, records_field, no_quoting, max_record_mb: These say how
+            files are read, so they have no effect on a dataset.
+        on_error: "fail" fails the pipeline at a bad record. "skip" gives it an empty list.
+        workers: Use at most this many actors. By default, Ray Data decides.
+
+    Example:
+        >>> texts = ray.data.from_items([{"text": "Hello"}])
+        >>> rayprep.tokenize_dataset(texts, tokenizer="openai-community/gpt2").take_all()
+        [{'text': 'Hello', 'input_ids': [15496, 50256]}]
+    """
+    options = RecordOptions.among(locals())
+    require(is_ray_dataset(dataset), f"`dataset` must be a ray.data.Dataset, not a {type(dataset).__name__}")
+    require(
+        workers is None or workers > 0, "`workers` must be 1 or more, since a Ray Data stage runs on actors"
+    )
+    from rayprep.runtime.stages import add_tokens
+
+    return add_tokens(dataset, prepare_inputs(dataset, tokenizer, options).processor, workers)

@@ -1,0 +1,77 @@
+"""A finished corpus, as the rest of rayprep sees it."""
+
+import functools
+import io
+import operator
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rayprep.corpus import index
+from rayprep.corpus.cache import Cache
+from rayprep.corpus.counts import TokenCounts
+from rayprep.corpus.damage import naming_damage
+from rayprep.corpus.files import ShardFiles
+from rayprep.corpus.manifest import BIN, COUNTS, IDX, MASK, TOKENIZER, Manifest, ShardEntry
+from rayprep.documents import describe_warnings, offsets_of
+from rayprep.storage import Location, digest
+
+
+class StoredCorpus:
+    """The internal interface behind a `Corpus`. Unlike that class, it may change between releases."""
+
+    def __init__(self, root: Location, manifest: Manifest, cache: Cache) -> None:
+        self.root = root
+        self.manifest = manifest
+        self.shards = manifest.shards
+        self.files = ShardFiles(root, manifest.tokenizer.dtype, cache)
+        self.first_documents = offsets_of(np.array([shard.num_documents for shard in self.shards], np.int64))
+        """The number of each shard's first document, and then the number of documents."""
+
+    @functools.cached_property
+    def counts(self) -> TokenCounts:
+        return TokenCounts(self.read_counts(), self.manifest.total, self.load_tokenizer)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A digest of the documents alone, so a copy of the corpus has the same one."""
+        checksums = [[shard.files.get(suffix) for suffix in (BIN, IDX, MASK)] for shard in self.shards]
+        return digest([[checksum and checksum.xxh3 for checksum in of_shard] for of_shard in checksums])
+
+    @property
+    def warnings(self) -> list[str]:
+        about_records = describe_warnings({shard.name: shard.tally for shard in self.shards})
+        return [*(self.manifest.warnings or ()), *about_records]
+
+    def read(self, name: str) -> bytes:
+        """Read and check one of the files that belong to no shard."""
+        with naming_damage(self.root, name):
+            return b"".join(self.manifest.files[name].checked(self.root / name))
+
+    def read_counts(self) -> Any:
+        return np.load(io.BytesIO(self.read(COUNTS)))
+
+    def load_tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        with tempfile.TemporaryDirectory() as folder:
+            for name in self.manifest.files:
+                if name.startswith(f"{TOKENIZER}/"):
+                    Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                    Path(folder, name).write_bytes(self.read(name))
+            return AutoTokenizer.from_pretrained(Path(folder, TOKENIZER), trust_remote_code=False)
+
+    def locate(self, document: int) -> tuple[ShardEntry, int, int]:
+        """Return the document's shard, the position of its first token there, and its length."""
+        document, total = operator.index(document), self.manifest.total.num_documents
+        if not -total <= document < total:
+            raise IndexError(f"no document {document} in a corpus of {total}")
+        document %= total
+        number = int(np.searchsorted(self.first_documents, document, side="right")) - 1
+        shard, document = self.shards[number], document - int(self.first_documents[number])
+        length = self.files.read(shard, IDX, index.lengths_at(document), 4)
+        offset = self.files.read(shard, IDX, index.offsets_at(document, shard.num_documents), 8)
+        start = int.from_bytes(offset, "little") // self.files.dtype.itemsize
+        return shard, start, int.from_bytes(length, "little")

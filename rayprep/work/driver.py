@@ -1,0 +1,98 @@
+"""The driver of every resumable job. It skips what is already done, and runs the rest phase by phase."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from rayprep.corpus.folder import JobRecord, OutputFolder, Receipt, is_intermediate
+from rayprep.corpus.manifest import ShardEntry
+from rayprep.options import ResumeOptions
+from rayprep.work.planning import largest_first, total_size
+from rayprep.work.progress import Progress
+from rayprep.work.publishing import Outcome, OutputTask, PublishingWorker, TaskWriter
+from rayprep.work.resume import ResumeState, open_for_writing
+from rayprep.work.runner import Runner, SerialRunner
+
+OpenRunner = Callable[[], AbstractContextManager[Runner]]
+
+LIGHT_PHASE_BYTES = 4 << 30  # Up to this size, the driver is done before a pool of actors would have started.
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Tasks that can run at the same time. The next phase starts when all of them are done."""
+
+    action: str
+    """What the progress display calls it, such as "tokenizing"."""
+    writer: TaskWriter[Any]
+    tasks: Sequence[OutputTask]
+    is_light: bool = False
+    """A light phase only copies or hashes bytes, so a small one runs in the driver."""
+
+
+class Job(ABC):
+    record: JobRecord
+    """The job's settings, and every file that it may write."""
+    outputs: Sequence[OutputTask]
+    """The shards of the finished folder, each with the revision of its input."""
+
+    @abstractmethod
+    def phases(self, unfinished: list[Any], cpus: int) -> list[Phase]:
+        """Plan the work that writes these outputs. Intermediate results of an earlier run are reused."""
+
+    @abstractmethod
+    def finish(self, folder: OutputFolder, shards: list[ShardEntry]) -> None:
+        """Write the files that belong to no shard, and last the one that marks the job as finished."""
+
+    def can_reuse(self, receipt: Receipt) -> bool:
+        """Return whether this run accepts an earlier result whose input, settings and files all match."""
+        return True
+
+    def collect(self, task: Any, outcome: Outcome) -> None:  # noqa: B027
+        """Take note of a task's outcome, whether it ran or was reused."""
+
+
+def run_job(
+    job: Job, folder: OutputFolder, options: ResumeOptions, open_runner: OpenRunner, progress: Progress
+) -> tuple[list[ShardEntry], int]:
+    """Fill the folder. Return its shards, and how many of them an earlier run had finished."""
+    entries: dict[str, ShardEntry] = {}
+
+    def collect(task: OutputTask, outcome: Outcome) -> None:
+        job.collect(task, outcome)
+        if not is_intermediate(task.output_name):
+            entries[task.output_name] = outcome.receipt.entry
+
+    def reuse(state: ResumeState, tasks: Sequence[OutputTask]) -> list[OutputTask]:
+        """Collect the tasks that are already done, and return the others."""
+        left = {task.output_name: task for task in tasks}
+        for receipt in state.finished({name: task.revision for name, task in left.items()}):
+            if job.can_reuse(receipt):
+                collect(left.pop(receipt.name), Outcome(receipt))
+        return list(left.values())
+
+    with open_for_writing(folder, job.record, options) as state:
+        unfinished = reuse(state, job.outputs)
+        with open_runner() if unfinished else nullcontext(SerialRunner()) as runner:
+            phases = job.phases(unfinished, runner.cpus) if unfinished else []
+            destination = state.begin([task.output_name for task in unfinished])
+            for phase in phases:
+                tasks = {task.output_name: task for task in reuse(state, phase.tasks)}
+                todo = largest_first(tasks.values())
+                if not todo:
+                    continue
+                is_small = phase.is_light and (len(todo) == 1 or (total_size(todo) or 0) <= LIGHT_PHASE_BYTES)
+                progress.start(phase.action, total_size(todo))
+                worker = PublishingWorker(phase.writer, destination)
+                # On Ctrl-C, closing stops the workers before Ray and the folder are let go.
+                with closing(
+                    (SerialRunner() if is_small else runner).run(worker, todo, progress)
+                ) as outcomes:
+                    for outcome in outcomes:
+                        collect(tasks[outcome.receipt.name], outcome)
+        shards = [entries[task.output_name] for task in job.outputs]
+        state.confirm(shards)
+        job.finish(folder, shards)
+    return shards, len(shards) - len(unfinished)
