@@ -13,6 +13,7 @@ from rayprep.documents import offsets_of
 from rayprep.errors import RayprepError
 from rayprep.records.ids import IDS_FIELD, MASK_FIELD
 from rayprep.records.processor import ChunkProcessor, TokenizedChunk
+from rayprep.runtime import compat
 from rayprep.runtime.actor import use_one_thread
 from rayprep.runtime.datasets import LABEL, TablesShard, in_order
 from rayprep.runtime.session import cluster_cpus
@@ -41,7 +42,7 @@ class DatasetReader:
 
     def read(self, task: StreamTask) -> Chunks:
         dataset = in_order(self.dataset)
-        dataset.context.execution_no_progress_timeout_s = -1  # A trainer may pause for any time.
+        compat.disable_no_progress_timeout(dataset)  # A trainer may pause for any time.
         if self.workers == 0:
             for chunk in self.processor.chunks(TablesShard(_tables(dataset))):
                 yield chunk.documents, chunk.tally
