@@ -1,6 +1,5 @@
 """Choosing the fastest engine that gives the reference's ids for every probe text."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -8,12 +7,10 @@ import numpy as np
 
 from rayprep.tokenizer.engines import Engine, FastEngine
 from rayprep.tokenizer.metaspace import MetaspaceEngine, is_metaspace_bpe
+from rayprep.tokenizer.patterns import portable_stages
 from rayprep.tokenizer.probes import probe_texts
 from rayprep.tokenizer.spec import TokenizerSpec
 from rayprep.tokenizer.word_cache import WordCacheEngine, has_independent_words
-
-# The two regex libraries disagree on whether marks, such as Devanagari's vowels, belong to a word.
-WORD_CLASS = re.compile(rb"\\\\[wWbB]")
 
 
 def choose_engine(spec: TokenizerSpec, reference: Engine) -> tuple[Engine, str | None]:
@@ -23,17 +20,17 @@ def choose_engine(spec: TokenizerSpec, reference: Engine) -> tuple[Engine, str |
     if spec.pipeline is None:
         return reference, "this tokenizer runs in Python"
     pipeline: dict[str, Any] = msgspec.json.decode(spec.pipeline)
-    if WORD_CLASS.search(msgspec.json.encode([pipeline["normalizer"], pipeline["pre_tokenizer"]])):
-        return reference, r"this tokenizer's pattern has \w or \b, which fastokens takes differently"
     engine: Engine
     reason = None
     try:
         if is_metaspace_bpe(pipeline):
             engine = MetaspaceEngine(pipeline, spec.split_special_tokens)
         else:
-            engine = FastEngine(spec.pipeline, spec.split_special_tokens)
+            stages = portable_stages(pipeline)
+            portable = msgspec.json.encode(pipeline | stages).decode() if stages else spec.pipeline
+            engine = FastEngine(portable, spec.split_special_tokens)
     except ValueError as error:
-        reason = f"fastokens cannot load this tokenizer ({error})"
+        reason = f"fastokens cannot run this tokenizer ({error})"
         if not has_independent_words(pipeline):
             return reference, reason
         engine = WordCacheEngine(reference)

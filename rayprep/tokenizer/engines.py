@@ -32,6 +32,9 @@ class FastEngine:
         self._split_special_tokens = split_special_tokens
 
     def encode(self, texts: list[str]) -> Documents:
+        # The search for one character comes first because it is many times faster.
+        if any("ſ" in text and "'ſ" in text for text in texts):
+            raise ValueError("fastokens' scanners miss that (?i:'s) also matches an apostrophe and a long s")
         ids, offsets = self._tokenizer.encode_batch_flat(texts, False, self._split_special_tokens)
         return Documents(np.frombuffer(ids, "<i4"), np.diff(np.frombuffer(offsets, "<i8")))
 

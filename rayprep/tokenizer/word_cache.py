@@ -8,6 +8,7 @@ import numpy as np
 
 from rayprep.documents import Documents
 from rayprep.tokenizer.engines import Engine
+from rayprep.tokenizer.patterns import steps_of
 
 CACHE_BYTES = 200 << 20
 ENTRY_BYTES = 160  # a str, a bytes object and their place in a dict
@@ -22,8 +23,8 @@ LOOK_AT_ONE_CHARACTER |= {"NFC", "NFD", "NFKC", "NFKD"}
 
 def has_independent_words(pipeline: dict[str, Any]) -> bool:
     """Whether a word's ids never depend on the text around it."""
-    normalizers = _steps(pipeline["normalizer"], "normalizers")
-    cutters = _steps(pipeline["pre_tokenizer"], "pretokenizers")
+    normalizers = steps_of(pipeline["normalizer"])
+    cutters = steps_of(pipeline["pre_tokenizer"])
     return (
         all(step["type"] in LOOK_AT_ONE_CHARACTER for step in normalizers)
         and any(step["type"] in CUT_AT_WHITESPACE for step in cutters[:1])
@@ -59,7 +60,3 @@ class WordCacheEngine:
 def _is_within_a_word(token: dict[str, Any]) -> bool:
     """A normalizer may turn other characters into spaces, as T5's does with "▁"."""
     return bool(re.fullmatch(r"[!-~]+" if token["normalized"] else r"\S+", token["content"]))
-
-
-def _steps(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
-    return [] if stage is None else stage.get(key, [stage])
