@@ -12,6 +12,7 @@ import xxhash
 from rayprep.documents import TokenizerInfo
 from rayprep.errors import RayprepError, require
 from rayprep.options import EngineChoice, RecordOptions
+from rayprep.tokenizer.formats import guesses
 from rayprep.tokenizer.loading import public_name
 from rayprep.tokenizer.probes import TEXTS
 
@@ -38,6 +39,8 @@ class TokenizerSpec:
     """A digest of all that turns text into ids."""
     split_special_tokens: bool
     engine: str
+    warnings: tuple[str, ...] = ()
+    """Reasons to doubt that these are the ids that the model expects."""
 
 
 def describe(tokenizer: Any, options: EncodingOptions) -> TokenizerSpec:
@@ -70,6 +73,7 @@ def describe(tokenizer: Any, options: EncodingOptions) -> TokenizerSpec:
         ),
         split_special_tokens=options.split_special_tokens or tokenizer.split_special_tokens,
         engine=options.engine,
+        warnings=guesses(tokenizer),
     )
 
 
