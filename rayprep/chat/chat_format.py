@@ -94,7 +94,7 @@ def study(template: Template, special_tokens: list[str], *, needs_tools: bool = 
         except NoMask as error:
             if not safe or steps <= safe or ("assistant", "user") in steps - safe:
                 raise
-            unsafe = dict.fromkeys(steps - safe, str(error)) | unsafe
+            unsafe = dict.fromkeys(steps - safe, error.args[0]) | unsafe
     return replace(chat, unsafe=unsafe)
 
 

@@ -11,11 +11,19 @@ import re
 from dataclasses import dataclass
 
 from rayprep.chat.template import Rendering, Turn
+from rayprep.errors import RayprepError
 from rayprep.tokenizer.spans import Span
 
 
-class NoMask(Exception):
-    """The conversation renders, but which part of it is the assistant's cannot be told."""
+class NoMask(RayprepError):
+    """The conversation renders, but the assistant's part of the text cannot be found."""
+
+    def __str__(self) -> str:
+        return (
+            f"no correct loss mask can be derived from the chat template: {self.args[0]}. Copy the template, "
+            "put {% generation %} and {% endgeneration %} around each reply and its end-of-turn token, and "
+            "give the copy as `chat_template`"
+        )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,103 @@
+"""Find a tokenizer's chat templates, read them, and check them before any work starts."""
+
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import xxhash
+
+from rayprep.chat.chat_format import ChatFormat, study
+from rayprep.chat.messages import BadConversation
+from rayprep.chat.template import Template
+from rayprep.errors import RayprepError, require
+from rayprep.options import PathLike
+
+# The date is fixed, so that a run resumed tomorrow writes the same ids. Llama 3's template has this default.
+DEFAULT_DATE = datetime(2024, 7, 26)
+
+
+@dataclass(frozen=True)
+class ChatFormats:
+    """A tokenizer can have two templates: one for conversations with tools, and one for all others."""
+
+    default: ChatFormat
+    with_tools: ChatFormat | str
+    """A string says why the template is unusable. That is an error only once a record has tools."""
+    settings: dict[str, str]
+    """Everything about the templates that changes the output. A resumed run must have the same."""
+
+    def choose(self, *, has_tools: bool) -> ChatFormat:
+        chat = self.with_tools if has_tools else self.default
+        if isinstance(chat, str):
+            raise RayprepError(f'this record has tools, so it needs the "tool_use" template: {chat}')
+        return chat
+
+
+def load_chat_formats(tokenizer: Any, chat_template: PathLike | None) -> ChatFormats:
+    """Load a transformers tokenizer's own templates, or the one in the file `chat_template`."""
+    require(
+        not tokenizer.split_special_tokens,
+        "this tokenizer is set to split special tokens, which would take the chat markers apart",
+    )
+    named_tokens, now = tuple(sorted(tokenizer.special_tokens_map.items())), _now()
+    templates = [Template(source, named_tokens, now) for source in _sources(tokenizer, chat_template)]
+    special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+    default = _study(templates[0], special, needs_tools=False)
+    with_tools: ChatFormat | str
+    try:
+        with_tools = _study(templates[1], special, needs_tools=True) if templates[1:] else default
+    except RayprepError as error:
+        with_tools = str(error)
+
+    rules = repr([(template.source, template.special_tokens) for template in templates])
+    settings = {"chat_template": xxhash.xxh3_64_hexdigest(rules.encode())}
+    if "strftime_now" in rules:
+        settings["chat_date"] = now.isoformat()
+    return ChatFormats(default, with_tools, settings)
+
+
+def _sources(tokenizer: Any, path: PathLike | None) -> list[str]:
+    """The template, then the one for conversations with tools if that is another."""
+    if path is not None:
+        try:
+            return [Path(path).expanduser().read_text(encoding="utf-8-sig")]
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise RayprepError(
+                f"cannot read the chat template {str(path)[:200]!r}: {cause}; give the path of a Jinja file"
+            ) from error
+    named = tokenizer.chat_template
+    require(
+        named,
+        "this tokenizer has no chat template; use an instruct model's, or name a file with `chat_template`",
+    )
+    if isinstance(named, str):
+        return [named]
+    require(
+        "default" in named,
+        f"this tokenizer has no default chat template, only {', '.join(named)}; give `chat_template`",
+    )
+    return [named[name] for name in ("default", "tool_use") if name in named]
+
+
+def _study(template: Template, special_tokens: list[str], *, needs_tools: bool) -> ChatFormat:
+    try:
+        return study(template, special_tokens, needs_tools=needs_tools)
+    except jinja2.TemplateSyntaxError as error:
+        raise RayprepError(f"the chat template is broken at line {error.lineno}: {error.message}") from error
+    except SyntaxError as error:  # Jinja leaves some faults, such as a stray `break`, to Python
+        raise RayprepError(f"the chat template is broken: {error.msg}") from error
+    except BadConversation as error:
+        raise RayprepError(f"not even a question and its answer can be rendered; {error}") from error
+
+
+def _now() -> datetime:
+    """SOURCE_DATE_EPOCH is how reproducible builds name the time."""
+    seconds = os.environ.get("SOURCE_DATE_EPOCH")
+    try:
+        return datetime.fromtimestamp(int(seconds), UTC).replace(tzinfo=None) if seconds else DEFAULT_DATE
+    except (ValueError, OverflowError, OSError) as error:
+        raise RayprepError(f'SOURCE_DATE_EPOCH must be seconds since 1970, not "{seconds}"') from error
