@@ -1,37 +1,12 @@
-"""A chat template, and what sample conversations show of it: what it takes, and where its replies lie."""
+"""A chat template, together with what has been learned about it."""
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
-from rayprep.chat.messages import BadConversation, Message, as_parts, as_text
-from rayprep.chat.replies import NoMask, Replies, Sample
+from rayprep.chat.loss_mask import ReplyFinder
+from rayprep.chat.messages import Message, as_parts, as_text
 from rayprep.chat.template import Template
 from rayprep.tokenizer.spans import Span
-
-Step = tuple[str, str]
-"""The kinds of two messages in a row."""
-
-# Simplest first, so that a failure is blamed on the steps that a sample is the first to take.
-SAMPLES = [
-    ("user", "assistant"),
-    ("user", "assistant", "user", "assistant"),
-    ("system", "user", "assistant"),
-    ("assistant", "user", "assistant"),
-    ("system", "assistant", "user", "assistant"),
-    ("user", "assistant", "assistant"),
-    ("user", "tool call"),
-    ("user", "tool call", "tool", "assistant"),
-    ("user", "tool call", "tool", "assistant", "user", "assistant"),
-]
-_STEM = "Zqsample"
-_PARAMETERS = {
-    "type": "object",
-    "properties": {"x": {"type": "string", "description": "X"}},
-    "required": ["x"],
-}
-TOOLS = [{"type": "function", "function": {"name": "look", "description": "Look", "parameters": _PARAMETERS}}]
 
 
 @dataclass(frozen=True)
@@ -39,27 +14,15 @@ class ChatFormat:
     template: Template
     takes_text: bool = True
     takes_parts: bool = True
-    replies: Replies | None = None
+    reply_finder: ReplyFinder | None = None
     """None if the template marks them itself."""
-    unsafe: dict[Step, str] = field(default_factory=dict)
-    """The steps for which a sample's mask came out wrong, and how."""
 
     def render(self, messages: list[Message], tools: Any) -> tuple[str, list[Span]]:
-        """The text, and the spans that the loss applies to. Raises `BadConversation` or `NoMask`."""
+        """The text, and the spans that the loss applies to. Raises `BadConversation` or `MaskError`."""
         rendering = self.template.render(self.adapt(messages), tools)
-        if self.replies is None:
+        if self.reply_finder is None:
             return rendering.text, [(turn.start, turn.end) for turn in rendering.turns]
-        for step in _steps(messages) if self.unsafe else ():
-            if step in self.unsafe:
-                raise NoMask(f'where "{step[1]}" follows "{step[0]}", {self.unsafe[step]}')
-        text, spans = rendering.text, self.replies.spans(rendering)
-        replies = [message for message in messages if message["role"] == "assistant"]
-        if len(spans) != len(replies):  # which is right only if the template merged or dropped some
-            supervised = "".join(text[start:end] for start, end in spans)
-            contents = (str(reply.get("content", "")).strip() for reply in replies)
-            if not spans or any(content in text and content not in supervised for content in contents):
-                raise NoMask("it does not write each reply in its own pass of a loop over the messages")
-        return text, spans
+        return rendering.text, self.reply_finder.spans(rendering, messages)
 
     def adapt(self, messages: list[Message]) -> list[Message]:
         if not self.takes_parts:
@@ -67,138 +30,3 @@ class ChatFormat:
         if not self.takes_text:
             messages = list(map(as_parts, messages))
         return messages
-
-
-def study(template: Template, special_tokens: list[str], *, needs_tools: bool = False) -> ChatFormat:
-    """Raises `BadConversation` or `NoMask` if not even a question and its answer get a correct mask."""
-    tools = TOOLS if needs_tools else None
-    chat = _learn_content(template, tools)
-    samples = list(_samples(chat, tools))
-    if template.has_marks():
-        messages, tools = samples[0]
-        text, spans = chat.render(messages, tools)
-        if not any(_word(len(messages) - 1) in text[start:end] for start, end in spans):
-            raise NoMask("its {% generation %} marks leave out the assistant's reply")
-        return chat
-
-    turns = [turn for messages, tools in samples for turn in _sample_turns(chat, messages, tools)]
-    eos_token = dict(template.special_tokens).get("eos_token")
-    chat = replace(chat, replies=Replies.learn(turns, special_tokens, eos_token))
-    safe: set[Step] = set()
-    unsafe: dict[Step, str] = {}
-    for messages, tools in samples:
-        steps = set(_steps(messages))
-        try:
-            _check(chat, messages, tools)
-            safe |= steps
-        except NoMask as error:
-            if not safe or steps <= safe or ("assistant", "user") in steps - safe:
-                raise
-            unsafe = dict.fromkeys(steps - safe, error.args[0]) | unsafe
-    return replace(chat, unsafe=unsafe)
-
-
-def _learn_content(template: Template, tools: Any) -> ChatFormat:
-    """Which forms of content the template can write."""
-
-    def shows(messages: list[Message]) -> bool:
-        try:
-            text = template.render(messages, tools).text
-        except BadConversation:
-            return False
-        words = map(_word, range(len(messages)))
-        return all(word in text and f"'text': '{word}'" not in text for word in words)
-
-    plain = [_conversation(SAMPLES[0]), _conversation(SAMPLES[2])]  # some insist on a system prompt
-    takes_parts = any(shows(list(map(as_parts, messages))) for messages in plain)
-    takes_text = not takes_parts or any(shows(messages) for messages in plain)
-    return ChatFormat(template, takes_text, takes_parts)
-
-
-def _word(position: int) -> str:
-    return f"{_STEM}{position}"
-
-
-def _conversation(kinds: tuple[str, ...], arguments_as_text: bool = False) -> list[Message]:
-    """Each message holds one word of its own."""
-    messages: list[Message] = []
-    for position, kind in enumerate(kinds):
-        message: Message = {"role": kind, "content": _word(position)}
-        if kind == "tool call":
-            arguments = f'{{"x": "{_word(position)}"}}' if arguments_as_text else {"x": _word(position)}
-            call = {
-                "id": "call12345",
-                "type": "function",
-                "function": {"name": "look", "arguments": arguments},
-            }
-            message = {"role": "assistant", "content": "", "tool_calls": [call]}
-        elif kind == "tool":
-            message |= {"name": "look", "tool_call_id": "call12345"}
-        messages.append(message)
-    return messages
-
-
-def _samples(chat: ChatFormat, tools: Any) -> Iterator[tuple[list[Message], Any]]:
-    """The sample conversations that the template accepts, with their tools."""
-    refusals = []
-    for kinds in SAMPLES:
-        for arguments_as_text in False, True:
-            sample = _conversation(kinds, arguments_as_text), TOOLS if "tool call" in kinds else tools
-            try:
-                chat.template.render(chat.adapt(sample[0]), sample[1])
-            except BadConversation as refusal:
-                refusals.append(refusal)
-            else:
-                yield sample
-                break
-    if len(refusals) == 2 * len(SAMPLES):
-        raise refusals[0]
-
-
-def _sample_turns(chat: ChatFormat, messages: list[Message], tools: Any) -> Iterator[Sample]:
-    messages = chat.adapt(messages)
-    text, turns = chat.template.render(messages, tools)
-    for position, turn in itertools.product(range(len(messages)), turns):
-        before, word, after = text[turn.start : turn.end].partition(_word(position))
-        alone = word and _STEM not in before + after  # a template may merge messages into one turn
-        if alone and turn.role == _kind(messages[position]) == "assistant":
-            # Templates cannot render an empty history, so a first turn borrows another's prompt.
-            history = messages[:position] or chat.adapt(_conversation(("user",)))
-            yield Sample(turn.previous_role, _generation_prompt(chat.template, history, tools), before, after)
-
-
-def _generation_prompt(template: Template, history: list[Message], tools: Any) -> str:
-    """What follows the last turn when the model is to reply."""
-    try:
-        plain = template.render(history, tools)
-        prompted = template.render(history, tools, add_generation_prompt=True)
-    except BadConversation:
-        return ""
-    # Some write the prompt within the last turn; others change that turn when there is a prompt.
-    for text, turns in plain, prompted:
-        opening = text[: turns[-1].end] if turns else text
-        if prompted.text.startswith(opening):
-            break
-    return prompted.text[len(opening) :]
-
-
-def _check(chat: ChatFormat, messages: list[Message], tools: Any) -> None:
-    """Every word of the assistant's must be supervised, and no other."""
-    text, spans = chat.render(messages, tools)
-    supervised = "".join(text[start:end] for start, end in spans)
-    for position, message in enumerate(messages):
-        word = _word(position)
-        if message["role"] != "assistant" and word in supervised:
-            raise NoMask(f"it writes a {message['role']} message within the assistant's turn")
-        if message["role"] == "assistant" and text.count(word) != supervised.count(word):
-            raise NoMask("it writes a reply outside the assistant's turn")
-    if _kind(messages[-1]) == "assistant" and _word(len(messages) - 1) not in text:
-        raise NoMask("it does not write the assistant's reply")
-
-
-def _kind(message: Message) -> str:
-    return "tool call" if message.get("tool_calls") else str(message["role"])
-
-
-def _steps(messages: list[Message]) -> Iterator[Step]:
-    return itertools.pairwise(["the start", *map(_kind, messages)])

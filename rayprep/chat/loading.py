@@ -9,8 +9,9 @@ from typing import Any
 import jinja2
 import xxhash
 
-from rayprep.chat.chat_format import ChatFormat, study
+from rayprep.chat.chat_format import ChatFormat
 from rayprep.chat.messages import BadConversation
+from rayprep.chat.samples import learn_format
 from rayprep.chat.template import Template
 from rayprep.errors import RayprepError, require
 from rayprep.options import PathLike
@@ -43,23 +44,23 @@ def load_chat_formats(tokenizer: Any, chat_template: PathLike | None) -> ChatFor
         "this tokenizer is set to split special tokens, which would take the chat markers apart",
     )
     named_tokens, now = tuple(sorted(tokenizer.special_tokens_map.items())), _now()
-    templates = [Template(source, named_tokens, now) for source in _sources(tokenizer, chat_template)]
+    templates = [Template(text, named_tokens, now) for text in _template_texts(tokenizer, chat_template)]
     special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-    default = _study(templates[0], special, needs_tools=False)
+    default = _checked_format(templates[0], special, needs_tools=False)
     with_tools: ChatFormat | str
     try:
-        with_tools = _study(templates[1], special, needs_tools=True) if templates[1:] else default
+        with_tools = _checked_format(templates[1], special, needs_tools=True) if templates[1:] else default
     except RayprepError as error:
         with_tools = str(error)
 
-    rules = repr([(template.source, template.special_tokens) for template in templates])
+    rules = repr([(template.text, template.special_tokens) for template in templates])
     settings = {"chat_template": xxhash.xxh3_64_hexdigest(rules.encode())}
     if "strftime_now" in rules:
         settings["chat_date"] = now.isoformat()
     return ChatFormats(default, with_tools, settings)
 
 
-def _sources(tokenizer: Any, path: PathLike | None) -> list[str]:
+def _template_texts(tokenizer: Any, path: PathLike | None) -> list[str]:
     """The template, then the one for conversations with tools if that is another."""
     if path is not None:
         try:
@@ -83,9 +84,9 @@ def _sources(tokenizer: Any, path: PathLike | None) -> list[str]:
     return [named[name] for name in ("default", "tool_use") if name in named]
 
 
-def _study(template: Template, special_tokens: list[str], *, needs_tools: bool) -> ChatFormat:
+def _checked_format(template: Template, special_tokens: list[str], *, needs_tools: bool) -> ChatFormat:
     try:
-        return study(template, special_tokens, needs_tools=needs_tools)
+        return learn_format(template, special_tokens, needs_tools=needs_tools)
     except jinja2.TemplateSyntaxError as error:
         raise RayprepError(f"the chat template is broken at line {error.lineno}: {error.message}") from error
     except SyntaxError as error:  # Jinja leaves some faults, such as a stray `break`, to Python

@@ -36,14 +36,14 @@ class Rendering(NamedTuple):
 
 @dataclass(frozen=True)
 class Template:
-    source: str
+    text: str
     special_tokens: tuple[tuple[str, str], ...]
     """Such as `("eos_token", "</s>")`."""
     now: datetime
 
-    def has_marks(self) -> bool:
+    def has_generation_blocks(self) -> bool:
         """Whether it has `{% generation %}` blocks. Raises `jinja2.TemplateError` if it is broken."""
-        return _compile(self).has_marks
+        return _compile(self).has_generation_blocks
 
     def render(
         self, messages: list[Message], tools: Any, *, add_generation_prompt: bool = False
@@ -58,7 +58,7 @@ class Template:
         return Rendering("".join(pieces), _turns(pieces))
 
 
-class _Cue(str):
+class _Boundary(str):
     """An empty piece of output: in this block, a turn ends, and one of `role` starts if there is a role."""
 
     block: int
@@ -69,16 +69,16 @@ class _Cue(str):
 
 
 @functools.lru_cache(maxsize=1024)
-def _cue(block: int, role: str | None) -> _Cue:
-    cue = _Cue()
-    cue.block, cue.role = block, role
-    return cue
+def _boundary(block: int, role: str | None) -> _Boundary:
+    boundary = _Boundary()
+    boundary.block, boundary.role = block, role
+    return boundary
 
 
 @jinja2.pass_context  # which keeps Jinja from folding the call into a constant
-def _cue_filter(context: Any, item: Any, block: int) -> _Cue:
+def _boundary_filter(context: Any, item: Any, block: int) -> _Boundary:
     role = item.get("role") if type(item) is dict else None
-    return _cue(block, role if type(role) is str else None)
+    return _boundary(block, role if type(role) is str else None)
 
 
 def _turns(pieces: list[str]) -> list[Turn]:
@@ -86,7 +86,7 @@ def _turns(pieces: list[str]) -> list[Turn]:
     place = start = block = 0
     role = previous_role = None
     for piece in pieces:
-        if type(piece) is not _Cue:
+        if type(piece) is not _Boundary:
             place += len(piece)
         elif role is None or piece.block == block:  # loops within a turn belong to it
             if role is not None and place > start:
@@ -95,8 +95,8 @@ def _turns(pieces: list[str]) -> list[Turn]:
     return turns
 
 
-def _write_cue(item: nodes.Expr, block: int) -> nodes.Output:
-    return nodes.Output([nodes.Filter(item, "rayprep cue", [nodes.Const(block)], [], None, None)])
+def _write_boundary(item: nodes.Expr, block: int) -> nodes.Output:
+    return nodes.Output([nodes.Filter(item, "rayprep boundary", [nodes.Const(block)], [], None, None)])
 
 
 class _Generation(Extension):
@@ -112,12 +112,12 @@ class _Generation(Extension):
         line = next(parser.stream).lineno
         body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
         block = len(self.blocks)
-        start, end = (_write_cue(nodes.Const(item), block) for item in ({"role": "assistant"}, None))
+        start, end = (_write_boundary(nodes.Const(item), block) for item in ({"role": "assistant"}, None))
         self.blocks.append(nodes.Scope([start, *body, end], lineno=line))
         return self.blocks[-1]
 
 
-class _CueLoops(NodeTransformer):
+class _AddLoopBoundaries(NodeTransformer):
     """Cue every loop. Only when it runs is it known which of them go over messages."""
 
     def __init__(self) -> None:
@@ -131,8 +131,8 @@ class _CueLoops(NodeTransformer):
         item: nodes.Expr = nodes.Name(loop.target.name, "load")
         if isinstance(loop.iter, nodes.Call) and loop.iter.node == nodes.Name("range", "load"):
             item = next((use for use in loop.find_all(nodes.Getitem) if _is_message(use, item)), item)
-        loop.body.insert(0, _write_cue(item, self.num_loops))
-        return [loop, _write_cue(nodes.Const(None), self.num_loops)]
+        loop.body.insert(0, _write_boundary(item, self.num_loops))
+        return [loop, _write_boundary(nodes.Const(None), self.num_loops)]
 
 
 def _is_message(use: nodes.Getitem, index: nodes.Expr) -> bool:
@@ -142,24 +142,24 @@ def _is_message(use: nodes.Getitem, index: nodes.Expr) -> bool:
 class _Compiled(NamedTuple):
     template: jinja2.Template
     constants: dict[str, Any]
-    has_marks: bool
+    has_generation_blocks: bool
 
 
 @functools.lru_cache(maxsize=16)
 def _compile(template: Template) -> _Compiled:
     sandbox = Sandbox(template.now)
-    sandbox.filters["rayprep cue"] = _cue_filter
-    sandbox.extensions[_Generation.identifier] = marks = _Generation(sandbox)
-    tree = sandbox.parse(template.source)
+    sandbox.filters["rayprep boundary"] = _boundary_filter
+    sandbox.extensions[_Generation.identifier] = extension = _Generation(sandbox)
+    tree = sandbox.parse(template.text)
     for capture in tree.find_all((nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock)):
         for block in capture.find_all(nodes.Scope):
-            if block in marks.blocks:
+            if block in extension.blocks:
                 cause = "a {% generation %} block in a macro, set or filter has no known place; move it out"
                 raise jinja2.TemplateSyntaxError(cause, block.lineno)
-    if not marks.blocks:
-        _CueLoops().visit(tree)
+    if not extension.blocks:
+        _AddLoopBoundaries().visit(tree)
     tree.set_lineno(1).set_environment(sandbox)
     compiled = sandbox.from_string(tree)
     constants = {**sandbox.globals, **dict(template.special_tokens), "documents": None}
     compiled.globals = {}  # they are among the constants, and Jinja would copy them for each conversation
-    return _Compiled(compiled, constants, bool(marks.blocks))
+    return _Compiled(compiled, constants, bool(extension.blocks))

@@ -7,15 +7,21 @@ Headers and endings are learnt from samples, and matched only at the two ends of
 message spells can move them.
 """
 
+import itertools
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
+from rayprep.chat.messages import Message
 from rayprep.chat.template import Rendering, Turn
 from rayprep.errors import RayprepError
 from rayprep.tokenizer.spans import Span
 
+Transition = tuple[str, str]
+"""The kinds of two messages in a row."""
 
-class NoMask(RayprepError):
+
+class MaskError(RayprepError):
     """The conversation renders, but the assistant's part of the text cannot be found."""
 
     def __str__(self) -> str:
@@ -27,7 +33,7 @@ class NoMask(RayprepError):
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleTurn:
     """One turn of a sample conversation."""
 
     previous_role: str | None
@@ -39,16 +45,20 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Replies:
+class ReplyFinder:
     headers: dict[str | None, list[str]]
     """What may open a turn, by the role before it; longest first."""
     endings: list[tuple[str, int]]
     """What may end a turn, and how much of that is the rest; longest first."""
     stop: re.Pattern[str]
     """A special token, after any blanks."""
+    unsafe: dict[Transition, str] = field(default_factory=dict)
+    """The transitions for which a sample's mask came out wrong, and how."""
 
     @classmethod
-    def learn(cls, samples: list[Sample], special_tokens: list[str], eos_token: str | None) -> "Replies":
+    def learn(
+        cls, samples: list[SampleTurn], special_tokens: list[str], eos_token: str | None
+    ) -> "ReplyFinder":
         special = "|".join(map(re.escape, _longest_first(set(special_tokens)))) or "(?!)"
         headers: dict[str | None, set[str]] = {"user": set()}
         for sample in samples:
@@ -65,13 +75,24 @@ class Replies:
             re.compile(rf"\s*(?:{special})"),
         )
 
-    def spans(self, rendering: Rendering) -> list[Span]:
+    def spans(self, rendering: Rendering, messages: list[Message]) -> list[Span]:
+        for transition in transitions_of(messages) if self.unsafe else ():
+            if transition in self.unsafe:
+                raise MaskError(
+                    f'where "{transition[1]}" follows "{transition[0]}", {self.unsafe[transition]}'
+                )
         text, spans, done = rendering.text, [], 0
         for turn in rendering.turns:
             if turn.role == "assistant" and not text[turn.start : turn.end].isspace():
                 start = max(self._start(text, turn), done)
                 done = max(self._end(text, turn), start)
                 spans.append((start, done))
+        replies = [message for message in messages if message["role"] == "assistant"]
+        if len(spans) != len(replies):  # which is right only if the template merged or dropped some
+            supervised = "".join(text[start:end] for start, end in spans)
+            contents = (str(reply.get("content", "")).strip() for reply in replies)
+            if not spans or any(content in text and content not in supervised for content in contents):
+                raise MaskError("it does not write each reply in its own pass of a loop over the messages")
         return spans
 
     def _start(self, text: str, turn: Turn) -> int:
@@ -79,7 +100,7 @@ class Replies:
             if text.startswith(header, turn.start, turn.end):
                 return turn.start + len(header)
         opening = text[turn.start : turn.end][:60]
-        raise NoMask(f"it opens an assistant's turn with {opening!r}, which is not its generation prompt")
+        raise MaskError(f"it opens an assistant's turn with {opening!r}, which is not its generation prompt")
 
     def _end(self, text: str, turn: Turn) -> int:
         for ending, rest in self.endings:
@@ -90,7 +111,15 @@ class Replies:
         return turn.start + len(text[turn.start : turn.end].rstrip())  # tool calls may close differently
 
 
-def _headers(sample: Sample) -> set[str]:
+def kind_of(message: Message) -> str:
+    return "tool call" if message.get("tool_calls") else str(message["role"])
+
+
+def transitions_of(messages: list[Message]) -> Iterator[Transition]:
+    return itertools.pairwise(["the start", *map(kind_of, messages)])
+
+
+def _headers(sample: SampleTurn) -> set[str]:
     """The model is given the generation prompt and writes the rest, such as an empty `<think>` block."""
     prompt, before = sample.prompt, sample.before
     if not prompt.strip():
