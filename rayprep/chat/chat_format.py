@@ -15,16 +15,17 @@ class ChatFormat:
     takes_text: bool = True
     takes_parts: bool = True
     reply_finder: ReplyFinder | None = None
-    """None if the template marks them itself."""
+    """This is None if the template marks its replies with `{% generation %}` blocks."""
 
     def render(self, messages: list[Message], tools: Any) -> tuple[str, list[Span]]:
-        """The text, and the spans that the loss applies to. Raises `BadConversation` or `MaskError`."""
+        """Return the text and its supervised spans, or raise `BadConversation` or `MaskError`."""
         rendering = self.template.render(self.adapt(messages), tools)
         if self.reply_finder is None:
             return rendering.text, [(turn.start, turn.end) for turn in rendering.turns]
         return rendering.text, self.reply_finder.spans(rendering, messages)
 
     def adapt(self, messages: list[Message]) -> list[Message]:
+        """Put each message's content in a form that the template takes."""
         if not self.takes_parts:
             messages = list(map(as_text, messages))
         if not self.takes_text:

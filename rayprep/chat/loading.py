@@ -61,7 +61,7 @@ def load_chat_formats(tokenizer: Any, chat_template: PathLike | None) -> ChatFor
 
 
 def _template_texts(tokenizer: Any, path: PathLike | None) -> list[str]:
-    """The template, then the one for conversations with tools if that is another."""
+    """Return the default template, followed by the one for tools if the tokenizer has one."""
     if path is not None:
         try:
             return [Path(path).expanduser().read_text(encoding="utf-8-sig")]
@@ -73,7 +73,7 @@ def _template_texts(tokenizer: Any, path: PathLike | None) -> list[str]:
     named = tokenizer.chat_template
     require(
         named,
-        "this tokenizer has no chat template; use an instruct model's, or name a file with `chat_template`",
+        "this tokenizer has no chat template; use an instruct model, or name a file with `chat_template`",
     )
     if isinstance(named, str):
         return [named]
@@ -85,6 +85,7 @@ def _template_texts(tokenizer: Any, path: PathLike | None) -> list[str]:
 
 
 def _checked_format(template: Template, special_tokens: list[str], *, needs_tools: bool) -> ChatFormat:
+    """Learn a template's format, and turn any failure into an error for the user."""
     try:
         return learn_format(template, special_tokens, needs_tools=needs_tools)
     except jinja2.TemplateSyntaxError as error:
@@ -96,7 +97,7 @@ def _checked_format(template: Template, special_tokens: list[str], *, needs_tool
 
 
 def _now() -> datetime:
-    """SOURCE_DATE_EPOCH is how reproducible builds name the time."""
+    """Return the date that templates see. As in reproducible builds, SOURCE_DATE_EPOCH overrides it."""
     seconds = os.environ.get("SOURCE_DATE_EPOCH")
     try:
         return datetime.fromtimestamp(int(seconds), UTC).replace(tzinfo=None) if seconds else DEFAULT_DATE

@@ -1,10 +1,12 @@
-"""Cut an assistant's turn down to what the model writes: the reply and its end-of-turn token.
+"""The rules of a conversation's loss mask, for templates that have no `{% generation %}` blocks.
+
+The loss applies to what the model itself writes in an assistant's turn, which is the reply and the closing:
 
     <|im_start|>assistant\\n  Hello.  <|im_end|>  \\n
     header                   reply   closing     rest
 
-Headers and endings are learnt from samples, and matched only at the two ends of a turn, so nothing that a
-message spells can move them.
+The closing and the rest together are the turn's *ending*. Headers and endings are learned from sample turns.
+They are matched only at the two ends of a turn, so a message that contains a marker cannot move the mask.
 """
 
 import itertools
@@ -18,7 +20,7 @@ from rayprep.errors import RayprepError
 from rayprep.tokenizer.spans import Span
 
 Transition = tuple[str, str]
-"""The kinds of two messages in a row."""
+"""A transition is the kinds of two consecutive messages, such as ("user", "tool call")."""
 
 
 class MaskError(RayprepError):
@@ -34,26 +36,29 @@ class MaskError(RayprepError):
 
 @dataclass(frozen=True)
 class SampleTurn:
-    """One turn of a sample conversation."""
+    """An assistant's turn in a sample conversation."""
 
     previous_role: str | None
     prompt: str
-    """What the template writes in its place, to have the model reply."""
+    """The generation prompt that the template writes if the conversation stops before this turn."""
     before: str
     """The turn's text before the reply."""
     after: str
+    """The turn's text after the reply."""
 
 
 @dataclass(frozen=True)
 class ReplyFinder:
+    """Finds the supervised spans in the text that one template renders."""
+
     headers: dict[str | None, list[str]]
-    """What may open a turn, by the role before it; longest first."""
+    """The possible headers after a message of each role, longest first."""
     endings: list[tuple[str, int]]
-    """What may end a turn, and how much of that is the rest; longest first."""
+    """The possible endings, longest first, each with the length of its unsupervised rest."""
     stop: re.Pattern[str]
-    """A special token, after any blanks."""
+    """Matches any special token, with the whitespace before it."""
     unsafe: dict[Transition, str] = field(default_factory=dict)
-    """The transitions for which a sample's mask came out wrong, and how."""
+    """The transitions that gave a wrong mask in a sample, each with the reason."""
 
     @classmethod
     def learn(
@@ -66,7 +71,7 @@ class ReplyFinder:
         closings = {sample.after: _closing(sample.after, special, eos_token) for sample in samples}
         endings = []
         for after in _longest_first(set(closings)):
-            # What only some turns add to a closing, such as an EOS after the last, is not part of it.
+            # Take the shortest closing, so that an EOS that only the last turn gets is not supervised.
             closing = min((c for c in closings.values() if c and after.startswith(c)), key=len, default="")
             endings.append((after, len(after) - len(closing)))
         return cls(
@@ -76,6 +81,7 @@ class ReplyFinder:
         )
 
     def spans(self, rendering: Rendering, messages: list[Message]) -> list[Span]:
+        """Return a span for each of the assistant's turns. Raise `MaskError` if they may be wrong."""
         for transition in transitions_of(messages) if self.unsafe else ():
             if transition in self.unsafe:
                 raise MaskError(
@@ -88,7 +94,7 @@ class ReplyFinder:
                 done = max(self._end(text, turn), start)
                 spans.append((start, done))
         replies = [message for message in messages if message["role"] == "assistant"]
-        if len(spans) != len(replies):  # which is right only if the template merged or dropped some
+        if len(spans) != len(replies):  # This is fine only if the template merged or dropped replies.
             supervised = "".join(text[start:end] for start, end in spans)
             contents = (str(reply.get("content", "")).strip() for reply in replies)
             if not spans or any(content in text and content not in supervised for content in contents):
@@ -105,7 +111,7 @@ class ReplyFinder:
     def _end(self, text: str, turn: Turn) -> int:
         for ending, rest in self.endings:
             if text.endswith(ending, turn.start, turn.end):
-                # With no closing of its own, a turn is ended by the special token that follows it.
+                # If a turn has no closing, the special token that follows the turn serves as one.
                 stop = self.stop.match(text, turn.end) if rest == len(ending) else None
                 return stop.end() if stop else turn.end - rest
         return turn.start + len(text[turn.start : turn.end].rstrip())  # tool calls may close differently
@@ -120,20 +126,27 @@ def transitions_of(messages: list[Message]) -> Iterator[Transition]:
 
 
 def _headers(sample: SampleTurn) -> set[str]:
-    """The model is given the generation prompt and writes the rest, such as an empty `<think>` block."""
+    """Return the headers that this sample suggests.
+
+    A header ends with the generation prompt. The model writes all that follows, even an empty `<think>`.
+    """
     prompt, before = sample.prompt, sample.before
     if not prompt.strip():
         return {before.rstrip(" ")}
-    if prompt in before:  # after a BOS or a default system prompt, if this turn is the first
+    if prompt in before:  # In a first turn, a BOS or a default system prompt may come before it.
         return {before[: before.rindex(prompt) + len(prompt)]}
     shared = next(prompt[:n] for n in range(len(prompt), -1, -1) if before.startswith(prompt[:n]))
     if shared != before:
-        shared = re.sub("<[^<>]*$", "", shared)  # `<think>` and `</think>` share no marker
+        # Never end within a marker, as at the "<" that `<think>` and `</think>` have in common.
+        shared = re.sub("<[^<>]*$", "", shared)
     return {prompt, shared if shared.strip() else before.rstrip(" ")}
 
 
 def _closing(after: str, special: str, eos_token: str | None) -> str:
-    """Through the EOS, or else the first run of special tokens, or else all but the final blanks."""
+    """Return the supervised part of the text after a reply.
+
+    It ends with the EOS, or else with the first run of special tokens, or else before the final whitespace.
+    """
     if eos_token and eos_token in after:
         return after[: after.index(eos_token) + len(eos_token)]
     tokens = re.search(f"(?:{special})+", after)

@@ -1,4 +1,4 @@
-"""From the many ways to store a conversation to the messages and tools that chat templates take."""
+"""Convert the many stored forms of a conversation to the messages and tools that chat templates take."""
 
 import json
 from typing import Any
@@ -19,11 +19,11 @@ CONTENT_KEYS = {"content", "tool_calls", "function_call", "tool_responses", *REA
 
 
 class BadConversation(Exception):
-    """This record cannot be rendered; others may be."""
+    """This record cannot be rendered. It is a bad record, which `on_error="skip"` skips."""
 
 
 def stored_values(chunk: Chunk, field: str) -> list[Any]:
-    """A column as JSON would hold it. An Arrow struct has every row's keys, and nulls for those absent."""
+    """Return a column as Python values. Drop the nulls that an Arrow struct holds for a row's absent keys."""
     column = chunk.columns[field]
     return column if isinstance(column, list) else _without_nulls(column.to_pylist(maps_as_pydicts="lossy"))
 
@@ -35,7 +35,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def objects_of(value: Any, field: str) -> list[dict[str, Any]] | None:
-    """A list of objects. The list, or each object, may be stored as a string of JSON."""
+    """Read a list of objects. The list, or each object, may be stored as a string of JSON."""
     if isinstance(value, str):
         value = _parse(value, f'field "{field}"') if value else None
     if value is None:
@@ -58,7 +58,7 @@ def messages_of(value: Any, field: str) -> list[Message]:
 
 
 def _message(stored: dict[str, Any], number: int) -> Message:
-    # As in transformers: templates ask `"tool_calls" in message`, and print a null as "None".
+    # Drop nulls, as transformers does. Templates test `"tool_calls" in message`, and would print "None".
     message = {key: value for key, value in stored.items() if value is not None}
     if "role" not in message and "from" in message:
         message = _from_sharegpt(message, number)
@@ -69,7 +69,7 @@ def _message(stored: dict[str, Any], number: int) -> Message:
     if not isinstance(content, str | list) and role not in ("tool", "ipython"):
         raise BadConversation(f"the content of message {number} is not text: {repr(content)[:40]}")
     for key in REASONING_KEYS:
-        if key in message:  # as transformers does, since templates differ in which name they read
+        if key in message:  # Templates differ in which key they read, so set both, as transformers does.
             return {"thinking": message[key], **message, "reasoning_content": message[key]}
     return message
 
@@ -96,7 +96,7 @@ def _parse(text: str, what: str) -> Any:
 
 
 def as_text(message: Message) -> Message:
-    """For a template that takes only text: it would print a list of parts as Python does, or drop it."""
+    """Join a list of parts, for a template that takes only text and would drop the list or print its repr."""
     parts = message.get("content")
     if not isinstance(parts, list):
         return message
@@ -109,6 +109,6 @@ def as_text(message: Message) -> Message:
 
 
 def as_parts(message: Message) -> Message:
-    """For a template that takes only lists of parts: it would drop a plain text."""
+    """Wrap text in a list of parts, for a template that takes only lists and would drop the text."""
     text = message.get("content")
     return message | {"content": [{"type": "text", "text": text}]} if isinstance(text, str) else message

@@ -10,7 +10,7 @@ from rayprep.chat.loss_mask import MaskError, ReplyFinder, SampleTurn, Transitio
 from rayprep.chat.messages import BadConversation, Message, as_parts
 from rayprep.chat.template import Template
 
-# Simplest first, so that a failure is blamed on the transitions that a sample is the first to take.
+# The simplest come first, because a wrong mask is blamed on the transitions that no earlier sample had.
 SAMPLES = [
     ("user", "assistant"),
     ("user", "assistant", "user", "assistant"),
@@ -32,7 +32,10 @@ TOOLS = [{"type": "function", "function": {"name": "look", "description": "Look"
 
 
 def learn_format(template: Template, special_tokens: list[str], *, needs_tools: bool = False) -> ChatFormat:
-    """Raises `BadConversation` or `MaskError` if not even a question and its answer get a correct mask."""
+    """Learn which content a template takes and where it writes replies.
+
+    Raise `BadConversation` or `MaskError` if plain questions and answers do not get a correct mask.
+    """
     tools = TOOLS if needs_tools else None
     chat = _learn_content_forms(template, tools)
     samples = list(_samples(chat, tools))
@@ -40,7 +43,7 @@ def learn_format(template: Template, special_tokens: list[str], *, needs_tools: 
         messages, tools = samples[0]
         text, spans = chat.render(messages, tools)
         if not any(_word(len(messages) - 1) in text[start:end] for start, end in spans):
-            raise MaskError("its {% generation %} marks leave out the assistant's reply")
+            raise MaskError("its {% generation %} blocks leave out the assistant's reply")
         return chat
 
     turns = [turn for messages, tools in samples for turn in _sample_turns(chat, messages, tools)]
@@ -62,7 +65,7 @@ def learn_format(template: Template, special_tokens: list[str], *, needs_tools: 
 
 
 def _learn_content_forms(template: Template, tools: Any) -> ChatFormat:
-    """Which forms of content the template can write."""
+    """Find out whether the template takes a message's content as text, as a list of parts, or as both."""
 
     def shows(messages: list[Message]) -> bool:
         try:
@@ -72,7 +75,7 @@ def _learn_content_forms(template: Template, tools: Any) -> ChatFormat:
         words = map(_word, range(len(messages)))
         return all(word in text and f"'text': '{word}'" not in text for word in words)
 
-    plain = [_conversation(SAMPLES[0]), _conversation(SAMPLES[2])]  # some insist on a system prompt
+    plain = [_conversation(SAMPLES[0]), _conversation(SAMPLES[2])]  # Some templates require a system prompt
     takes_parts = any(shows(list(map(as_parts, messages))) for messages in plain)
     takes_text = not takes_parts or any(shows(messages) for messages in plain)
     return ChatFormat(template, takes_text, takes_parts)
@@ -83,7 +86,7 @@ def _word(position: int) -> str:
 
 
 def _conversation(kinds: tuple[str, ...], arguments_as_text: bool = False) -> list[Message]:
-    """Each message holds one word of its own."""
+    """Build a sample in which each message holds a unique word, to be found again in the rendered text."""
     messages: list[Message] = []
     for position, kind in enumerate(kinds):
         message: Message = {"role": kind, "content": _word(position)}
@@ -102,7 +105,7 @@ def _conversation(kinds: tuple[str, ...], arguments_as_text: bool = False) -> li
 
 
 def _samples(chat: ChatFormat, tools: Any) -> Iterator[tuple[list[Message], Any]]:
-    """The sample conversations that the template accepts, with their tools."""
+    """Yield the sample conversations that the template accepts, with their tools."""
     refusals = []
     for kinds in SAMPLES:
         for arguments_as_text in False, True:
@@ -125,7 +128,7 @@ def _sample_turns(chat: ChatFormat, messages: list[Message], tools: Any) -> Iter
         before, word, after = text[turn.start : turn.end].partition(_word(position))
         alone = word and _WORD_PREFIX not in before + after  # a template may merge messages into one turn
         if alone and turn.role == kind_of(messages[position]) == "assistant":
-            # Templates cannot render an empty history, so a first turn borrows another's prompt.
+            # Templates cannot render an empty history, so use the prompt that follows a user's message.
             history = messages[:position] or chat.adapt(_conversation(("user",)))
             yield SampleTurn(
                 turn.previous_role, _generation_prompt(chat.template, history, tools), before, after
@@ -133,13 +136,13 @@ def _sample_turns(chat: ChatFormat, messages: list[Message], tools: Any) -> Iter
 
 
 def _generation_prompt(template: Template, history: list[Message], tools: Any) -> str:
-    """What follows the last turn when the model is to reply."""
+    """Return the text that `add_generation_prompt` adds after the last turn."""
     try:
         plain = template.render(history, tools)
         prompted = template.render(history, tools, add_generation_prompt=True)
     except BadConversation:
         return ""
-    # Some write the prompt within the last turn; others change that turn when there is a prompt.
+    # Some templates write the prompt within the last turn. Others change that turn when there is a prompt.
     for text, turns in plain, prompted:
         opening = text[: turns[-1].end] if turns else text
         if prompted.text.startswith(opening):
@@ -148,7 +151,7 @@ def _generation_prompt(template: Template, history: list[Message], tools: Any) -
 
 
 def _check_mask(chat: ChatFormat, messages: list[Message], tools: Any) -> None:
-    """Every word of the assistant's must be supervised, and no other."""
+    """Raise `MaskError` unless the assistant's words are all supervised, and nobody else's are."""
     text, spans = chat.render(messages, tools)
     supervised = "".join(text[start:end] for start, end in spans)
     for position, message in enumerate(messages):

@@ -1,5 +1,6 @@
-"""The Jinja environment of chat templates: what transformers offers them, less the clock and chance.
+"""The Jinja environment in which chat templates run.
 
+It offers what transformers offers, except the real time and randomness, so that every run gives the same ids.
 A template comes from a hub and is not trusted, so it only ever runs in Jinja's sandbox.
 """
 
@@ -29,14 +30,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
         )
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """Jinja gets to the key in `message.role` by way of an AttributeError, which is slow."""
+        """Look up `message.role` as a key at once. Jinja first catches an AttributeError, which is slow."""
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
 
 
 class _Dict:
-    """The class itself would let a template change a message, by `dict.update(message, ...)`."""
+    """Stands in for `dict`, which would let a template change a message with `dict.update(message, ...)`."""
 
     fromkeys = staticmethod(dict.fromkeys)
 
@@ -45,7 +46,7 @@ class _Dict:
 
 
 class _Namespace(Namespace):
-    """Python and Jinja call an object's underscored attributes, so a template may not set them."""
+    """A namespace that refuses names with a leading underscore, since Python and Jinja call those."""
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -65,7 +66,7 @@ def _to_json(
     separators: Any = None,
     sort_keys: bool = False,
 ) -> str:
-    """Jinja's own filter sorts the keys and escapes for HTML."""
+    """Replace Jinja's `tojson` as transformers does, because Jinja's sorts keys and escapes HTML."""
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )

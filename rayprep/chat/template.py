@@ -1,7 +1,8 @@
-"""Render a conversation once, and see which part of the text each message gave.
+"""Render a conversation once, and record which part of the text came from each message.
 
-Jinja yields its output piece by piece. We add empty pieces to the template's syntax tree, at each pass of
-a loop and around `{% generation %}` blocks. They change no text, and no text can imitate them.
+Jinja yields its output piece by piece. We edit the template's syntax tree so that it also yields *boundaries*
+at each pass of a loop and around `{% generation %}` blocks. A boundary is an empty string of a special class,
+so it changes no text, and no text can imitate it.
 """
 
 import functools
@@ -21,7 +22,7 @@ from rayprep.terminal import printable
 
 
 class Turn(NamedTuple):
-    """What one pass of a loop over the messages wrote, or a `{% generation %}` block."""
+    """The text that one pass of a loop over the messages wrote, or that a `{% generation %}` block wrote."""
 
     role: str
     previous_role: str | None
@@ -38,11 +39,11 @@ class Rendering(NamedTuple):
 class Template:
     text: str
     special_tokens: tuple[tuple[str, str], ...]
-    """Such as `("eos_token", "</s>")`."""
+    """The tokens that the template can use by name, such as `("eos_token", "</s>")`."""
     now: datetime
 
     def has_generation_blocks(self) -> bool:
-        """Whether it has `{% generation %}` blocks. Raises `jinja2.TemplateError` if it is broken."""
+        """Tell whether the template marks its replies. Raise `jinja2.TemplateError` if it is broken."""
         return _compile(self).has_generation_blocks
 
     def render(
@@ -59,13 +60,13 @@ class Template:
 
 
 class _Boundary(str):
-    """An empty piece of output: in this block, a turn ends, and one of `role` starts if there is a role."""
+    """Ends the current turn of the Jinja block with this number. If `role` is set, a new turn starts."""
 
     block: int
     role: str | None
 
     def __str__(self) -> str:
-        return self  # Jinja calls `str` on all that it yields
+        return self  # Jinja calls `str` on every piece, which would lose the class.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -75,7 +76,7 @@ def _boundary(block: int, role: str | None) -> _Boundary:
     return boundary
 
 
-@jinja2.pass_context  # which keeps Jinja from folding the call into a constant
+@jinja2.pass_context  # This keeps Jinja from folding the call into a constant.
 def _boundary_filter(context: Any, item: Any, block: int) -> _Boundary:
     role = item.get("role") if type(item) is dict else None
     return _boundary(block, role if type(role) is str else None)
@@ -100,7 +101,7 @@ def _write_boundary(item: nodes.Expr, block: int) -> nodes.Output:
 
 
 class _Generation(Extension):
-    """Each `{% generation %}` block is a turn of the assistant's."""
+    """Parses each `{% generation %}` block as an assistant's turn."""
 
     tags = {"generation"}  # noqa: RUF012
 
@@ -118,7 +119,7 @@ class _Generation(Extension):
 
 
 class _AddLoopBoundaries(NodeTransformer):
-    """Cue every loop. Only when it runs is it known which of them go over messages."""
+    """Adds boundaries to every loop, since only rendering shows which loops go over messages."""
 
     def __init__(self) -> None:
         self.num_loops = 0
@@ -154,12 +155,12 @@ def _compile(template: Template) -> _Compiled:
     for capture in tree.find_all((nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock)):
         for block in capture.find_all(nodes.Scope):
             if block in extension.blocks:
-                cause = "a {% generation %} block in a macro, set or filter has no known place; move it out"
+                cause = "a {% generation %} block cannot be in a macro, set or filter block; move it out"
                 raise jinja2.TemplateSyntaxError(cause, block.lineno)
     if not extension.blocks:
         _AddLoopBoundaries().visit(tree)
     tree.set_lineno(1).set_environment(sandbox)
     compiled = sandbox.from_string(tree)
     constants = {**sandbox.globals, **dict(template.special_tokens), "documents": None}
-    compiled.globals = {}  # they are among the constants, and Jinja would copy them for each conversation
+    compiled.globals = {}  # They are in `constants`, and Jinja would copy them for each conversation.
     return _Compiled(compiled, constants, bool(extension.blocks))

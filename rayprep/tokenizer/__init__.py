@@ -1,1 +1,15 @@
-"""Texts in, token ids out: loading a tokenizer, its engines, and the guards that keep them exact."""
+"""Turn texts into exactly the ids that AutoTokenizer gives, but faster.
+
+    on the driver                              on each worker
+    name --> tokenizer --> TokenizerSpec  ==>  engine --> AuditedEngine --> ids --> loss mask
+       loading.py     spec.py          engine_choice.py    audit.py           spans.py
+
+- The *pipeline* is the JSON of a `tokenizers.Tokenizer`: its normalizer, pre-tokenizer, model and added
+  tokens.
+- The *spec* holds the pipeline and the tokens that go around a text. It is all that a worker needs.
+- A text's *bare ids* are its ids without those tokens, such as BOS and EOS.
+- An *engine* turns texts into bare ids. The *reference* is the engine that transformers itself uses. The
+  faster ones are fastokens and a cache of words.
+- *Probes* are awkward texts. A faster engine is used only if it agrees with the reference on all of them.
+- The *audit* encodes a sample of the real documents again with the reference.
+"""

@@ -1,4 +1,4 @@
-"""Encoding with the chosen engine, while the reference audits it and takes the texts that it refuses."""
+"""Encode with the chosen engine. The reference checks a sample, and encodes what that engine refuses."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,18 @@ from rayprep.tokenizer.engine_choice import choose_engine
 from rayprep.tokenizer.engines import reference_engine
 from rayprep.tokenizer.spec import TokenizerSpec
 
-# The reference is some 80 times slower, so this stride costs about 4% of the encoding time.
+# The reference is about 80 times slower, so checking one document in 2,000 adds about 4% to the time.
 AUDIT_STRIDE = 2000
 AUDIT_MAX_BYTES = 64_000
-AUDIT_OPENING_BYTES = 32_000  # so that a small job is audited too
+AUDIT_OPENING_BYTES = 32_000  # A worker's first texts are all checked, so small jobs are audited too.
+DISAGREEMENT = (
+    "the fast engine and the reference tokenizer give different ids for this document; "
+    'run again with `engine="reference"` and `overwrite=True`'
+)
 
 
 class DocumentError(Exception):
-    """The text at this position must stop the run, whatever `on_error` says."""
+    """The text at this position in the chunk stops the run, even with `on_error="skip"`."""
 
     def __init__(self, position: int, cause: str) -> None:
         super().__init__(position, cause)
@@ -27,15 +31,19 @@ class DocumentError(Exception):
 
 @dataclass
 class EngineUse:
-    """What an encoder did, for the summary."""
+    """Which engine ran and what the reference did for it. The run's summary reports this."""
 
     name: str
     slow_reason: str | None = None
+    """Why the engine is not fastokens."""
     num_audited: int = 0
     num_fallbacks: int = 0
+    """The number of texts that the engine refused and the reference encoded."""
 
 
 class AuditedEngine:
+    """The fastest exact engine for a tokenizer, with the fallback and the audit around it."""
+
     def __init__(self, spec: TokenizerSpec) -> None:
         self.spec = spec
         self.reference = reference_engine(spec)
@@ -45,22 +53,26 @@ class AuditedEngine:
         self.use = EngineUse(self._engine.name, self._slow_reason)
 
     def seek(self, shard: str, document: int) -> None:
-        """Say where the next texts are. The name shifts the audit, so that tiny shards get their share."""
+        """Give the shard and the document number of the next text, which decide the texts to audit.
+
+        The sample starts at a hash of the shard's name, so that short shards are audited at the same rate.
+        """
         self._until_audit = (xxhash.xxh3_64_intdigest(shard.encode()) - document) % AUDIT_STRIDE
 
     def take_use(self) -> EngineUse:
+        """Return the counts since the last call, and reset them."""
         use, self.use = self.use, EngineUse(self._engine.name, self._slow_reason)
         return use
 
     def encode(self, texts: list[str]) -> Documents:
-        """Each text's own ids, with nothing around them."""
+        """Return each text's bare ids."""
         documents = self._encode_or_halve(texts, 0)
         if self._engine is not self.reference:
             self._audit(texts, documents)
         return documents
 
     def _encode_or_halve(self, texts: list[str], position: int) -> Documents:
-        """Only the one text that the engine cannot take goes to the reference."""
+        """Halve a list that the engine refuses, so that only the refused texts go to the reference."""
         try:
             return self._engine.encode(texts)
         except Exception:  # tokenizers raises a bare Exception
@@ -97,8 +109,4 @@ class AuditedEngine:
             self.use.num_audited += 1
             ids = documents.ids[offsets[position] : offsets[position + 1]]
             if not np.array_equal(ids, self._reference_ids(text, position).ids):
-                raise DocumentError(
-                    position,
-                    f"{self._engine.name} and the reference tokenizer give different ids for this document; "
-                    'run again with `engine="reference"` and `overwrite=True`',
-                )
+                raise DocumentError(position, DISAGREEMENT)

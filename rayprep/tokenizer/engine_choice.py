@@ -1,4 +1,4 @@
-"""Choosing the fastest engine that gives the reference's ids for every probe text."""
+"""Choose the fastest engine that gives the reference's ids for every probe text."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from rayprep.tokenizer.word_cache import WordCacheEngine, has_independent_words
 
 
 def choose_engine(spec: TokenizerSpec, reference: Engine) -> tuple[Engine, str | None]:
-    """The engine, and why it is not the fast one."""
+    """Return the engine and, unless it is fastokens, the reason why fastokens is not used."""
     if spec.engine == "reference":
         return reference, '`engine="reference"` was given'
     if spec.pipeline is None:
@@ -36,13 +36,13 @@ def choose_engine(spec: TokenizerSpec, reference: Engine) -> tuple[Engine, str |
         engine = WordCacheEngine(reference)
     for text in probe_texts(pipeline["added_tokens"]):
         if _differs(engine, reference, text):
-            return reference, f"{engine.name} gives other ids for the probe text {text[:60]!r}"
+            return reference, f"{engine.name} differs from the reference on the probe text {text[:60]!r}"
     return engine, reason
 
 
 def _differs(engine: Engine, reference: Engine, text: str) -> bool:
     try:
         ids = engine.encode([text]).ids
-    except Exception:  # a refusal is no wrong answer: such a text goes to the reference
+    except Exception:  # A refusal is safe, because a refused text goes to the reference.
         return False
     return not np.array_equal(ids, reference.encode([text]).ids)

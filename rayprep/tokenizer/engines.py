@@ -1,4 +1,4 @@
-"""The implementations of a tokenizer. Each turns texts into their own ids, with nothing around them."""
+"""The engines, which turn texts into bare ids: no BOS, EOS or other token is added."""
 
 import itertools
 import pickle
@@ -10,7 +10,7 @@ from rayprep.documents import Documents
 from rayprep.tokenizer.spec import TokenizerSpec, bare_ids
 from rayprep.tokenizer.unigram import restore_scores
 
-# Parallelism comes from the actors. The engines read these when they first encode.
+# The actors already use every core, so each engine gets one thread. Set these before the first encoding.
 ONE_THREAD = {"RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 
@@ -21,7 +21,7 @@ class Engine(Protocol):
 
 
 class FastEngine:
-    """fastokens. It loads only some BPE tokenizers, and raises ValueError on a text that it cannot take."""
+    """Encodes with fastokens, which raises ValueError for a tokenizer or a text that it cannot handle."""
 
     name = "fastokens"
 
@@ -40,7 +40,7 @@ class FastEngine:
 
 
 class ReferenceEngine:
-    """tokenizers, which transformers itself calls."""
+    """Encodes with the tokenizers library, which transformers itself calls."""
 
     name = "reference"
 

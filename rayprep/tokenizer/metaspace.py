@@ -1,7 +1,7 @@
-"""SentencePiece BPE, such as Mistral's and Llama 2's, on the fast engine.
+"""Run SentencePiece BPE tokenizers, such as Mistral's and Llama 2's, on fastokens.
 
-fastokens lacks the Metaspace step, which writes each space as "▁" and puts one before a text. So the
-vocabulary is given spaces in place of "▁", and the first space is added here.
+fastokens lacks the Metaspace step, which replaces each space with "▁" and puts one "▁" before the text. We
+get the same ids by replacing "▁" with a space in the vocabulary, and adding the first space ourselves.
 """
 
 import re
@@ -16,7 +16,7 @@ MARK = "▁"
 
 
 def is_metaspace_bpe(pipeline: dict[str, Any]) -> bool:
-    """Whether a space and the mark are one and the same to this tokenizer, in every place."""
+    """Tell whether this is a Metaspace BPE tokenizer that never distinguishes a space from "▁"."""
     model, step = pipeline["model"], pipeline["pre_tokenizer"] or {}
     return (
         (step.get("type"), step.get("replacement"), step.get("split")) == ("Metaspace", MARK, False)
@@ -24,7 +24,7 @@ def is_metaspace_bpe(pipeline: dict[str, Any]) -> bool:
         and model["type"] == "BPE"
         and MARK in model["vocab"]
         and not any(" " in token for token in model["vocab"])
-        and not any(map(_minds_spaces, pipeline["added_tokens"]))
+        and not any(map(_depends_on_spaces, pipeline["added_tokens"]))
     )
 
 
@@ -49,7 +49,7 @@ class MetaspaceEngine(FastEngine):
 
     def _prepended(self, text: str) -> str:
         if self._scheme == "always" and self._added.search(text):
-            raise ValueError("a space would go after each added token too")
+            raise ValueError("the reference also puts a space after each added token")
         bare = self._scheme == "never" or text[:1] in ("", " ") or self._added.match(text)
         return text if bare else " " + text
 
@@ -58,5 +58,5 @@ def _spaced(text: str) -> str:
     return text.replace(MARK, " ")
 
 
-def _minds_spaces(token: dict[str, Any]) -> bool:
+def _depends_on_spaces(token: dict[str, Any]) -> bool:
     return any((token["lstrip"], token["rstrip"], token["single_word"], " " in _spaced(token["content"])))

@@ -27,7 +27,7 @@ VERSIONED = "\u180e\U00011f04\U00011f50\u1c89\U00010d40\u088f\U00011de0\U000323b
 
 
 def probe_texts(added_tokens: list[dict[str, Any]]) -> list[str]:
-    """The fixed texts, each added token in several surroundings, and overlaps of added tokens."""
+    """Return the fixed texts, each added token in several surroundings, and overlapping added tokens."""
     contents = [token["content"] for token in added_tokens]
     in_context = [
         f"{token}a{token}b {token} c  {token}\n{token}{token.upper()}{following}_{token}"
@@ -35,17 +35,18 @@ def probe_texts(added_tokens: list[dict[str, Any]]) -> list[str]:
     ]
     normalized = [token["content"] for token in added_tokens if token["normalized"]]
     raw = [token["content"] for token in added_tokens if not token["normalized"]]
-    # The reference matches raw tokens first; an engine that makes one pass differs where they overlap.
     stripping = [token["content"] for token in added_tokens if token["lstrip"] or token["rstrip"]]
     blank = [token for token in contents if token != token.strip()]
     beside_blanks = [f"a{other}{token}{other}b" for token in stripping[:16] for other in blank[:16]]
+    # The reference matches raw tokens before normalized ones. An engine that matches both in one pass
+    # differs where they overlap.
     overlaps = [*_overlaps(normalized, raw), *_overlaps(raw, normalized)]
     versioned = [f"a{character}'s  {character}1234" for character in VERSIONED]
     return [*TEXTS, *versioned, *in_context, *overlaps, *beside_blanks]
 
 
 def _overlaps(firsts: list[str], seconds: list[str]) -> Iterator[str]:
-    """Texts where a first token's end is a second token's start: "abc" and "cd" give "abcd"."""
+    """Yield texts in which one token's end is another's start: "abc" and "cd" give "abcd"."""
     by_start = defaultdict(list)
     for second in seconds:
         for cut in range(1, len(second)):

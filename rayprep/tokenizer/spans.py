@@ -1,8 +1,8 @@
-"""From spans of characters to a mask over tokens: a token is supervised if it overlaps a span.
+"""Turn spans of characters into a mask over tokens. A token is supervised if it overlaps a span.
 
-The fast engine gives no offsets. But where a document's tokens, spelled out one after another, are its
-text byte for byte, their lengths are the offsets. Other documents, such as those that a normalizer
-changed, take their offsets from the reference tokenizer.
+This needs each token's offset in the text, which fastokens does not give. So we look up each token's bytes,
+its *spelling*. If the spellings join to exactly the text, their lengths give the offsets. If they do not, for
+example because a normalizer changed the text, the reference encodes it again and gives the offsets.
 """
 
 import re
@@ -14,18 +14,21 @@ import numpy as np
 import pyarrow as pa
 
 from rayprep.documents import Documents, Ids
-from rayprep.tokenizer.audit import AuditedEngine, DocumentError
+from rayprep.tokenizer.audit import DISAGREEMENT, AuditedEngine, DocumentError
 from rayprep.tokenizer.engines import PythonEngine
 
 Span = tuple[int, int]
-"""`text[start:end]`. The spans of a text are in order."""
+"""A span is the start and end of a slice of a text. A text's spans must be in order."""
 
-_UNKNOWN = b"\xff"  # no text holds this byte
+_UNKNOWN = b"\xff"  # UTF-8 never has this byte, so this spelling matches no text.
 _spellings: WeakKeyDictionary[AuditedEngine, Any] = WeakKeyDictionary()
 
 
 def encode_with_mask(texts: list[str], spans: Sequence[Sequence[Span]], engine: AuditedEngine) -> Documents:
-    """`"Answer: yes"` with the span `(8, 11)` gives `Answer`, `:`, ` yes` and the mask `0, 0, 1`."""
+    """Return each text's bare ids and their loss mask.
+
+    For example, "Answer: yes" with the span (8, 11) gives "Answer", ":", " yes" and the mask 0, 0, 1.
+    """
     documents = engine.encode(texts)
     if engine not in _spellings:
         _spellings[engine] = _spell_vocabulary(engine)
@@ -40,7 +43,7 @@ def encode_with_mask(texts: list[str], spans: Sequence[Sequence[Span]], engine: 
         if not its_spans:
             continue
         spelling, data = spelled[bounds[position] : bounds[position + 1]], text.encode()
-        # SentencePiece puts a space before a text. It moves no edge, unless a span starts there.
+        # SentencePiece puts a space before a text. That is harmless unless a span starts at 0.
         if spelling == data or (its_spans[0][0] and spelling == b" " + data):
             byte_spans += _in_bytes(text, its_spans, bounds[position + 1] - len(data))
         else:
@@ -54,7 +57,7 @@ def encode_with_mask(texts: list[str], spans: Sequence[Sequence[Span]], engine: 
 
 
 def _in_bytes(text: str, spans: Sequence[Span], base: int) -> list[int]:
-    """Each span's start and end in UTF-8, for a text that begins at byte `base`."""
+    """Return each span's start and end in UTF-8 bytes, for a text that begins at byte `base`."""
     if text.isascii():
         return [base + place for span in spans for place in span]
     places, done = [], 0
@@ -75,9 +78,7 @@ def _reference_mask(text: str, spans: Sequence[Span], ids: Ids, engine: AuditedE
         return mask
     encoding = engine.reference.tokenizer.encode(text, add_special_tokens=False)
     if encoding.ids != ids.tolist():
-        raise DocumentError(
-            position, 'the two engines disagree; run again with `engine="reference"` and `overwrite=True`'
-        )
+        raise DocumentError(position, DISAGREEMENT)
     starts, ends = np.array(encoding.offsets).reshape(-1, 2).T
     for start, end in spans:
         mask[(ends > start) & (starts < end)] = 1
@@ -85,22 +86,22 @@ def _reference_mask(text: str, spans: Sequence[Span], ids: Ids, engine: AuditedE
 
 
 def _count_tokens(opening: str, ids: Ids, engine: AuditedEngine, position: int) -> int:
-    """Without offsets, a place in a text is known only if what precedes it has the same ids on its own."""
+    """Count the tokens in the opening of a text. Encoded alone, it must give the start of the text's ids."""
     own = engine.reference.encode([opening]).ids
     if not np.array_equal(own, ids[: len(own)]):
         raise DocumentError(
             position,
             f"a token straddles the edge of the loss mask after {opening[-20:]!r}, and a tokenizer that runs "
-            "in Python does not say which; use one that has a tokenizer.json",
+            "in Python gives no offsets to resolve that; use a tokenizer that has a tokenizer.json",
         )
     return len(own)
 
 
 def _spell_vocabulary(engine: AuditedEngine) -> Any:
-    """The bytes that each id stands for. It is a guess, which every document checks."""
+    """Guess the bytes of each id. A wrong guess is safe, since spellings are compared with each text."""
     spellings = [_UNKNOWN] * engine.spec.info.vocab_size
     tokenizer = None if isinstance(engine.reference, PythonEngine) else engine.reference.tokenizer
-    # A blank that is stripped and then put back, as T5's are, is spelled right but has another offset.
+    # T5 strips whitespace and then adds a space back. The spelling would match, but with wrong offsets.
     if tokenizer is not None and "Whitespace" not in (splitter := repr(tokenizer.pre_tokenizer)):
         spell = _spell_byte_level if "ByteLevel" in splitter else _spell_sentencepiece
         for token, id_ in tokenizer.get_vocab(with_added_tokens=False).items():
@@ -110,7 +111,7 @@ def _spell_vocabulary(engine: AuditedEngine) -> Any:
     return pa.array(spellings, pa.large_binary())
 
 
-# Byte-level BPE writes the bytes that do not print, in order, as the characters from U+0100.
+# Byte-level BPE writes the unprintable bytes, in order, as the characters from U+0100.
 _UNPRINTABLE_BYTES = dict(enumerate([*range(0x21), *range(0x7F, 0xA1), 0xAD], start=0x100))
 
 

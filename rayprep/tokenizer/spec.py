@@ -1,4 +1,4 @@
-"""A tokenizer as the driver ships it to the actors, which need neither the hub nor transformers."""
+"""Describe a tokenizer so that workers can run it without the hub, and usually without transformers."""
 
 import pickle
 from collections.abc import Iterable
@@ -16,42 +16,47 @@ from rayprep.tokenizer.formats import guesses
 from rayprep.tokenizer.loading import public_name
 from rayprep.tokenizer.probes import TEXTS
 
-# Stored digests of tokenizers that run in Python depend on this text.
+# Never change this text. Its ids are part of the stored digest of every tokenizer that runs in Python.
 SIGNATURE = "The  quick Fox's 12,345 de\u0301jà-vu.\n\t你好"
 
 
 @dataclass(frozen=True)
 class EncodingOptions:
-    eos: bool = True
-    eos_token: str | None = None
-    split_special_tokens: bool = False
+    """The user's options that affect the tokenizer."""
+
+    eos: bool = not RecordOptions.no_eos
+    eos_token: str | None = RecordOptions.eos_token
+    split_special_tokens: bool = RecordOptions.split_special_tokens
     engine: EngineChoice = RecordOptions.engine
 
 
 @dataclass(frozen=True)
 class TokenizerSpec:
+    """Everything that a worker needs to know about a tokenizer."""
+
     info: TokenizerInfo
     pipeline: str | None = field(repr=False)
-    """The JSON of a `tokenizers.Tokenizer` that gives a text's own ids, with nothing around them."""
+    """The JSON of a `tokenizers.Tokenizer` that gives bare ids."""
     pickled: bytes | None = field(repr=False)
-    """In its place, a transformers tokenizer that does some of its work in Python."""
+    """The transformers tokenizer itself, if it does some work in Python and so has no pipeline."""
     digest: str
-    """A digest of all that turns text into ids."""
+    """A digest of everything that decides a text's bare ids."""
     split_special_tokens: bool
-    engine: str
+    engine: EngineChoice
     warnings: tuple[str, ...] = ()
     """Reasons to doubt that these are the ids that the model expects."""
 
 
 def describe(tokenizer: Any, options: EncodingOptions) -> TokenizerSpec:
-    """`tokenizer` must be a private copy: calling it clears its truncation and padding."""
+    """Build the spec of a transformers tokenizer. Pass a copy, as this clears its truncation and padding."""
     vocabulary = sorted((id_, token) for token, id_ in tokenizer.get_vocab().items())
-    prefix, suffix = _template(tokenizer)
+    prefix, suffix = _surrounding_ids(tokenizer)
     suffix, eos_id = _ending(tokenizer, suffix, options)
     pipeline = _pipeline(tokenizer)
     model = pipeline["model"] if pipeline else {}
     require(not model.get("dropout"), "this tokenizer has BPE dropout, so its ids are random; turn it off")
-    # Unknown characters become the unknown token too. Byte-level BPE has none, whatever its config says.
+    # The unknown token is not listed as special, since ordinary text can produce it. Byte-level BPE never
+    # produces it, even if its config names one.
     unknown = None if model.get("type") == "BPE" and not model["unk_token"] else tokenizer.unk_token_id
     added = sorted(tokenizer.added_tokens_decoder.items())
     info = TokenizerInfo(
@@ -78,13 +83,13 @@ def describe(tokenizer: Any, options: EncodingOptions) -> TokenizerSpec:
 
 
 def unnamed_tokenizer() -> TokenizerSpec:
-    """For ids that come without one: any int32 passes, and 0 pads."""
+    """Return the spec for ready-made ids with no tokenizer. Any int32 is a valid id, and the pad id is 0."""
     info = TokenizerInfo("unnamed", "", 2**31 - 1, (), (), None, 0, {})
-    return TokenizerSpec(info, None, None, "", False, "auto")
+    return TokenizerSpec(info, None, None, "", False, RecordOptions.engine)
 
 
 def bare_ids(tokenizer: Any, texts: list[str], **options: Any) -> list[list[int]]:
-    """A transformers tokenizer's ids for each text, with nothing around them."""
+    """Encode texts with a transformers tokenizer, without special tokens, truncation or padding."""
     ids: list[list[int]] = tokenizer(
         texts, add_special_tokens=False, truncation=False, padding=False, verbose=False, **options
     ).input_ids
@@ -92,7 +97,7 @@ def bare_ids(tokenizer: Any, texts: list[str], **options: Any) -> list[list[int]
 
 
 def _encodable(tokenizer: Any, texts: Iterable[str]) -> list[tuple[str, list[int]]]:
-    """The texts that give ids, and those ids. With no unknown token, some give none, or raise."""
+    """Pair each text with its ids. Leave out those that a tokenizer with no unknown token cannot encode."""
     found = []
     for text in texts:
         with suppress(Exception):  # tokenizers raises a bare Exception
@@ -104,8 +109,8 @@ def _digest(value: Any) -> str:
     return xxhash.xxh3_64_hexdigest(msgspec.json.encode(value))
 
 
-def _template(tokenizer: Any) -> tuple[list[int], list[int]]:
-    """The ids that the tokenizer puts before and after a text."""
+def _surrounding_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """Return the ids that the tokenizer puts before and after a text."""
     last_tokens = tokenizer.convert_ids_to_tokens(list(range(tokenizer.vocab_size)[-8:]))
     samples = _encodable(tokenizer, ["the a 1", *last_tokens])
     require(bool(samples), "this tokenizer gives no ids, even for the tokens of its own vocabulary")
@@ -113,12 +118,12 @@ def _template(tokenizer: Any) -> tuple[list[int], list[int]]:
     framed = tokenizer(text, truncation=False, padding=False, return_special_tokens_mask=True)
     start = [*framed.special_tokens_mask, 0].index(0)
     if framed.input_ids[start : start + len(bare)] != bare:
-        raise RayprepError("this tokenizer's template does more than put tokens around a text")
+        raise RayprepError("this tokenizer's post-processor does more than put tokens around a text")
     return framed.input_ids[:start], framed.input_ids[start + len(bare) :]
 
 
 def _ending(tokenizer: Any, suffix: list[int], options: EncodingOptions) -> tuple[list[int], int | None]:
-    """The ids after each text, and the one among them that marks its end."""
+    """Return the ids to put after each text, and the id among them that counts as the EOS."""
     if options.eos_token is not None:
         eos_id = tokenizer.get_vocab().get(options.eos_token)
         require(eos_id is not None, f'`eos_token` "{options.eos_token}" is not a token of this tokenizer')
@@ -136,7 +141,10 @@ def _ending(tokenizer: Any, suffix: list[int], options: EncodingOptions) -> tupl
 
 
 def _pipeline(tokenizer: Any) -> dict[str, Any] | None:
-    """AutoTokenizer rewrites pipelines, so this comes from the loaded object, never from its file."""
+    """Return the pipeline, or None if it alone would not give the tokenizer's ids.
+
+    It is taken from the loaded object and not from the file, because AutoTokenizer rewrites some pipelines.
+    """
     samples = _encodable(tokenizer, [*TEXTS, *(f"a {token} b" for token in tokenizer.all_special_tokens)])
     try:
         backend = tokenizer.backend_tokenizer

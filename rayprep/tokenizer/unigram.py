@@ -1,7 +1,7 @@
-"""Keeping a Unigram model's scores when a tokenizer is copied.
+"""Keep a Unigram model's exact scores when a tokenizer is copied.
 
-tokenizers copies by way of JSON, and its parser can miss a float's last bit. That breaks ties the other
-way: T5's `-`, `---`, `---` becomes `---`, `---`, `-`.
+tokenizers copies through JSON, and its parser can get a float's last bit wrong. That changes how ties are
+broken: T5's `-`, `---`, `---` becomes `---`, `---`, `-`.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ import msgspec
 
 
 def restore_scores(tokenizer: Any, pipeline: str) -> None:
-    """Give a `tokenizers.Tokenizer` the very scores that its original wrote in `pipeline`."""
+    """Give a `tokenizers.Tokenizer` exactly the scores that are written in `pipeline`."""
     from tokenizers.models import Unigram
 
     if isinstance(tokenizer.model, Unigram):

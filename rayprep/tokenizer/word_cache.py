@@ -1,4 +1,7 @@
-"""The reference behind a cache of words, for tokenizers such as T5 and BERT that cut text at whitespace."""
+"""An engine for tokenizers that split text at whitespace, such as T5's and BERT's.
+
+The reference encodes each distinct word once, and a cache supplies the ids from then on.
+"""
 
 import itertools
 import re
@@ -13,8 +16,8 @@ from rayprep.tokenizer.patterns import steps_of
 CACHE_BYTES = 200 << 20
 ENTRY_BYTES = 160  # a str, a bytes object and their place in a dict
 
-# A combining mark can normalize differently after a space. Words are therefore encoded after one, and a
-# line break stands for a space only before ASCII.
+# A combining mark can normalize differently after a space than after a line break. Each word is encoded with
+# a space before it, so a line break or tab may separate words only if an ASCII character follows it.
 GAP = re.compile(r"[ \n\t\r]*(?: |[\n\t\r](?=[\0-\x7f]))")
 CUT_AT_WHITESPACE = {"WhitespaceSplit", "Whitespace", "BertPreTokenizer"}
 LOOK_AT_ONE_CHARACTER = {"BertNormalizer", "Lowercase", "StripAccents", "Precompiled"}
@@ -22,7 +25,7 @@ LOOK_AT_ONE_CHARACTER |= {"NFC", "NFD", "NFKC", "NFKD"}
 
 
 def has_independent_words(pipeline: dict[str, Any]) -> bool:
-    """Whether a word's ids never depend on the text around it."""
+    """Tell whether a word's ids are the same in any surrounding text."""
     normalizers = steps_of(pipeline["normalizer"])
     cutters = steps_of(pipeline["pre_tokenizer"])
     return (
@@ -58,5 +61,5 @@ class WordCacheEngine:
 
 
 def _is_within_a_word(token: dict[str, Any]) -> bool:
-    """A normalizer may turn other characters into spaces, as T5's does with "▁"."""
+    """Tell whether an added token holds no space, even after a normalizer such as T5's turns "▁" into one."""
     return bool(re.fullmatch(r"[!-~]+" if token["normalized"] else r"\S+", token["content"]))

@@ -81,7 +81,7 @@ def test_an_unusable_tool_use_template_stops_only_records_with_tools():
             "no correct loss mask",
         ),
         (stock(CHATML) + "{{ messages[-1].content }}", "writes a reply outside the assistant's turn"),
-        (stock(CHATML) + marked("«»"), "marks leave out the assistant's reply"),
+        (stock(CHATML) + marked("«»"), "blocks leave out the assistant's reply"),
         (marked("{% macro reply() %}«a»{% endmacro %}"), "in a macro"),
     ],
     ids=lambda value: repr(value)[-30:],
