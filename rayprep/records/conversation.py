@@ -42,14 +42,6 @@ class ConversationEncoder:
             "tools_field": self.tools_field,
         } | self.formats.settings
 
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return (self.messages_field,)
-
-    @property
-    def optional_fields(self) -> tuple[str, ...]:
-        return (self.tools_field,)
-
     def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
         bad, num_bytes = dict(chunk.bad), 0
         texts, spans = [""] * len(chunk), [list[Span]()] * len(chunk)
