@@ -32,7 +32,9 @@ def _rows_at(scanner: "_Scanner", path: str, options: ReadOptions) -> Iterator[R
     """Read the list at this dotted path in the next object, or in each object of the next array."""
     for _ in scanner.items("[]") if scanner.peek() == "[" else [None]:
         keys, found = [], False
-        for key in scanner.keys() if scanner.peek() == "{" else []:
+        if not (is_object := scanner.peek() == "{"):
+            scanner.skip(SKIP_DEPTH)  # so that broken JSON is reported as such
+        for key in scanner.members() if is_object else []:
             keys.append(key)
             if key == path:
                 if scanner.peek() not in ("[", ""):  # at the end, the file is cut short
@@ -87,7 +89,7 @@ class _Scanner:
                 raise self.broken(f"Expecting ',' or '{closing}'", self.position)
             yield
 
-    def keys(self) -> Iterator[str]:
+    def members(self) -> Iterator[str]:
         """Yield each key of the next object. The caller consumes the key's value."""
         for _ in self.items("{}"):
             if self.peek() != '"':
@@ -100,7 +102,7 @@ class _Scanner:
     def skip(self, depth: int) -> None:
         first = self.peek()
         if depth and first in ("[", "{"):
-            for _ in self.keys() if first == "{" else self.items("[]"):
+            for _ in self.members() if first == "{" else self.items("[]"):
                 self.skip(depth - 1)
         else:
             _, self.position = self._decode()

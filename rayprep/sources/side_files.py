@@ -19,7 +19,7 @@ _WELL_KNOWN_NAME = re.compile(
 )
 # A document could have such a name too, so each name comes with the form that all its lines must have.
 _LINES_BY_NAME = {
-    r"(.*[-_.])?(md5|sha-?\d+|checksum|hashe?)(sum)?s?([-_.].*)?\.txt": r"(.*[\s=:,])?[0-9a-f]{32,}([\s,].*)?",
+    r"(.*[-_.])?(md5|sha-?\d+|checksum|hashe?)(sum)?s?([-_.].*)?\.txt": r"(.*\W)?[0-9a-f]{32,}(\W.*)?",
     r"(.*[-_.])?(requirements|constraints)([-_.].*)?\.txt": r"-[-\w].*|[!-~]+\s*([<>=!~@;#].*)?",
     r"robots\.txt": r"[\w-]+:.*",
 }

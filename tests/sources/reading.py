@@ -2,8 +2,10 @@
 
 import bz2
 import gzip
+import io
 import json
 import lzma
+import tarfile
 
 from ray import cloudpickle
 
@@ -11,6 +13,7 @@ from rayprep.sources.discover import discover
 from rayprep.sources.shard import ReadOptions
 from rayprep.sources.streams import zstd
 
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
 COMPRESSORS = {"gz": gzip.compress, "zst": zstd.compress, "bz2": bz2.compress, "xz": lzma.compress}
 
 # Texts that a reader could take for another type, for a separator, or for the end of a line.
@@ -32,6 +35,16 @@ TEXTS = [
 def jsonl(texts):
     records = ({"id": number, "text": text} for number, text in enumerate(texts))
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
+
+
+def tar(format=tarfile.PAX_FORMAT):
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w", format=format) as archive:
+        member = tarfile.TarInfo("a-long-name" * 8)
+        contents = jsonl(["some text"] * 1000)
+        member.size = len(contents)
+        archive.addfile(member, io.BytesIO(contents))
+    return file.getvalue()
 
 
 def write(path, data=b'{"text": "a"}\n'):

@@ -88,7 +88,12 @@ def test_the_list_is_suggested(tmp_path, indent):
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [('{"rows": []}', r'no field "data" \(found: rows\)'), ('{"data": "a"}', "not one"), ("7", "no field")],
+    [
+        ('{"rows": []}', r'no field "data" \(found: rows\)'),
+        ('{"data": "a"}', "not one"),
+        ("7", "no field"),
+        ("// a\n{}", "broken JSON"),
+    ],
 )
 def test_a_wrong_list_is_refused(tmp_path, data, message):
     with pytest.raises(RayprepError, match=message):

@@ -10,20 +10,21 @@ import pyarrow.parquet as pq
 import pytest
 
 from rayprep.errors import RayprepError
-from tests.sources.reading import COMPRESSORS, TEXTS, chunks, column, jsonl, shards, with_causes, write
+from tests.sources.reading import (
+    COMPRESSORS,
+    POINTER,
+    TEXTS,
+    chunks,
+    column,
+    jsonl,
+    shards,
+    tar,
+    with_causes,
+    write,
+)
 
-POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
 LINES = jsonl(["some text"] * 1000)
 TEXT_SUFFIXES = ["txt", "jsonl", "json", "csv"]
-
-
-def tar(format=tarfile.PAX_FORMAT):
-    file = io.BytesIO()
-    with tarfile.open(fileobj=file, mode="w", format=format) as archive:
-        member = tarfile.TarInfo("a-long-name" * 8)
-        member.size = len(LINES)
-        archive.addfile(member, io.BytesIO(LINES))
-    return file.getvalue()
 
 
 def zipped():
