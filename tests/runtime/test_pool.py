@@ -102,3 +102,19 @@ def test_a_subclass_of_the_error_reaches_the_driver_as_itself():
     with pytest.raises(rayprep.DamagedCorpusError) as caught:
         list(Pool().run(FindsDamage(), [SimpleNamespace(name="a", size=1)], Progress()))
     assert caught.value.problems == {"a": "a flipped bit"}
+
+
+def test_a_ray_dataset_keeps_its_order_when_its_first_block_finishes_last(tmp_path):
+    texts, overtaken = real_texts()[:4], tmp_path / "overtaken"
+
+    def to_text(row):
+        deadline = time.monotonic() + 120
+        while row["id"] == 0 and not overtaken.exists() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        if row["id"] == 3:
+            overtaken.touch()
+        return {"text": texts[row["id"]]}
+
+    dataset = ray.data.range(4, override_num_blocks=4).map(to_text)
+    corpus = rayprep.tokenize(dataset, tmp_path / "tokens", tokenizer=GPT2, workers=0)
+    assert [document.tolist() for document in corpus] == expected_ids(GPT2, texts)
