@@ -127,15 +127,12 @@ def packer_rates(documents: Documents, seq_len: int) -> None:
     for strategy in ("concat", "best-fit"):
         packing = PackingOptions(seq_len=seq_len, strategy=strategy)
         show_rate(f"documents to rows, {strategy}", len(documents.ids), partial(streamed, documents, packing))
-    rows, form = (
-        Rows.join(list(streamed(documents, PackingOptions(seq_len=seq_len))))[:SAMPLE_ROWS],
-        BatchFormat(),
-    )
-    firsts = range(0, len(rows), BATCH_SIZE)
+    rows = Rows.join(list(streamed(documents, PackingOptions(seq_len=seq_len))))[:SAMPLE_ROWS]
+    firsts, batch_format = range(0, len(rows), BATCH_SIZE), BatchFormat()
     show_rate(
         "rows to batches",
         rows.ids.size,
-        lambda: (to_batch(rows[first : first + BATCH_SIZE], BATCH_SIZE, form) for first in firsts),
+        lambda: (to_batch(rows[first : first + BATCH_SIZE], BATCH_SIZE, batch_format) for first in firsts),
     )
 
 

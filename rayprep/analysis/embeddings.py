@@ -51,9 +51,9 @@ def _summarize(matrix: Matrix) -> tuple[NDArray[np.float32], NDArray[np.float64]
     projection = np.random.default_rng(0).standard_normal((matrix.width, SKETCH_WIDTH), np.float32)
     lengths, sketches = [], []
     with np.errstate(all="ignore"):  # rows of NaN are a finding, not a fault here
-        for block in matrix.blocks():
-            lengths.append(np.sqrt(np.einsum("ij,ij->i", block, block)))
-            sketches.append(block @ projection)
+        for rows in matrix.buffers():
+            lengths.append(np.sqrt(np.einsum("ij,ij->i", rows, rows)))
+            sketches.append(rows @ projection)
         return np.concatenate(lengths), np.concatenate(sketches, dtype=np.float64)
 
 

@@ -22,7 +22,7 @@ MODULES = {
 NOT_FOR_TOKENS = re.compile(r"\.\d+\.|vision|visual|audio")
 DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
-BLOCK_VALUES = 1 << 20
+BUFFER_VALUES = 1 << 20
 
 
 class _Tensor(msgspec.Struct):
@@ -43,9 +43,9 @@ class Matrix:
     num_rows: int
     width: int
 
-    def blocks(self) -> Iterator[NDArray[np.float32]]:
+    def buffers(self) -> Iterator[NDArray[np.float32]]:
         """The rows, a few megabytes at a time."""
-        step = max(1, BLOCK_VALUES // self.width)
+        step = max(1, BUFFER_VALUES // self.width)
         with self.path.open("rb") as file:
             file.seek(self.start)
             for first in range(0, self.num_rows, step):

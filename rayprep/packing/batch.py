@@ -15,7 +15,7 @@ Batch = dict[str, Any]
 IGNORE = -100  # the label that torch's cross-entropy skips
 
 
-def to_batch(rows: Rows, batch_size: int, form: BatchFormat) -> Batch:
+def to_batch(rows: Rows, batch_size: int, batch_format: BatchFormat) -> Batch:
     """At most `batch_size` rows as a batch of exactly that many, in arrays that the caller may change.
 
     `[1, 2, 3], [4]` at length 6 has the positions `[0, 1, 2, 0, 0, 1]`: padding is a piece of its own,
@@ -23,7 +23,7 @@ def to_batch(rows: Rows, batch_size: int, form: BatchFormat) -> Batch:
     """
     rows = rows.padded(batch_size)
     size, seq_len = rows.ids.size, rows.seq_len
-    restarts = _piece_starts(rows) if form.reset_positions else np.arange(0, size, seq_len)
+    restarts = _piece_starts(rows) if batch_format.reset_positions else np.arange(0, size, seq_len)
     bounds = np.concatenate([restarts, [size]])
     lengths = bounds[1:] - restarts
 
@@ -38,15 +38,15 @@ def to_batch(rows: Rows, batch_size: int, form: BatchFormat) -> Batch:
         np.copyto(labels, IGNORE, where=rows.mask == 0)
 
     fields = {"input_ids": ids, "position_ids": positions, "labels": labels}
-    if form.segment_ids:
-        fields["segment_ids"] = _segment_ids(rows, across_rows=form.flatten)
-    shape = (1, size) if form.flatten else ids.shape
+    if batch_format.segment_ids:
+        fields["segment_ids"] = _segment_ids(rows, across_rows=batch_format.flatten)
+    shape = (1, size) if batch_format.flatten else ids.shape
     batch: Batch = {name: values.reshape(shape) for name, values in fields.items()}
-    if form.flatten:
+    if batch_format.flatten:
         for side in "qk":
             batch[f"cu_seq_lens_{side}"] = bounds.astype(np.int32)
             batch[f"max_length_{side}"] = int(lengths.max(initial=0))
-    return _as_torch(batch) if form.return_tensors == "pt" else batch
+    return _as_torch(batch) if batch_format.return_tensors == "pt" else batch
 
 
 @functools.lru_cache(maxsize=1)

@@ -82,12 +82,12 @@ class RowPacker:
         return Rows(_arrange(held.ids, plan, starts, pad_id), starts, filled, mask, pad_id)
 
 
-def _join(parts: list[Documents], dtype: np.dtype[Any]) -> Documents:
-    masks = [part.mask for part in parts if part.mask is not None]
-    assert len(masks) in (0, len(parts)), "some documents have a mask and some do not"
+def _join(chunks: list[Documents], dtype: np.dtype[Any]) -> Documents:
+    masks = [chunk.mask for chunk in chunks if chunk.mask is not None]
+    assert len(masks) in (0, len(chunks)), "some documents have a mask and some do not"
     return Documents(
-        np.concatenate([part.ids for part in parts], dtype=dtype, casting="unsafe"),
-        np.concatenate([part.lengths for part in parts]),
+        np.concatenate([chunk.ids for chunk in chunks], dtype=dtype, casting="unsafe"),
+        np.concatenate([chunk.lengths for chunk in chunks]),
         np.concatenate(masks, dtype=np.uint8) if masks else None,
     )
 

@@ -35,18 +35,18 @@ class Rows:
         return cls(ids, np.empty(0, np.int64), np.zeros(count, np.int64), mask, pad_id)
 
     @classmethod
-    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+    def join(cls, runs: Sequence["Rows"]) -> "Rows":
         """One or more runs of rows, end to end."""
-        if len(parts) == 1:
-            return parts[0]
-        origins = offsets_of(np.array([part.ids.size for part in parts]))
-        has_masks = any(part.mask is not None for part in parts)
+        if len(runs) == 1:
+            return runs[0]
+        origins = offsets_of(np.array([run.ids.size for run in runs]))
+        has_masks = any(run.mask is not None for run in runs)
         return cls(
-            np.concatenate([part.ids for part in parts]),
-            np.concatenate([part.starts + origin for part, origin in zip(parts, origins, strict=False)]),
-            np.concatenate([part.filled for part in parts]),
-            np.concatenate([part._full_mask() for part in parts]) if has_masks else None,
-            parts[0].pad_id,
+            np.concatenate([run.ids for run in runs]),
+            np.concatenate([run.starts + origin for run, origin in zip(runs, origins, strict=False)]),
+            np.concatenate([run.filled for run in runs]),
+            np.concatenate([run._full_mask() for run in runs]) if has_masks else None,
+            runs[0].pad_id,
         )
 
     def __len__(self) -> int:

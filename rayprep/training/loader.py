@@ -16,7 +16,7 @@ from rayprep.training.dataset import PackedDataset
 from rayprep.training.mixture import Mixture
 from rayprep.training.order import Permutation
 from rayprep.training.schedule import Schedule, Tail
-from rayprep.training.state import STATE_VERSION, State, read_state
+from rayprep.training.state import STATE_VERSION, LoaderState, read_state
 from rayprep.training.torch_support import IterableForTorch, SharedLoaderState, dataloader_worker, find_rank
 
 
@@ -91,8 +91,8 @@ class Loader(IterableForTorch):
 
     def __iter__(self) -> Iterator[Batch]:
         worker = dataloader_worker()
-        if worker and (news := self._shared.read()):
-            self._seek(*news)
+        if worker and (posted := self._shared.read()):
+            self._seek(*posted)
         cursor = self._cursor
         if worker and self._shared.starts_over(worker.num_workers):
             cursor.start = 0
@@ -117,7 +117,7 @@ class Loader(IterableForTorch):
         If something else reads ahead, such as a DataLoader's workers, pass how many batches it has
         delivered in this pass.
         """
-        cursor, has_workers = self._cursor, self._shared.has_readers and not dataloader_worker()
+        cursor, has_workers = self._cursor, self._shared.has_workers and not dataloader_worker()
         if num_delivered is None:
             require(
                 not has_workers,
@@ -131,7 +131,7 @@ class Loader(IterableForTorch):
             most = len(self._schedule.steps(began))
             require(count <= most, f"num_delivered is {count}, but this pass has only {most} batches")
             position = self._advance(began, count)
-        state = State(
+        state = LoaderState(
             format_version=STATE_VERSION,
             fingerprint=self._rows._digest,
             seed=self._seed,

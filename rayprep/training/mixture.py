@@ -16,19 +16,19 @@ from rayprep.training.rows import PackedRows, require_rows
 
 
 class Mixture(PackedRows):
-    """`counts[s]` rows of each source s, spread evenly.
+    """`counts[s]` rows of each dataset s, spread evenly.
 
-    A source deals its rows in a seeded order and goes on from epoch to epoch, so that none comes twice
+    A dataset deals its rows in a seeded order and goes on from epoch to epoch, so that none comes twice
     before all have come once.
     """
 
-    def __init__(self, sources: list[PackedRows], counts: list[int], seed: int) -> None:
-        first = sources[0]
+    def __init__(self, datasets: list[PackedRows], counts: list[int], seed: int) -> None:
+        first = datasets[0]
         self.counts = tuple(counts)
         self.seq_len, self._format, self._tokenizer = first.seq_len, first._format, first._tokenizer
-        self._digest = digest([[source._digest for source in sources], counts, seed])
-        self._sources = sources
-        self._orders = [Permutation(len(source), f"mix {seed} {s}") for s, source in enumerate(sources)]
+        self._digest = digest([[dataset._digest for dataset in datasets], counts, seed])
+        self._datasets = datasets
+        self._orders = [Permutation(len(dataset), f"mix {seed} {n}") for n, dataset in enumerate(datasets)]
         self._totals = list(accumulate(counts, initial=0))
 
     def __repr__(self) -> str:
@@ -39,16 +39,16 @@ class Mixture(PackedRows):
 
     def _rows(self, numbers: Sequence[int], epoch: int = 0) -> Rows:
         draws = [self._draw(number, epoch) for number in numbers]
-        parts = [
-            self._sources[source]._rows([row for _, _, row in run], passes)
-            for (source, passes), run in groupby(draws, itemgetter(0, 1))
+        runs = [
+            self._datasets[index]._rows([row for _, _, row in group], passes)
+            for (index, passes), group in groupby(draws, itemgetter(0, 1))
         ]
-        return Rows.join(parts or [self._sources[0]._rows([])])
+        return Rows.join(runs or [self._datasets[0]._rows([])])
 
     def _draw(self, number: int, epoch: int) -> tuple[int, int, int]:
-        """The row's source, how often that source has been used up before, and its row there."""
-        totals, low, high = self._totals, 0, len(self._sources)
-        while high - low > 1:  # deal between two halves of the sources, as Bresenham draws a line
+        """The row's dataset, how often that dataset has been used up before, and its row there."""
+        totals, low, high = self._totals, 0, len(self._datasets)
+        while high - low > 1:  # deal between two halves of the datasets, as Bresenham draws a line
             middle = (low + high) // 2
             share, total = totals[middle] - totals[low], totals[high] - totals[low]
             before, error = divmod(number * share + total // 2, total)
@@ -56,7 +56,7 @@ class Mixture(PackedRows):
                 high, number = middle, before
             else:
                 low, number = middle, number - before
-        passes, turn = divmod(epoch * self.counts[low] + number, len(self._sources[low]))
+        passes, turn = divmod(epoch * self.counts[low] + number, len(self._datasets[low]))
         return low, passes, self._orders[low][turn]
 
 
@@ -81,16 +81,18 @@ def mix(
     require(
         not isinstance(datasets, PackedRows), "mix takes a list of datasets: mix([web, code], weights=...)"
     )
-    sources, shares = list(datasets), _shares(list(weights))
-    require(len(sources) == len(shares), f"there are {len(sources)} datasets but {len(shares)} weights")
-    for source, share in zip(sources, shares, strict=True):
-        require_rows(source)
-        _require_alike(sources[0], source)
-        require(len(source) or not share, f"{source} has no rows; leave it out of the mixture")
+    datasets, shares = list(datasets), _shares(list(weights))
+    require(len(datasets) == len(shares), f"there are {len(datasets)} datasets but {len(shares)} weights")
+    for dataset, share in zip(datasets, shares, strict=True):
+        require_rows(dataset)
+        _require_alike(datasets[0], dataset)
+        require(len(dataset) or not share, f"{dataset} has no rows; leave it out of the mixture")
     if num_rows is None:
-        num_rows = min(len(source) // share for source, share in zip(sources, shares, strict=True) if share)
+        num_rows = min(
+            len(dataset) // share for dataset, share in zip(datasets, shares, strict=True) if share
+        )
     counts = _apportion(whole_number("num_rows", num_rows, minimum=1), shares)
-    return Mixture(sources, counts, whole_number("seed", seed, minimum=0))
+    return Mixture(datasets, counts, whole_number("seed", seed, minimum=0))
 
 
 def _shares(weights: list[float]) -> list[Fraction]:
@@ -107,9 +109,9 @@ def _shares(weights: list[float]) -> list[Fraction]:
 def _apportion(total: int, shares: list[Fraction]) -> list[int]:
     """Each share rounded down, and the rest to the largest remainders."""
     counts = [math.floor(total * share) for share in shares]
-    by_remainder = sorted(range(len(shares)), key=lambda source: counts[source] - total * shares[source])
-    for source in by_remainder[: total - sum(counts)]:
-        counts[source] += 1
+    by_remainder = sorted(range(len(shares)), key=lambda index: counts[index] - total * shares[index])
+    for index in by_remainder[: total - sum(counts)]:
+        counts[index] += 1
     return counts
 
 

@@ -14,7 +14,7 @@ STATE_VERSION = 1
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class State(msgspec.Struct, frozen=True, kw_only=True):
+class LoaderState(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int
     fingerprint: str
     seed: Count | None
@@ -24,7 +24,7 @@ class State(msgspec.Struct, frozen=True, kw_only=True):
     """How many rows of the epoch's order have been delivered, by all ranks together."""
 
 
-def read_state(saved: Mapping[str, Any], fingerprint: str, seed: int | None, num_rows: int) -> State:
+def read_state(saved: Mapping[str, Any], rows_digest: str, seed: int | None, num_rows: int) -> LoaderState:
     """The saved state, if it belongs to this order of these rows."""
     if isinstance(saved, Mapping) and (version := saved.get("format_version")) not in (None, STATE_VERSION):
         raise RayprepError(
@@ -32,11 +32,11 @@ def read_state(saved: Mapping[str, Any], fingerprint: str, seed: int | None, num
             f"{STATE_VERSION}; resume with the rayprep that saved it"
         )
     try:
-        state = msgspec.convert(saved, State)
+        state = msgspec.convert(saved, LoaderState)
     except msgspec.ValidationError as error:
         raise RayprepError(f"this is not what Loader.state_dict() returns: {error}") from error
     require(
-        state.fingerprint == fingerprint,
+        state.fingerprint == rows_digest,
         "this loader state is of other rows; resume with the same corpus, seq_len, strategy, "
         "long_documents, split and mixture, or start a new epoch without the state",
     )

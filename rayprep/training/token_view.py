@@ -39,8 +39,8 @@ class TokenView:
         self._origins = list(accumulate((stop - start for _, start, stop in extents), initial=0))
         self.num_tokens = self._origins[-1]
         # A view keeps its file on the disk, which would defeat the limit of a remote corpus's cache.
-        keep = functools.lru_cache(OPEN_EXTENTS if files.root.is_local else 0)
-        self._open = keep(lambda number: _open(files, extents[number]))
+        cached = functools.lru_cache(OPEN_EXTENTS if files.root.is_local else 0)
+        self._open = cached(lambda number: _open(files, extents[number]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TokenView, (self._files, self._extents)
@@ -52,8 +52,8 @@ class TokenView:
 
     def select(self, spans: Iterable[Span]) -> "TokenView":
         """A tape of these spans of whole documents."""
-        parts = (part for span in spans for part in self._locate(*span))
-        return TokenView(self._files, [Extent(self._extents[n].shard, first, end) for n, first, end in parts])
+        found = (each for span in spans for each in self._locate(*span))
+        return TokenView(self._files, [Extent(self._extents[n].shard, first, end) for n, first, end in found])
 
     def count_documents(self) -> int:
         return sum(len(_byte_offsets(self._files, extent)) for extent in self._extents)
@@ -62,12 +62,12 @@ class TokenView:
         """The position of each document, or of every nth, and then of the end."""
         for shard in {extent.shard.name: extent.shard for extent in self._extents}.values():
             self._files.check_index(shard)  # Each is about to be read whole.
-        parts, skip = [], 0
+        positions, skip = [], 0
         for extent, origin in zip(self._extents, self._origins, strict=False):
             offsets = np.asarray(_byte_offsets(self._files, extent))
-            parts.append(offsets[skip::every] // self._files.dtype.itemsize + (origin - extent.start))
+            positions.append(offsets[skip::every] // self._files.dtype.itemsize + (origin - extent.start))
             skip = (skip - len(offsets)) % every
-        return np.concatenate([*parts, [self.num_tokens]], dtype=np.int64)
+        return np.concatenate([*positions, [self.num_tokens]], dtype=np.int64)
 
     def read(self, rows: Iterable[Iterable[Span]], blank: Rows) -> Rows:
         """Fill blank rows with these spans. The loop runs for every row of training, so it avoids NumPy."""

@@ -64,7 +64,7 @@ class _Cells(ctypes.Structure):
         ("serial", ctypes.c_int64),
         ("epoch", ctypes.c_int64),
         ("start", ctypes.c_int64),
-        ("has_readers", ctypes.c_bool),
+        ("has_workers", ctypes.c_bool),
         ("finished", ctypes.c_int64 * MAX_WORKERS),  # for each worker, the serial whose pass it has ended
     )
 
@@ -88,8 +88,8 @@ class SharedLoaderState:
         return super().__reduce_ex__(protocol)
 
     @property
-    def has_readers(self) -> bool:
-        return bool(self._cells.has_readers)
+    def has_workers(self) -> bool:
+        return bool(self._cells.has_workers)
 
     @property
     def start(self) -> int:
@@ -114,12 +114,12 @@ class SharedLoaderState:
         if self._owner != os.getpid():  # a forked rank must not steer its parent's workers
             self._cells, self._owner = RawValue(_Cells), os.getpid()
         cells = self._cells
-        cells.epoch, cells.start, cells.has_readers = epoch, start, False
+        cells.epoch, cells.start, cells.has_workers = epoch, start, False
         self._serial_seen = cells.serial = cells.serial + 1
 
     def read(self) -> tuple[int, int] | None:
         """For a worker: the epoch and the start, if they were posted since this copy last looked."""
         cells = self._cells
-        cells.has_readers = True
-        is_news, self._serial_seen = cells.serial != self._serial_seen, cells.serial
-        return (cells.epoch, cells.start) if is_news else None
+        cells.has_workers = True
+        is_new, self._serial_seen = cells.serial != self._serial_seen, cells.serial
+        return (cells.epoch, cells.start) if is_new else None

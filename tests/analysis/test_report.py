@@ -113,7 +113,7 @@ def test_the_page_stays_small_for_100_000_shards(tmp_path, monkeypatch):
     assert "crawl/part-099999: 1,667 shards of 5 to 5 tokens" in page.read_text()
 
 
-def test_it_reads_no_tokens_needs_nothing_else_and_leaves_nothing_else(tmp_path):
+def test_it_reads_no_tokens_and_writes_one_self_contained_file(tmp_path):
     corpus = store_texts(tmp_path, ["one two"])
     (tmp_path / "corpus/texts.bin").unlink()
     page = page_of(corpus.path, tmp_path / "new")

@@ -17,7 +17,9 @@ INPUT, OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
 
 
 def read(model):
-    return {role: np.concatenate(list(matrix.blocks())) for role, matrix in embedding_matrices(model).items()}
+    return {
+        role: np.concatenate(list(matrix.buffers())) for role, matrix in embedding_matrices(model).items()
+    }
 
 
 def save_sharded(folder):
@@ -29,7 +31,7 @@ def save_sharded(folder):
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
 def test_values_are_those_that_torch_reads(tmp_path, monkeypatch, dtype):
-    monkeypatch.setattr("rayprep.analysis.weights.BLOCK_VALUES", 20)
+    monkeypatch.setattr("rayprep.analysis.weights.BUFFER_VALUES", 20)
     matrix = torch.randn(11, 7, generator=torch.Generator().manual_seed(0)).to(dtype)
     save_file({"a": torch.ones(3, dtype=dtype), INPUT: matrix}, tmp_path / "any.name", {"format": "pt"})
     assert read(tmp_path / "any.name")["input"].tolist() == matrix.float().tolist()
@@ -49,7 +51,7 @@ def test_the_matrices_are_those_that_transformers_uses(tmp_path, kind, tied):
     assert found.get("output", found["input"]).tolist() == model.get_output_embeddings().weight.tolist()
 
 
-def test_lookalike_tensors_are_passed_over(tmp_path):
+def test_lookalike_tensors_are_ignored(tmp_path):
     others = ["vision.embed_tokens", "layers.0.output", "position_embeddings", "layers.61.embed_tokens"]
     tensors = {f"{name}.weight": torch.zeros(1, 1) for name in others}
     save_file(tensors | {f"language_model.{INPUT}": torch.ones(1, 1)}, tmp_path / "model.safetensors")

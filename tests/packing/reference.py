@@ -45,9 +45,9 @@ def concat(documents, seq_len):
 def best_fit(documents, seq_len, long_documents):
     pieces = []
     for document in documents:
-        parts = [document[start : start + seq_len] for start in range(0, len(document), seq_len)]
+        cuts = [document[start : start + seq_len] for start in range(0, len(document), seq_len)]
         pieces += (
-            parts if len(parts) == 1 else {"split": parts, "truncate": parts[:1], "drop": []}[long_documents]
+            cuts if len(cuts) == 1 else {"split": cuts, "truncate": cuts[:1], "drop": []}[long_documents]
         )
 
     def used(row):

@@ -46,11 +46,11 @@ def test_any_slice_expands_to_the_naive_fields(reset_positions, has_masks):
         rows = rows_of(documents, masks, seq_len=8, strategy="best-fit", long_documents="truncate")
         first, size = random.randint(0, len(rows)), random.randint(1, 5)
 
-        part = pickle.loads(pickle.dumps(rows[first : first + size]))
+        sliced = pickle.loads(pickle.dumps(rows[first : first + size]))
 
         expected = reference.pack(documents, 8, "best-fit", "truncate", masks)[first : first + size]
         expected += [[]] * (size - len(expected))
-        batch = to_batch(part, size, BatchFormat(**options))
+        batch = to_batch(sliced, size, BatchFormat(**options))
         reference.assert_same(batch, reference.fields(expected, 8, **options))
 
 
@@ -66,8 +66,8 @@ def test_a_flat_batch_is_what_transformers_collates():
 
 
 def test_a_flat_batch_keeps_its_padding_apart_and_its_segments_distinct():
-    form = BatchFormat(flatten=True, segment_ids=True)
-    batch = to_batch(rows_of([[1, 2], [3, 4]], seq_len=3, strategy="best-fit"), 3, form)
+    batch_format = BatchFormat(flatten=True, segment_ids=True)
+    batch = to_batch(rows_of([[1, 2], [3, 4]], seq_len=3, strategy="best-fit"), 3, batch_format)
     assert batch["cu_seq_lens_q"].tolist() == [0, 2, 3, 5, 6, 9]
     assert batch["segment_ids"].tolist() == [[1, 1, 0, 2, 2, 0, 0, 0, 0]]
 

@@ -17,5 +17,5 @@ def test_it_needs_as_many_rows_as_trl(typical):
     assert sorted(filled) == sorted(map(len, expected["input_ids"]))
 
 
-def test_rows_longer_than_sixteen_bits_can_count():
+def test_it_packs_rows_whose_length_needs_more_than_sixteen_bits():
     assert best_fit(np.array([30_000, 100_000, 70_000, 1, 31_072]), 131_072).tolist() == [0, 1, 0, 0, 1]

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from rayprep.packing import row_packer as stream
+from rayprep.packing import row_packer
 from rayprep.packing.batch import to_batch
 from rayprep.packing.options import BatchFormat
 from rayprep.packing.rows import Rows
@@ -14,10 +14,10 @@ from tests.packing.chunks import MODES, chunk, packer_for
 
 
 @pytest.mark.parametrize(("strategy", "long_documents", "has_masks"), MODES)
-def test_rows_are_the_naive_packers_however_the_documents_arrive(
+def test_rows_match_the_naive_packer_however_the_documents_arrive(
     strategy, long_documents, has_masks, monkeypatch
 ):
-    monkeypatch.setattr(stream, "WINDOW_ROWS", 8)
+    monkeypatch.setattr(row_packer, "WINDOW_ROWS", 8)
     for seed in range(150):
         random = Random(seed)
         seq_len, count = random.randint(1, 16), random.randint(0, 80)
@@ -26,8 +26,8 @@ def test_rows_are_the_naive_packers_however_the_documents_arrive(
         cuts = [0, *sorted(random.choices(range(count + 1), k=random.randint(0, 20))), count]
         packer = packer_for(has_masks, 7, seq_len=seq_len, strategy=strategy, long_documents=long_documents)
 
-        parts = [packer.add(chunk(documents[a:b], masks and masks[a:b])) for a, b in pairwise(cuts)]
-        rows = Rows.join([*parts, packer.finish()])
+        runs = [packer.add(chunk(documents[a:b], masks and masks[a:b])) for a, b in pairwise(cuts)]
+        rows = Rows.join([*runs, packer.finish()])
 
         expected = reference.pack(documents, seq_len, strategy, long_documents, masks, window=8 * seq_len)
         batch = to_batch(rows, len(rows), BatchFormat(segment_ids=True))
@@ -47,7 +47,7 @@ def test_best_fit_holds_back_less_than_a_window():
     packer = packer_for(seq_len=4, strategy="best-fit")
     for added in range(1, 60):
         packer.add(chunk([[1, 2, 3]] * 300))
-        assert added * 900 - packer.stats.kept_tokens < 4 * stream.WINDOW_ROWS
+        assert added * 900 - packer.stats.kept_tokens < 4 * row_packer.WINDOW_ROWS
 
 
 def test_a_long_conversation_is_truncated_and_counted_by_default():
@@ -57,6 +57,6 @@ def test_a_long_conversation_is_truncated_and_counted_by_default():
     assert (packer.stats.truncated_documents, packer.stats.truncated_tokens) == (1, 2)
 
 
-def test_a_slice_of_rows_travels_at_little_over_two_bytes_a_token():
+def test_a_slice_of_rows_pickles_to_little_over_two_bytes_a_token():
     rows = packer_for(seq_len=2048).add(chunk([[1] * 500] * 1000))
     assert len(pickle.dumps(rows[8:16])) < 2.1 * 8 * 2048

@@ -39,17 +39,17 @@ def ids_of(rows):
 
 
 @pytest.mark.parametrize(("strategy", "long_documents", "has_masks"), MODES)
-def test_rows_are_the_naive_packers(tmp_path, monkeypatch, strategy, long_documents, has_masks):
+def test_rows_match_the_naive_packer(tmp_path, monkeypatch, strategy, long_documents, has_masks):
     monkeypatch.setattr(dataset, "WINDOW_TOKENS", 100)
     for seed in range(6):
         corpus, documents, masks = write_random(tmp_path / str(seed), Random(seed), has_masks)
         for seq_len in (1, 4, 7, 16, 600):
-            form = {"reset_positions": seed % 3 > 0, "segment_ids": seed % 2 > 0}
+            options = {"reset_positions": seed % 3 > 0, "segment_ids": seed % 2 > 0}
             rows = PackedDataset(
-                corpus, seq_len=seq_len, strategy=strategy, long_documents=long_documents, **form
+                corpus, seq_len=seq_len, strategy=strategy, long_documents=long_documents, **options
             )
             expected = reference.pack(documents, seq_len, strategy, long_documents, masks, window=100)
-            reference.assert_same(stacked(rows), reference.fields(expected, seq_len, 7, **form))
+            reference.assert_same(stacked(rows), reference.fields(expected, seq_len, 7, **options))
             assert rows.stats == PackingStats(**reference.stats(documents, expected, seq_len, long_documents))
 
 
@@ -105,7 +105,7 @@ def test_it_pickles_without_its_tokens(tmp_path, strategy):
     reference.assert_same(pickle.loads(pickled)[0], first)
 
 
-def test_more_shards_than_open_files_and_no_torch_or_ray(tmp_path):
+def test_it_reads_more_shards_than_the_open_file_limit_without_torch_or_ray(tmp_path):
     write_corpus(tmp_path, [[[number, number]] for number in range(1, 101)])
     program = f"""
 import resource, sys, rayprep
@@ -119,7 +119,7 @@ assert not sys.modules.keys() & ["torch", "ray", "transformers"]
 
 class TestSplit:
     @pytest.mark.parametrize(("strategy", "long_documents", "has_masks"), MODES)
-    def test_each_side_is_its_own_documents_packed(self, tmp_path, strategy, long_documents, has_masks):
+    def test_each_side_packs_only_its_own_documents(self, tmp_path, strategy, long_documents, has_masks):
         corpus, documents, masks = write_random(tmp_path, Random(1), has_masks)
         masks = masks or [[1] * len(document) for document in documents]
         held_out = set(ids_of(PackedDataset(corpus, seq_len=32).split(validation=0.3, seed=5)[1]))
@@ -134,7 +134,7 @@ class TestSplit:
     def test_it_takes_the_share_and_leaves_no_side_empty(self, numbered, share, count):
         assert [len(side) for side in numbered(100).split(validation=share)] == [100 - count, count]
 
-    def test_a_large_corpus_is_split_in_blocks_from_all_over(self, numbered):
+    def test_a_large_corpus_is_split_in_groups_spread_over_it(self, numbered):
         train, validation = numbered(40_000).split(validation=0.25)
         assert sorted(ids_of(train) + ids_of(validation)) == sorted([*range(1, 40_001)] * 2)
         np.testing.assert_allclose(np.histogram(ids_of(validation), 4)[0], 5000, rtol=0.2)

@@ -42,7 +42,7 @@ def test_padding_gives_each_row_once_and_each_rank_as_many_batches(numbered, cou
 
 @pytest.mark.parametrize("count", [1, 2, 7, 30, 31])
 @pytest.mark.parametrize("tail", ["drop", "wrap"])
-def test_drop_and_wrap_are_accelerates(numbered, count, tail):
+def test_drop_and_wrap_match_accelerate(numbered, count, tail):
     rows = numbered(count)
     order = numbers(Loader(rows, batch_size=1))
     for batch_size, world_size in SHAPES:
@@ -89,7 +89,7 @@ def test_resuming_at_every_step_equals_an_unbroken_run(numbered, tail, prefetch,
         assert [list(run(loader)) for loader in resumed] == [steps[step:] for steps in unbroken]
 
 
-def test_resuming_on_other_shapes_gives_each_unseen_row_once(numbered):
+def test_resuming_with_other_batch_sizes_and_ranks_gives_each_unseen_row_once(numbered):
     rows = numbered(53)
     for seed in range(30):
         random, state, seen = Random(seed), None, []
@@ -118,7 +118,7 @@ def test_a_pass_left_over_from_another_epoch_does_not_move_the_state(numbered):
     assert (loader.state_dict()["epoch"], loader.state_dict()["position"]) == (1, 0)
 
 
-def test_a_pickled_loader_is_on_its_own(numbered):
+def test_a_pickled_loader_is_independent_of_the_original(numbered):
     loader = Loader(numbered(20), batch_size=2)
     loader.set_epoch(3)
     expected, clone = numbers(loader), pickle.loads(pickle.dumps(loader))
@@ -167,7 +167,7 @@ def test_a_state_belongs_to_its_rows_wherever_they_are(tmp_path):
         ({"position": 5}, "row 5 of only 4"),
     ],
 )
-def test_a_foreign_state_is_refused(numbered, change, message):
+def test_a_state_that_does_not_match_the_loader_is_refused(numbered, change, message):
     loader = Loader(numbered(4), batch_size=1)
     with pytest.raises(RayprepError, match=message):
         loader.load_state_dict(loader.state_dict() | change)
@@ -203,6 +203,6 @@ def test_options_and_the_launchers_variables(numbered, monkeypatch, variables, o
             Loader(numbered(4), **options)
 
 
-def test_a_corpus_is_not_rows(tmp_path):
+def test_a_corpus_is_refused_in_place_of_packed_rows(tmp_path):
     with pytest.raises(RayprepError, match="PackedDataset"):
         Loader(write_corpus(tmp_path, [[[1]]]), batch_size=1)

@@ -21,21 +21,21 @@ def test_by_default_it_is_as_long_as_it_can_be_with_no_row_twice(numbered):
 
 def test_every_prefix_keeps_the_weights_and_repeats_come_last(numbered):
     sizes = [5, 17, 40, 3, 11]
-    sources = [numbered(size, first=100 * source + 1) for source, size in enumerate(sizes)]
+    datasets = [numbered(size, first=100 * index + 1) for index, size in enumerate(sizes)]
     for seed in range(25):
         random = Random(seed)
         count, num_rows = random.randint(1, 5), random.randint(1, 150)
         weights = [random.random() + 0.01] + [
             random.choice([0, 1, random.random()]) for _ in range(count - 1)
         ]
-        drawn = listed(mix(sources[:count], weights=weights, num_rows=num_rows, seed=seed))
+        drawn = listed(mix(datasets[:count], weights=weights, num_rows=num_rows, seed=seed))
         assert len(drawn) == num_rows
-        for source, weight in enumerate(weights):
-            own = [number for number in drawn if number // 100 == source]
+        for index, weight in enumerate(weights):
+            own = [number for number in drawn if number // 100 == index]
             assert abs(len(own) - num_rows * weight / sum(weights)) < 1
-            assert len(set(own[: sizes[source]])) == min(len(own), sizes[source])
+            assert len(set(own[: sizes[index]])) == min(len(own), sizes[index])
             for end in range(num_rows):
-                so_far = sum(number // 100 == source for number in drawn[:end])
+                so_far = sum(number // 100 == index for number in drawn[:end])
                 assert abs(so_far - end * len(own) / num_rows) <= 1.5
 
 

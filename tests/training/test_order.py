@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rayprep import Loader, PackedDataset, mix
-from rayprep.packing import row_packer as stream
+from rayprep.packing import row_packer
 from rayprep.training import dataset
 from rayprep.training.order import Permutation
 from tests.corpora import write_corpus
@@ -34,8 +34,8 @@ def test_neighbours_scatter_independently_over_a_billion_rows(first):
 
 def test_the_shuffle_and_the_state_are_pinned(numbered):
     loader = Loader(numbered(12), batch_size=4, seed=5)
-    fingerprint = "abcc0d9bc01dae809518788dba1fdf5d"
-    state = {"format_version": 1, "fingerprint": fingerprint, "seed": 5, "epoch": 2, "position": 4}
+    rows_digest = "abcc0d9bc01dae809518788dba1fdf5d"
+    state = {"format_version": 1, "fingerprint": rows_digest, "seed": 5, "epoch": 2, "position": 4}
     loader.load_state_dict(state)
     assert loader.state_dict() == state
     assert numbers(loader) == [6, 3, 4, 8, 1, 11, 7, 5]
@@ -65,4 +65,8 @@ def test_best_fit_is_pinned(tmp_path):
     rows = PackedDataset(write_corpus(tmp_path, [documents]), seq_len=4, strategy="best-fit")
     expected = [[1, 1, 3, 3], [2, 2, 2, 4], [3, 3, 3, 3], [5, 5, 5, 7], [6, 6, 0, 0]]
     assert [row["input_ids"].tolist() for row in rows] == expected
-    assert (dataset.WINDOW_TOKENS, stream.WINDOW_ROWS, stream.MAX_WINDOW_TOKENS) == (2**31, 4096, 2**25)
+    assert (dataset.WINDOW_TOKENS, row_packer.WINDOW_ROWS, row_packer.MAX_WINDOW_TOKENS) == (
+        2**31,
+        4096,
+        2**25,
+    )
