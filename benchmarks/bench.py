@@ -1,4 +1,4 @@
-"""Running contenders on prepared inputs, and keeping what each cost."""
+"""`Bench` runs the compared tools on prepared inputs, and records what each run cost."""
 
 import functools
 import sys
@@ -38,7 +38,7 @@ class Bench:
         self.digests: dict[Run, int] = {}
 
     def run(self, runs: Iterable[Run]) -> None:
-        """Round by round, so that a slow spell of the machine falls on all alike."""
+        """Measure each run once in every round, so that a slow spell of the machine affects all alike."""
         costs: dict[Run, list[Cost]] = {run: [] for run in runs if run not in self.costs}
         output = self.inputs.root / "output"
         for _ in range(self.rounds):
@@ -80,5 +80,5 @@ def spec_of(name: str) -> TokenizerSpec:
 
 
 def digest(documents: Iterable[Any]) -> int:
-    """Of the documents in any order, since each tool has its own."""
+    """Return a digest of the documents that ignores their order, since each tool writes its own order."""
     return sum(xxhash.xxh3_64_intdigest(np.asarray(ids, np.int32).tobytes()) for ids in documents) % 2**64

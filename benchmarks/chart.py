@@ -1,4 +1,4 @@
-"""The README's bar chart, as an SVG that reads on light and dark pages."""
+"""This module draws the README's bar chart, as an SVG that is legible on light and dark pages."""
 
 from html import escape
 
@@ -6,7 +6,7 @@ WIDTH, LABELS, BARS, ROW = 640, 110, 400, 32
 
 
 def bar_chart(title: str, rates: dict[str, float]) -> str:
-    """The first bar stands out."""
+    """Draw a bar for each rate, and highlight the first."""
     marks = [f'<text x="0" y="16" font-weight="bold">{escape(title)}</text>']
     for row, (name, rate) in enumerate(rates.items()):
         top, length = 30 + row * ROW, BARS * rate / max(rates.values())

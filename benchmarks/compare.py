@@ -1,10 +1,10 @@
-"""rayprep against other tools and against its own limit, on a folder of JSONL with a `text` field.
+"""Compare rayprep with other tools and with the bare engine, on a folder of JSONL with a `text` field.
 
     python -m benchmarks.compare CORPUS [--rounds 3] [--only peers engine] [--tokenizers NAME ...]
 
-Each figure is a median, of whole commands on the same CPUs. The peers would take hours on a large corpus,
-so they run on a tenth of it and on a tiny input. That gives their fixed cost and their rate, and from
-these, their time for the whole.
+Each figure is the median of several runs of a whole command, on the same CPUs. The other tools (the peers)
+would take hours on a large corpus, so they run on a tenth of it and on a tiny input. Those two runs give
+a tool's fixed cost and its rate, from which its time for the whole corpus is estimated.
 """
 
 import argparse
@@ -32,7 +32,7 @@ def samples(run: Run) -> list[Run]:
 
 
 def scaled_up(bench: Bench, run: Run) -> Cost:
-    """The cost of the whole corpus, from the samples. Memory is taken not to grow."""
+    """Estimate the cost of the whole corpus from the two samples, assuming that memory does not grow."""
     sizes = bench.inputs.text_bytes
     scale = (sizes["whole"] - sizes["tiny"]) / (sizes["tenth"] - sizes["tiny"])
     tenth, tiny = (bench.costs[sample] for sample in samples(run))
@@ -42,7 +42,7 @@ def scaled_up(bench: Bench, run: Run) -> Cost:
 
 
 def show(title: str, rows: dict[str, Cost], num_bytes: int) -> None:
-    """With each cost's ratio to the first row's."""
+    """Print a table of costs, each with its ratio to the cost in the first row."""
     print(f"\n{title:<44}{'MB/s':>7}{'wall':>18}{'CPU':>18}{'memory':>18}")
     first = astuple(next(iter(rows.values())))
     for name, cost in rows.items():
@@ -66,7 +66,7 @@ def compare_with_peers(bench: Bench, chart: Path | None) -> None:
 
 
 def compare_with_the_engine(bench: Bench) -> None:
-    """A steady rate is that of the last nine tenths, so it holds no fixed cost and no warming up."""
+    """Compare steady rates. They cover the last nine tenths of the corpus, so they leave out start-up."""
     inputs, pipeline = bench.inputs, spec_of(GPT2).pipeline
     megabytes = (inputs.text_bytes["whole"] - inputs.text_bytes["tenth"]) / 1e6
     print(f"\n{'Steady MB/s, gpt2':<20}{'bare engine':>12}{'rayprep':>10}{'share':>8}")
@@ -101,7 +101,10 @@ def compare_formats(bench: Bench) -> None:
 
 
 def compare_tokenizers(bench: Bench, names: list[str], peer: str) -> None:
-    """Those on the fast engine run on the whole. Those that fastokens cannot load also run beside a peer."""
+    """Time each tokenizer that uses fastokens on the whole corpus.
+
+    A tokenizer that fastokens cannot run directly is also compared with a peer, on a tenth of the corpus.
+    """
     engines = {name: choose_engine(spec_of(name), reference_engine(spec_of(name)))[0] for name in names}
     runs = [
         Run(tokenizer=name) for name in [GPT2, *names] if name == GPT2 or engines[name].name == "fastokens"

@@ -1,4 +1,4 @@
-"""Counting a dataset that is already tokenized, on one core: rayprep against `datasets.map`.
+"""Compare how fast rayprep and `datasets.map` count the ids of a tokenized dataset, on one core.
 
 python -m benchmarks.counting TOKENS    # a folder that `rayprep tokenize` wrote
 """
@@ -39,7 +39,7 @@ def main(tokens: Path, scratch: Path, rounds: int) -> None:
         return rayprep.count(rows, tokenizer=tokens / "tokenizer", workers=0, progress=False).per_id
 
     one_row = functools.partial(count_with_rayprep, dataset.take(1))
-    fixed = min(timeit.repeat(one_row, number=1, repeat=3))  # the first also imports transformers
+    fixed = min(timeit.repeat(one_row, number=1, repeat=3))  # The first call also imports transformers.
     contenders = {
         "rayprep.count": lambda: count_with_rayprep(dataset),
         "datasets.map with np.add.at": lambda: count_with_map(dataset, vocab_size),

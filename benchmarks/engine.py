@@ -1,4 +1,4 @@
-"""The limit: the bare engine, on text that is already in memory."""
+"""Time the bare engine on text that is already in memory. This is the limit of rayprep's speed."""
 
 import multiprocessing
 import os
@@ -13,7 +13,7 @@ BATCH_BYTES = 2 << 20
 
 
 def bare_seconds(folder: Path, pipeline: str, processes: int) -> float:
-    """The processes share out the batches, start together, and are timed on average."""
+    """Divide the batches among processes that start together, and return their average time."""
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, context.Pool(processes) as pool:
         start = manager.Barrier(processes)

@@ -1,4 +1,4 @@
-"""Feeding rates on one core: the loader against datatrove, best-fit against TRL, and the cost of a resume.
+"""On one core, compare the loader with datatrove and best-fit with TRL, and time a resume.
 
     rayprep tokenize TEXT -o tokens --tokenizer openai-community/gpt2
     python -m benchmarks.feed tokens
@@ -32,7 +32,7 @@ from rayprep.packing.rows import Rows
 
 BATCH_SIZE = 8
 SAMPLE_ROWS = 8000
-CHUNK_TOKENS = 500_000  # about what a tokenizing worker sends at a time
+CHUNK_TOKENS = 500_000  # A tokenizing worker sends about this many at a time.
 
 
 def timed(work: Callable[[], Any], runs: int = 3) -> tuple[float, Any]:
@@ -81,13 +81,13 @@ def loader_rates(corpus: rayprep.Corpus, documents: Documents, seq_len: int) -> 
 
 def best_fit_against_trl(corpus: rayprep.Corpus, documents: Documents, seq_len: int) -> None:
     table = pa.table({"input_ids": pa.LargeListArray.from_arrays(documents.offsets, documents.ids)})
-    dataset = datasets.Dataset(table, fingerprint="tokens")  # or it would hash every token
+    dataset = datasets.Dataset(table, fingerprint="tokens")  # Without one, datasets would hash every token.
 
     def ours(long_documents: str) -> int:
         rows = rayprep.PackedDataset(
             corpus, seq_len=seq_len, strategy="best-fit", long_documents=long_documents
         )
-        return len(rows._rows(range(len(rows))))  # TRL copies the tokens into their rows, so we do too
+        return len(rows._rows(range(len(rows))))  # Read the rows, because TRL copies its tokens too.
 
     for long_documents, strategy in {"truncate": "bfd", "split": "bfd_split"}.items():
         print(f"Best-fit of {len(corpus):,} documents at {seq_len}, long ones: {long_documents}")

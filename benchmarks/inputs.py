@@ -1,4 +1,4 @@
-"""A corpus in the formats and sizes that the benchmarks need. No text is ever repeated."""
+"""`prepare` writes a corpus in the formats and sizes that the benchmarks need. It never repeats a text."""
 
 import json
 from collections.abc import Iterator
@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 SIZES = {"whole": slice(None), "tenth": slice(None, None, 10), "tiny": slice(1)}
-"""Which documents of each file."""
+"""The documents that each size takes from every file."""
 
 
 @dataclass(frozen=True)
 class Inputs:
     root: Path
     text_bytes: dict[str, int]
-    """By size."""
+    """The number of bytes of text in each size."""
 
     def path(self, size: str, format: str = "jsonl") -> Path:
         return self.root / size / format
@@ -30,7 +30,7 @@ def jsonl_files(corpus: Path) -> list[Path]:
 
 
 def records_of(file: Path) -> Iterator[tuple[bytes, str]]:
-    """Each line and its text. Empty texts are left out, since the tools disagree on what they become."""
+    """Yield each line and its text. Empty texts are left out, since the tools treat them differently."""
     with file.open("rb") as lines:
         for line in filter(bytes.strip, lines):
             if (text := json.loads(line)["text"]) and text.strip():

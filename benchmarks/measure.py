@@ -1,4 +1,4 @@
-"""Timing a whole command, with every process that it starts."""
+"""`measure` times a whole command, including every process that it starts."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ class Cost:
     seconds: float
     cpu_seconds: float
     memory: float
-    """The peak, in bytes, of all processes together. Shared and file-backed pages are left out."""
+    """The peak memory of all processes together, in bytes. Shared and file-backed pages are left out."""
     actor_memory: float
     """The peak resident size of the largest Ray Data actor."""
 
@@ -33,10 +33,13 @@ def python(*arguments: object) -> list[str]:
 
 
 def measure(command: Sequence[str], output: Path | None = None) -> Cost:
-    """Run it once, after removing its `output`. Samples are the only way to see Ray's orphans."""
+    """Remove `output`, and run the command once.
+
+    Its processes are sampled while it runs, because the usage of those that Ray orphans is lost otherwise.
+    """
     if output:
         shutil.rmtree(output, ignore_errors=True)
-    os.sync()  # or it pays for the last command's writes
+    os.sync()  # Otherwise this command would pay for the previous command's writes.
     cpu_seconds: dict[int, float] = {}
     memory = actor_memory = 0
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as log:
@@ -69,7 +72,10 @@ def _ended(process: psutil.Popen) -> bool:
 
 
 def _environment(home: Path) -> dict[str, str]:
-    """A fresh local Ray on 127.0.0.1. With a bootstrap file at home, it does not look for a cloud."""
+    """Return variables that start a fresh Ray on 127.0.0.1.
+
+    The bootstrap file in the home folder keeps Ray from looking for a cloud provider.
+    """
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return os.environ | {
         "HF_HOME": os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface")),

@@ -1,4 +1,4 @@
-"""The tools that rayprep is compared with, each as a whole command, and a digest of what each wrote.
+"""Run one of the tools that rayprep is compared with, as a whole command.
 
 python -m benchmarks.peers NAME INPUT OUTPUT TOKENIZER
 """
@@ -14,12 +14,12 @@ from benchmarks.measure import CPUS
 
 BATCH_DOCUMENTS = 100
 FORMATS = {"datatrove": "jsonl", "datasets.map": "parquet", "Ray Data": "parquet"}
-"""By default, the last two fail on JSONL that has very long lines."""
+"""The format that each tool reads. By default, the last two fail on JSONL that has very long lines."""
 
 
 @functools.cache
 def auto(name: str) -> Any:
-    """Loaded without torch, whose import takes seconds. rayprep's command does the same."""
+    """Load a tokenizer without importing torch, which takes seconds. rayprep's command does the same."""
     sys.modules["torch"] = None  # type: ignore[assignment]
     from transformers import AutoTokenizer
 
@@ -43,7 +43,7 @@ def run_datatrove(source: str, output: str, name: str) -> None:
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.tokens import DocumentTokenizer
 
-    # The file's template adds the EOS: datatrove's own option for that would drop a BOS.
+    # The tokenizer file adds the EOS, because datatrove's own option for that would drop a BOS.
     writer = DocumentTokenizer(output, name, shuffle_documents=False, batch_size=BATCH_DOCUMENTS)
     LocalPipelineExecutor([JsonlReader(source), writer], tasks=CPUS, logging_dir=f"{output}/logs").run()
 
@@ -66,10 +66,10 @@ def run_datasets(source: str, output: str, name: str) -> None:
 def run_ray_data(source: str, output: str, name: str) -> None:
     import ray
 
-    from benchmarks import peers  # so that a worker imports this module, and keeps its tokenizer
+    from benchmarks import peers  # A worker then imports this module, and so keeps its cached tokenizer.
 
     ray.init(include_dashboard=False)
-    # Tasks, not actors: Ray Data then fuses the three stages, and no text passes through the object store.
+    # With tasks instead of actors, Ray Data fuses the three stages, so no text enters the object store.
     texts = ray.data.read_parquet(source, override_num_blocks=8 * CPUS).select_columns(["text"])
     tokens = texts.map_batches(
         peers.encode_table, fn_args=[name], batch_size=BATCH_DOCUMENTS, batch_format="pyarrow"
@@ -84,7 +84,7 @@ def encode_table(table: Any, name: str) -> Any:
 
 
 def run_empty_ray_data(*_: str) -> None:
-    """The least that a job with rayprep's pool can cost."""
+    """Run a pool like rayprep's that does nothing, to show the least that such a job can cost."""
     import ray
 
     class Idle:
@@ -97,7 +97,7 @@ def run_empty_ray_data(*_: str) -> None:
 
 
 def documents_in(output: Path) -> Iterator[Any]:
-    """The ids of each document that any of the three wrote."""
+    """Yield the ids of each document in the output of any of the three tools."""
     import numpy as np
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -119,6 +119,6 @@ COMMANDS = {
 }
 
 if __name__ == "__main__":
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # each runs a process for each CPU
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Each tool already runs one process per CPU.
     os.environ["USE_TORCH"] = "0"
     COMMANDS[sys.argv[1]](*sys.argv[2:])

@@ -1,4 +1,4 @@
-"""The command line of a benchmark that takes a folder and a number of rounds."""
+"""This is the command line of the benchmarks that take a folder and a number of rounds."""
 
 import argparse
 import tempfile
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def run_script(main: Callable[[Path, Path, int], None], description: str | None, folder_name: str) -> None:
-    """Calls `main` with the folder, a scratch folder and the rounds."""
+    """Call `main` with the folder, a scratch folder and the number of rounds."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", metavar=folder_name, type=Path)
     parser.add_argument("--rounds", type=int, default=3)

@@ -1,4 +1,4 @@
-"""The same text as one huge file, as many tiny files, and as shards of two sizes.
+"""Time `tokenize` on the same text as one huge file, as many tiny files, and as shards of two sizes.
 
 python -m benchmarks.shapes CORPUS
 """

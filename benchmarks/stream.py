@@ -1,9 +1,9 @@
-"""The steady rate of `stream` against that of `tokenize`, on the same files and the same Ray.
+"""Compare the steady rates of `stream` and `tokenize`, on the same files and the same Ray.
 
     python -m benchmarks.stream FOLDER
 
-Starting the workers costs both the same few seconds, so a rate counts from a fifth of the tokens to
-four fifths. The stream's consumer takes every batch, with all three fields, and does nothing with it.
+Both spend the same few seconds starting workers, so a rate is measured between 20% and 80% of the tokens.
+The stream's consumer takes every batch, with all three fields, and does nothing with it.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from rayprep.runtime.session import cluster_cpus, connected
 from rayprep.work.progress import Progress
 
 Samples = list[tuple[float, int]]
-"""Times, and the tokens done by then."""
+"""Each sample is a time, and the number of tokens done by then."""
 
 
 def run_tokenize(corpus: str, **options: Any) -> Samples:

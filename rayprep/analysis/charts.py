@@ -1,4 +1,7 @@
-"""The report's plots, as positions from 0 to 1 for the template to draw. Their size ignores the corpus's."""
+"""The report's charts are computed here, as positions from 0 to 1 that the template draws.
+
+A chart has a limited number of bars or points, however large the corpus is.
+"""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +27,7 @@ class Bar(NamedTuple):
     right: float
     height: float
     solid: float
-    """How much of the height is drawn in full colour."""
+    """The height up to which the bar is drawn in full colour. The rest is pale."""
     label: str
 
 
@@ -39,7 +42,7 @@ class Chart:
 
 
 def length_chart(lengths: Lengths) -> Chart:
-    """A histogram on a logarithmic axis. A bar holds the lengths above its left edge, up to its right."""
+    """Make a histogram of lengths on a logarithmic axis. A bar includes its right edge, but not its left."""
     low = math.ceil(math.log2(lengths.values[0])) - 1
     octaves = max(math.ceil(math.log2(lengths.values[-1])) - low, 4)
     num_bars = octaves * min(4, MAX_BARS // octaves)
@@ -66,7 +69,10 @@ def rank_chart(per_id: NDArray[np.int64]) -> Chart:
 
 
 def shard_chart(shards: Sequence[ShardEntry]) -> Chart:
-    """A bar for each shard or, among many, for each run: solid to its smallest, pale to its largest."""
+    """Make a chart with a bar for each shard or, if there are too many, for each run of shards.
+
+    A run's bar is solid up to the size of its smallest shard, and pale up to that of its largest.
+    """
     sizes = np.array([shard.num_tokens for shard in shards], np.int64)
     top, y_ticks = _linear_axis(int(sizes.max()))
     count, num_bars = len(shards), min(len(shards), MAX_BARS)
@@ -85,14 +91,14 @@ def shard_chart(shards: Sequence[ShardEntry]) -> Chart:
 
 
 def _linear_axis(largest: int) -> tuple[int, Ticks]:
-    """A round top for the axis, and at most five round steps up to it."""
+    """Return a round number for the top of the axis, and ticks that reach it in at most five steps."""
     step = next(step for power in range(19) for n in (1, 2, 5) if (step := n * 10**power) * 5 >= largest)
     top = max(-(-largest // step), 1) * step
     return top, [(value / top, quantity(value)) for value in range(0, top + 1, step)]
 
 
 def _log_axis(largest: int) -> tuple[float, Ticks]:
-    """The axis's length in powers of ten, and its ticks."""
+    """Return the axis's length in powers of ten, and its ticks."""
     decades = max(math.log10(largest), 1) * 1.04
     powers = range(0, int(decades) + 1, math.ceil(decades / 7))
     return decades, [(power / decades, quantity(10**power)) for power in powers]

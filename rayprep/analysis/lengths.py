@@ -1,4 +1,4 @@
-"""Document lengths and what packing would make of them, from one pass over the indexes."""
+"""`survey` reads the indexes once, to find the documents' lengths and how well they would pack."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,39 +16,39 @@ from rayprep.packing.stats import PackingStats
 
 SEQ_LENS = (512, 1024, 2048, 4096, 8192, 32768)
 SHARDS_AT_ONCE = 32
-# Best-fit is worked out on every n-th document of a corpus that is larger than this.
+# If a corpus exceeds either limit, best-fit is estimated from an evenly spaced sample of its documents.
 SAMPLE_DOCUMENTS = 500_000
 SAMPLE_TOKENS = 500_000_000
 
 
 @dataclass(frozen=True)
 class Fit:
-    """What rows of `seq_len` tokens do to the documents."""
+    """A fit says what packing into rows of `seq_len` tokens does to the documents."""
 
     seq_len: int
     concat: PackingStats
     concat_cut: int
-    """The documents that concat spreads over more than one row."""
+    """The number of documents that concat spreads over more than one row."""
     best_fit: PackingStats
-    """Of the sample."""
+    """The result of best-fit on the sample, which may be smaller than the corpus."""
     num_long: int
-    """The documents that no row can hold."""
+    """The number of documents that are longer than a row."""
     excess_tokens: int
-    """What truncating those would lose."""
+    """The number of tokens that truncating those documents would lose."""
 
 
 @dataclass(frozen=True)
 class Lengths:
-    """`counts[i]` documents have `values[i]` tokens. Values rise, and empty documents are left out."""
+    """`counts[i]` documents have `values[i]` tokens. The values are sorted, and 0 is left out."""
 
     values: NDArray[np.int64]
     counts: NDArray[np.int64]
     fits: list[Fit]
     stride: int
-    """The sample is one document in this many."""
+    """The sample for best-fit takes one document in every `stride`."""
 
     def quantile(self, share: float) -> int:
-        """The smallest length that this share of the documents does not exceed."""
+        """Return the smallest length that this share of the documents does not exceed."""
         return int(self.values[self.counts.cumsum().searchsorted(share * self.counts.sum())])
 
 
@@ -85,10 +85,10 @@ def survey(corpus: StoredCorpus) -> Lengths:
 
 
 def _lengths(corpus: StoredCorpus) -> Iterator[NDArray[np.int64]]:
-    """Of the documents that have tokens, in order, some shards at a time."""
+    """Yield the lengths of the documents that have tokens, in order, for several shards at a time."""
     shards = [shard for shard in corpus.shards if shard.num_tokens]
     with ThreadPoolExecutor(SHARDS_AT_ONCE) as pool:
-        each = map if corpus.root.is_local else pool.map  # threads only pay where a read is a request
+        each = map if corpus.root.is_local else pool.map  # Threads help only with remote reads.
         for first in range(0, len(shards), SHARDS_AT_ONCE):
             lengths = np.concatenate(
                 list(each(CorpusScanner(corpus).lengths, shards[first : first + SHARDS_AT_ONCE]))

@@ -1,4 +1,4 @@
-"""One HTML page about a corpus, made from its manifest, counts and indexes."""
+"""`report` writes one HTML page about a corpus, from its manifest, counts and indexes."""
 
 from importlib.resources import files
 from typing import Any
@@ -82,10 +82,10 @@ def _facts(corpus: StoredCorpus) -> dict[str, Any]:
 
 
 def _text_of(tokenizer: Any, id_: int) -> str:
-    """A token as a person reads it; as the vocabulary spells it where it is only part of a character."""
+    """Return a token as readable text. For a fragment of a character, use the vocabulary's spelling."""
     spelling: str = tokenizer.convert_ids_to_tokens(id_) or ""
     text: str = tokenizer.decode([id_], clean_up_tokenization_spaces=False) if spelling else ""
-    if "\ufffd" in text or spelling.startswith("▁"):  # decoding one token alone drops its leading space
+    if "\ufffd" in text or spelling.startswith("▁"):  # Decoding one token alone drops its leading space.
         text = spelling.replace("▁", " ")
     if len(text) > MAX_TOKEN_CHARACTERS:
         text = f"{text[:MAX_TOKEN_CHARACTERS]}…"
@@ -93,7 +93,7 @@ def _text_of(tokenizer: Any, id_: int) -> str:
 
 
 def _percent(part: float, whole: float = 1) -> str:
-    """Never 0% for some, nor 100% for nearly all."""
+    """Format a share as a percentage, without ever rounding it to 0% or 100%."""
     share = part / whole if whole else 0
     if share in (0, 1):
         return f"{share:.0%}"
@@ -101,7 +101,7 @@ def _percent(part: float, whole: float = 1) -> str:
 
 
 def _as_text(value: object) -> object:
-    """Every value passes through here, so that no name or token puts a control code in the file."""
+    """Escape control codes. Every value on the page passes through here, including names and tokens."""
     return value if hasattr(value, "__html__") else printable(str(value), keep="")
 
 

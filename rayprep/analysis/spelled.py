@@ -1,4 +1,4 @@
-"""Special tokens that came from the text itself."""
+"""A text can spell a special token, such as `<|endoftext|>`. This module counts how often that happened."""
 
 import numpy as np
 from numpy.typing import NDArray

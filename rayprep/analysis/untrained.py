@@ -1,4 +1,4 @@
-"""The tokens that the data uses and a model never learned."""
+"""`untrained` finds the tokens that the data uses but a model never learned."""
 
 from dataclasses import dataclass
 
@@ -15,11 +15,18 @@ from rayprep.storage import storage_errors
 
 @dataclass(frozen=True)
 class UntrainedToken:
+    """A token that occurs in the data, and whose embedding looks untrained. `rayprep.untrained` lists them.
+
+    Attributes:
+        id: The token's id.
+        token: The token as the tokenizer's vocabulary spells it.
+        count: The number of times that it occurs in the data.
+        reason: What is wrong, such as "input embedding is near zero".
+    """
+
     id: int
     token: str
-    """As the tokenizer's vocabulary spells it."""
     count: int
-    """How often the data uses it."""
     reason: str
 
 

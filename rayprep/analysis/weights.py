@@ -1,4 +1,7 @@
-"""A model's embedding matrices, read straight from safetensors: no torch, no pickle, no other tensor."""
+"""A model's embedding matrices are read directly from its safetensors files.
+
+This needs no torch, never unpickles anything, and reads no other tensor.
+"""
 
 import os
 import re
@@ -14,14 +17,14 @@ from rayprep.errors import RayprepError, require
 from rayprep.options import PathLike
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
-# What architectures call the two matrices. Where a model has several, the earliest here is the one.
+# These are the names that architectures give the two matrices. If a model has several, the first listed wins.
 MODULES = {
     "input": "shared embed_tokens wte embed_in word_embeddings tok_embeddings embeddings embedding embed",
     "output": "lm_head embed_out lm_head.decoder predictions.decoder output_layer output",
 }
 NOT_FOR_TOKENS = re.compile(r"\.\d+\.|vision|visual|audio")
 DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
-MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+MAX_HEADER_BYTES = 100_000_000  # The safetensors format sets this limit.
 BUFFER_VALUES = 1 << 20
 
 
@@ -44,25 +47,25 @@ class Matrix:
     width: int
 
     def buffers(self) -> Iterator[NDArray[np.float32]]:
-        """The rows, a few megabytes at a time."""
+        """Yield the rows as float32, a few megabytes at a time."""
         step = max(1, BUFFER_VALUES // self.width)
         with self.path.open("rb") as file:
             file.seek(self.start)
             for first in range(0, self.num_rows, step):
                 values = np.fromfile(file, DTYPES[self.dtype], min(step, self.num_rows - first) * self.width)
-                if self.dtype == "BF16":  # the upper half of a float32
+                if self.dtype == "BF16":  # A bfloat16 is the upper half of a float32.
                     values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
                 yield values.astype(np.float32, copy=False).reshape(-1, self.width)
 
 
 def embedding_matrices(model: PathLike) -> dict[str, Matrix]:
-    """The "input" matrix and, unless the model ties it to that one, the "output" matrix."""
+    """Find the "input" matrix, and also the "output" matrix unless the model ties the two."""
     files, fetch = _tensor_files(os.path.expanduser(model))
     names = {role: name for role, modules in MODULES.items() if (name := _find(files, modules))}
     require(
         "input" in names,
-        f'"{model}" has no tensor that is known as token embeddings, such as model.embed_tokens.weight; '
-        "name a whole language model, not an adapter or one file of several",
+        f'"{model}" has no tensor with a usual name for token embeddings, such as '
+        "model.embed_tokens.weight; name a whole language model, not an adapter or one file of several",
     )
     return {role: _matrix(fetch(files[name]), name) for role, name in names.items()}
 
@@ -74,7 +77,7 @@ def _find(names: Iterable[str], modules: str) -> str | None:
 
 
 def _tensor_files(model: str) -> tuple[dict[str, str], Callable[[str], Path]]:
-    """The file of each tensor, and a way to get a file. Nothing is downloaded before it is needed."""
+    """Map each tensor to its file's name, and return a function that fetches a file when it is needed."""
     if os.path.isfile(model):
         fetch, name = Path(model).parent.joinpath, Path(model).name
     elif os.path.isdir(model):
@@ -95,7 +98,7 @@ def _hub_tensor_files(model: str) -> tuple[dict[str, str], Callable[[str], Path]
     def fetch(name: str) -> Path:
         try:
             return Path(hf_hub_download(model, name))
-        except Exception as error:  # the hub's client raises many kinds
+        except Exception as error:  # The hub's client raises many kinds of error.
             cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
             raise RayprepError(
                 f'cannot get the weights of "{model}": {cause}\n'
@@ -122,7 +125,7 @@ def _listed_in(path: Path) -> dict[str, str]:
 
 
 def _header(path: Path) -> tuple[dict[str, _Tensor], int]:
-    """A file's tensors, and where their data starts."""
+    """Return a file's tensors, and the offset where their data starts."""
     problem = f"{path} is damaged or not a safetensors file; pickled weights (.bin, .pt) are never read"
     with path.open("rb") as file:
         size = int.from_bytes(file.read(8), "little")
@@ -137,9 +140,9 @@ def _header(path: Path) -> tuple[dict[str, _Tensor], int]:
 
 def _matrix(path: Path, name: str) -> Matrix:
     tensors, data_start = _header(path)
-    require(name in tensors, f"{path} lacks {name}, which the index places there; download the model again")
+    require(name in tensors, f"{path} lacks {name}, although the index lists it; download the model again")
     tensor = tensors[name]
-    require(tensor.dtype in DTYPES, f"{name} is quantized ({tensor.dtype}); name the original model")
+    require(tensor.dtype in DTYPES, f"{name} is quantized ({tensor.dtype}); name the unquantized model")
     require(len(tensor.shape) == 2 and min(tensor.shape) > 0, f"{name} is not a matrix: {tensor.shape}")
     (num_rows, width), (start, end) = tensor.shape, tensor.data_offsets
     size = num_rows * width * np.dtype(DTYPES[tensor.dtype]).itemsize

@@ -1,4 +1,4 @@
-"""Packed rows as Parquet, for trainers that do not import rayprep."""
+"""`pack` writes packed rows as Parquet files, for trainers that do not import rayprep."""
 
 from collections.abc import Iterable
 
@@ -19,7 +19,7 @@ GROUP_TOKENS = 1 << 21
 
 
 class PackedExport(Export):
-    """Writes a Parquet row for each packed row, in order, with the fields of a batch."""
+    """This export writes each packed row as one Parquet row, in order, with the fields of a batch."""
 
     suffixes = (PARQUET,)
 
@@ -35,13 +35,14 @@ class PackedExport(Export):
 
     def output_shard(self, name: str, span: range) -> OutputShard:
         rows, tokenizer = self._rows, self.corpus.manifest.tokenizer
-        # The rows' digest leaves out the pad token. Concat pads only its last row.
+        # The rows' digest does not cover the pad token, so a file that may hold padding adds it to its
+        # revision. With concat, only the last file can hold any.
         may_pad = rows.stats.padding_tokens and (rows._packing.strategy != "concat" or span.stop == len(rows))
         revision = digest([rows._digest, span.start, *([tokenizer.pad_id] if may_pad else [])])
         return OutputShard(name, len(span) * rows.seq_len * tokenizer.dtype.itemsize, revision, span)
 
     def shards_to_check(self, outputs: Iterable[OutputShard]) -> list[ShardEntry]:
-        """Rows are read at random, which checks no checksum."""
+        """Check every shard first, because reading rows by number does not check checksums."""
         return self.corpus.shards
 
     def write(self, output: OutputShard, drafts: ShardDrafts) -> Tally:

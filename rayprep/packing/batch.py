@@ -1,4 +1,4 @@
-"""Compact rows to the fields that a model takes."""
+"""`to_batch` expands compact rows into the fields that a model takes."""
 
 import functools
 from typing import Any
@@ -12,14 +12,15 @@ from rayprep.packing.rows import Rows
 
 Batch = dict[str, Any]
 
-IGNORE = -100  # the label that torch's cross-entropy skips
+IGNORE = -100  # torch's cross-entropy ignores this label.
 
 
 def to_batch(rows: Rows, batch_size: int, batch_format: BatchFormat) -> Batch:
-    """At most `batch_size` rows as a batch of exactly that many, in arrays that the caller may change.
+    """Make a batch of `batch_size` rows, adding rows of padding if needed. The caller may change its arrays.
 
-    `[1, 2, 3], [4]` at length 6 has the positions `[0, 1, 2, 0, 0, 1]`: padding is a piece of its own,
-    so that no token attends to it. Its labels are `[-100, 2, 3, -100, -100, -100]`.
+    In a row of 6, the documents `[1, 2, 3]` and `[4]` have the positions `[0, 1, 2, 0, 0, 1]` and the labels
+    `[-100, 2, 3, -100, -100, -100]`. The positions restart at the padding too, which keeps it apart from
+    the last document in attention.
     """
     rows = rows.padded(batch_size)
     size, seq_len = rows.ids.size, rows.seq_len
@@ -55,7 +56,7 @@ def _count_to(size: int) -> NDArray[np.int64]:
 
 
 def _piece_starts(rows: Rows) -> NDArray[np.int64]:
-    """With the start of each row's padding."""
+    """Return where each piece starts, and also where each row's padding starts."""
     (short,) = (rows.filled < rows.seq_len).nonzero()
     if not len(short):
         return rows.starts
@@ -79,7 +80,7 @@ def _as_torch(batch: Batch) -> Batch:
     try:
         import torch
     except ImportError as error:
-        raise RayprepError('return_tensors="pt" needs torch; install it, or use "np"') from error
+        raise RayprepError('`return_tensors="pt"` needs torch; install it, or use "np"') from error
     return {
         name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
         for name, value in batch.items()

@@ -1,4 +1,4 @@
-"""Best-fit decreasing: which row each piece goes to. Saved loader states depend on every tie-break here."""
+"""Best-fit decreasing chooses a row for each piece. Saved loader states depend on every tie-break here."""
 
 from bisect import bisect_left, insort
 
@@ -9,7 +9,7 @@ from rayprep.documents import offsets_of
 
 
 def ranges(firsts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int64]:
-    """`ranges([10, 20], [3, 2])` is `[10, 11, 12, 20, 21]`."""
+    """Join several ranges into one array: `ranges([10, 20], [3, 2])` is `[10, 11, 12, 20, 21]`."""
     offsets = offsets_of(counts)
     values = (firsts - offsets[:-1]).repeat(counts)
     values += np.arange(len(values))
@@ -17,15 +17,16 @@ def ranges(firsts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.i
 
 
 def best_fit(lengths: NDArray[np.int64], seq_len: int) -> NDArray[np.int64]:
-    """The row of each piece of 1 to `seq_len` tokens: `[2, 3, 1, 2]` at length 4 gives `[0, 1, 1, 0]`.
+    """Return each piece's row. For example, the lengths `[2, 3, 1, 2]` in rows of 4 give `[0, 1, 1, 0]`.
 
-    The longest piece goes first, to the fullest row that has room for it; among equals, the earliest
-    piece and the oldest row. Rows are then numbered by their earliest piece, so that they follow the
-    documents' order instead of running from long documents to short.
+    Every length must be from 1 to `seq_len`. The longest piece is placed first, in the fullest row that has
+    room for it. Ties go to the earliest piece and to the oldest row. The rows are then numbered by their
+    earliest piece, so that they follow the documents' order instead of running from long documents to short.
     """
     if not len(lengths):
         return lengths
-    slack = (seq_len - lengths).astype(np.min_scalar_type(seq_len))  # NumPy sorts 16 bits in linear time
+    # The type is as narrow as possible, because NumPy sorts 16-bit integers in linear time.
+    slack = (seq_len - lengths).astype(np.min_scalar_type(seq_len))
     longest_first = slack.argsort(kind="stable")
     sizes, counts = np.unique(lengths, return_counts=True)
     firsts, widths, each = np.array(_place(sizes[::-1].tolist(), counts[::-1].tolist(), seq_len)).T
@@ -40,13 +41,14 @@ def best_fit(lengths: NDArray[np.int64], seq_len: int) -> NDArray[np.int64]:
 
 
 def _place(sizes: list[int], counts: list[int], seq_len: int) -> list[tuple[int, int, int]]:
-    """Moves of `(first row, number of rows, pieces for each)`, which use up the pieces in order.
+    """Place `counts[i]` pieces of `sizes[i]` tokens, longest first, and return the moves that do so.
 
-    Equal pieces go to a run of equally full rows in one move, so the work grows with the number of
-    distinct lengths and hardly with the number of documents.
+    A move is `(first row, number of rows, pieces for each row)`. It puts pieces of one length into a run of
+    equally full rows. The work therefore grows with the number of distinct lengths, and hardly at all with
+    the number of documents.
     """
     moves = []
-    runs: list[tuple[int, int, int]] = []  # (room, first row, number of rows), sorted
+    runs: list[tuple[int, int, int]] = []  # This is a sorted list of (room, first row, number of rows).
     num_rows = 0
     for size, count in zip(sizes, counts, strict=True):
         while count:

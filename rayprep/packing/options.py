@@ -1,4 +1,7 @@
-"""How documents become rows, and how rows become a batch. Field names are the public keyword names."""
+"""These options say how documents become rows, and how rows become a batch.
+
+A field's name is also the public keyword. The docstrings of `PackedDataset` and `Loader` describe them.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,7 +19,6 @@ class PackingOptions(Options):
     seq_len: int
     strategy: Strategy | None = None
     long_documents: LongDocuments | None = None
-    """What becomes of a document of more than `seq_len` tokens."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seq_len", whole_number("seq_len", self.seq_len, minimum=1))
@@ -26,7 +28,7 @@ class PackingOptions(Options):
         )
 
     def resolved(self, *, has_masks: bool) -> "PackingOptions":
-        """With the defaults filled in: text loses no token, and a conversation is never split."""
+        """Fill in the defaults. Text keeps every token, and fine-tuning data is never split across rows."""
         if not has_masks:
             return PackingOptions(
                 seq_len=self.seq_len,
@@ -39,7 +41,8 @@ class PackingOptions(Options):
         )
         require(
             self.long_documents != "split",
-            "the conversations of fine-tuning data are never split; truncate or drop the long ones",
+            "the conversations of fine-tuning data are never split; "
+            'pass `long_documents="truncate"` or `long_documents="drop"`',
         )
         return PackingOptions(
             seq_len=self.seq_len, strategy="best-fit", long_documents=self.long_documents or "truncate"
@@ -50,11 +53,8 @@ class PackingOptions(Options):
 class BatchFormat(Options):
     return_tensors: Tensors = "np"
     reset_positions: bool = True
-    """Whether positions restart at each document, or only at each row."""
     segment_ids: bool = False
-    """Adds a field that numbers the documents of a row from 1, with 0 on padding."""
     flatten: bool = False
-    """Joins the rows into one, and adds FlashAttention's `cu_seq_lens_*` and `max_length_*`."""
 
     def __post_init__(self) -> None:
         require_flag("reset_positions", self.reset_positions)

@@ -1,4 +1,4 @@
-"""Best-fit rows, worked out from the documents' lengths alone."""
+"""A plan says which pieces go in each best-fit row. It is computed from the documents' lengths alone."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -18,19 +18,19 @@ class Plan:
 
     seq_len: int
     origins: NDArray[np.int64]
-    """Where each piece starts, counting through all the documents' tokens."""
+    """The position where each piece starts, when the tokens of all documents are laid end to end."""
     lengths: NDArray[np.int32]
     first_pieces: NDArray[np.int64]
     stats: PackingStats
 
     def spans(self, row: int) -> list[tuple[int, int]]:
-        """Where each of the row's pieces starts and ends in the documents."""
+        """Return where each of the row's pieces starts and ends among the documents' tokens."""
         pieces = slice(*self.first_pieces.data[row : row + 2])
         origins, lengths = self.origins.data[pieces], self.lengths.data[pieces]
         return [(origin, origin + length) for origin, length in zip(origins, lengths, strict=True)]
 
     def layout(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The `starts` and `filled` of all the rows."""
+        """Return the `starts` and `filled` arrays that `Rows` needs for the planned rows."""
         offsets = offsets_of(self.lengths)
         row_offsets = offsets[self.first_pieces]
         padding_before = np.arange(self.stats.num_rows) * self.seq_len - row_offsets[:-1]
@@ -38,7 +38,10 @@ class Plan:
 
 
 def window_bounds(offsets: NDArray[np.int64], window: int) -> list[int]:
-    """0, then the end of each full window: the fewest documents that hold `window` tokens."""
+    """Return 0, followed by the number of the document that comes after each full window.
+
+    A window is full as soon as its documents hold `window` tokens or more.
+    """
     bounds = [0]
     while offsets[-1] - offsets[bounds[-1]] >= window:
         bounds.append(int(offsets.searchsorted(offsets[bounds[-1]] + window)))
@@ -46,7 +49,7 @@ def window_bounds(offsets: NDArray[np.int64], window: int) -> list[int]:
 
 
 def plan_rows(offsets: NDArray[np.int64], packing: PackingOptions, window: int) -> Plan:
-    """Pack the documents between these offsets. A row takes its pieces from one window."""
+    """Plan the rows of the documents that have these offsets. Each window is packed separately."""
     origins, lengths, counts, stats = [], [], [], PackingStats()
     for first, end in pairwise([*window_bounds(offsets, window), len(offsets) - 1]):
         piece_origins, piece_lengths, lost = _pieces(offsets[first : end + 1], packing)
@@ -65,7 +68,7 @@ def plan_rows(offsets: NDArray[np.int64], packing: PackingOptions, window: int) 
 def _pieces(
     offsets: NDArray[np.int64], packing: PackingOptions
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], PackingStats]:
-    """The documents as the starts and lengths of pieces that fit in a row, and what that loses."""
+    """Cut the documents into pieces that fit in a row. Return their starts, their lengths and the losses."""
     seq_len, lengths = packing.seq_len, np.diff(offsets)
     long = lengths[lengths > seq_len]
     if packing.long_documents == "split":

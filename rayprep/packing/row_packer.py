@@ -1,4 +1,4 @@
-"""Packing documents as they arrive."""
+"""`RowPacker` packs a stream's documents as they arrive."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,22 +12,23 @@ from rayprep.packing.plan import Plan, plan_rows, window_bounds
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
 
-# Best-fit holds this much back. More would pack a little tighter, and delay the first row.
+# Best-fit collects this much before it packs. More would pack a little tighter, but delay the first row.
 WINDOW_ROWS = 4096
 MAX_WINDOW_TOKENS = 1 << 25
 
 
 class RowPacker:
-    """With concat, `[1, 2, 3], [4, 5]` at length 4 gives `[1, 2, 3, 4]` and carries `[5]`.
+    """A packer takes chunks of documents, returns the rows that are complete, and holds back the rest.
 
-    The rows depend on the documents alone, never on how they were cut into calls of `add`.
+    With concat and rows of 4, the documents `[1, 2, 3]` and `[4, 5]` give the row `[1, 2, 3, 4]`, and `[5]`
+    is held back. The rows depend only on the documents, never on how they were divided among calls of `add`.
     """
 
     def __init__(
         self, packing: PackingOptions, *, dtype: np.dtype[Any], pad_id: int, has_masks: bool
     ) -> None:
         self.stats = PackingStats()
-        """Of the rows given out so far."""
+        """The totals for the rows that have been returned so far."""
         self._packing = packing.resolved(has_masks=has_masks)
         self._is_concat = self._packing.strategy == "concat"
         seq_len = packing.seq_len
@@ -38,14 +39,14 @@ class RowPacker:
         self._num_held = 0
 
     def add(self, documents: Documents) -> Rows:
-        """The rows that these documents complete; often none."""
+        """Add documents, and return the rows that they complete. Often there are none."""
         lengths = documents.lengths
         self._held.append(replace(documents, lengths=lengths[lengths > 0]))
         self._num_held += len(documents.ids)
         return self._pack(last=False) if self._num_held >= self._window else self._no_rows
 
     def finish(self) -> Rows:
-        """The rest."""
+        """Pack the tokens that are still held back, and return those last rows."""
         return self._pack(last=True)
 
     def _pack(self, *, last: bool) -> Rows:
@@ -94,7 +95,7 @@ def _join(chunks: list[Documents], dtype: np.dtype[Any]) -> Documents:
 
 def _arrange(values: NDArray[Any], plan: Plan, starts: NDArray[np.int64], padding: int) -> NDArray[Any]:
     rows = np.full((plan.stats.num_rows, plan.seq_len), padding, values.dtype)
-    target, tokens = rows.ravel().data, values.data  # a memoryview slices faster than an array
+    target, tokens = rows.ravel().data, values.data  # A memoryview slices faster than an array.
     for origin, length, start in zip(plan.origins.data, plan.lengths.data, starts.data, strict=True):
         target[start : start + length] = tokens[origin : origin + length]
     return rows

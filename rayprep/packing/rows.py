@@ -1,4 +1,4 @@
-"""Packed rows in their compact form, which is what travels between processes."""
+"""`Rows` holds packed rows compactly, so that they are cheap to send between processes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,31 +12,32 @@ from rayprep.documents import Ids, offsets_of
 
 @dataclass(frozen=True)
 class Rows:
-    """A row holds pieces, each a document or a part of one, and then padding.
+    """Each row holds its pieces, followed by padding. A piece is a whole document or a section of one.
 
-    `[1, 2, 3], [4, 5]` at length 4 is `ids=[[1, 2, 3, 4], [5, 0, 0, 0]], starts=[0, 3, 4], filled=[4, 1]`.
+    In rows of 4, the documents `[1, 2, 3]` and `[4, 5]` become `ids=[[1, 2, 3, 4], [5, 0, 0, 0]]`,
+    `starts=[0, 3, 4]` and `filled=[4, 1]`.
     """
 
     ids: Ids
-    """`[rows, seq_len]`, as narrow as the corpus stores them."""
+    """The token ids, with the shape `[rows, seq_len]` and the narrow dtype that the corpus stores."""
     starts: NDArray[np.int64]
-    """Where each piece starts, counting through all the rows."""
+    """The index in the flattened `ids` where each piece starts."""
     filled: NDArray[np.int64]
-    """How many tokens of each row are not padding."""
+    """The number of tokens in each row that are not padding."""
     mask: NDArray[np.uint8] | None
-    """For fine-tuning data: like `ids`, 1 where the loss applies."""
+    """The loss mask of fine-tuning data. It has the shape of `ids`, and is 1 where the loss applies."""
     pad_id: int
 
     @classmethod
     def blank(cls, count: int, seq_len: int, dtype: np.dtype[Any], pad_id: int, *, has_masks: bool) -> Self:
-        """Rows of nothing but padding."""
+        """Make `count` rows that hold only padding."""
         mask = np.zeros((count, seq_len), np.uint8) if has_masks else None
         ids = np.full((count, seq_len), pad_id, dtype)
         return cls(ids, np.empty(0, np.int64), np.zeros(count, np.int64), mask, pad_id)
 
     @classmethod
     def join(cls, runs: Sequence["Rows"]) -> "Rows":
-        """One or more runs of rows, end to end."""
+        """Join one or more runs of rows, in order."""
         if len(runs) == 1:
             return runs[0]
         origins = offsets_of(np.array([run.ids.size for run in runs]))
@@ -53,7 +54,7 @@ class Rows:
         return len(self.ids)
 
     def __getitem__(self, rows: slice) -> "Rows":
-        """A run of these rows, with no copy of their tokens."""
+        """Return a slice of these rows, without copying their tokens."""
         first, end, step = rows.indices(len(self))
         assert step == 1
         low, high = self.starts.searchsorted([first * self.seq_len, end * self.seq_len])
@@ -66,7 +67,7 @@ class Rows:
         return int(self.ids.shape[1])
 
     def padded(self, count: int) -> "Rows":
-        """These rows, then blank ones up to `count`."""
+        """Return these rows, followed by enough blank ones to make `count`."""
         if count == len(self):
             return self
         blank = Rows.blank(

@@ -1,4 +1,4 @@
-"""Where every token went."""
+"""`PackingStats` accounts for every token that was packed."""
 
 from typing import Self
 
@@ -6,7 +6,10 @@ import msgspec
 
 
 class PackingStats(msgspec.Struct, frozen=True, kw_only=True):
-    """Kept, truncated and dropped tokens add up to the input; kept and padding tokens fill the rows."""
+    """These counts say what packing did with the tokens.
+
+    The kept, truncated and dropped tokens add up to the input. The kept and padding tokens fill the rows.
+    """
 
     num_rows: int = 0
     kept_tokens: int = 0

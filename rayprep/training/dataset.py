@@ -1,4 +1,4 @@
-"""A stored corpus as rows of one length, read in place."""
+"""`PackedDataset` presents a stored corpus as rows of one length, without copying it."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,8 @@ from rayprep.training.rows import PackedRows
 from rayprep.training.split import split_documents
 from rayprep.training.token_view import Span, TokenView
 
-# Best-fit packs this many tokens at a time: enough to lose nothing, and it bounds the sorts' memory.
+# Best-fit packs this many tokens at a time. That is enough to pack tightly, and it bounds the memory
+# that sorting needs.
 WINDOW_TOKENS = 1 << 31
 
 
@@ -80,13 +81,17 @@ class PackedDataset(PackedRows):
         return self.stats.num_rows
 
     def split(self, *, validation: float, seed: int = 0) -> tuple[Self, Self]:
-        """Training and validation rows, with about this share of the documents in the second.
+        """Split the documents at random, and return a training dataset and a validation dataset.
 
         No document is on both sides, and the choice does not depend on how the rows are packed.
+
+        Args:
+            validation: The approximate share of the documents that go to validation, between 0 and 1.
+            seed: The seed of the choice. It must be the same on every rank.
         """
         require(
             isinstance(validation, Real) and 0 < float(validation) < 1,
-            f"validation is a share of the documents, between 0 and 1, not {validation!r}",
+            f"`validation` must be a share of the documents, between 0 and 1, not {validation!r}",
         )
         share, seed = float(validation), whole_number("seed", seed, minimum=0)
         sides = copy.copy(self), copy.copy(self)

@@ -1,4 +1,4 @@
-"""One rank's batches: sized, shuffled and resumable."""
+"""`Loader` gives one rank its shuffled batches, and can resume in the middle of an epoch."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -22,15 +22,15 @@ from rayprep.training.torch_support import IterableForTorch, SharedLoaderState, 
 
 @dataclass
 class Cursor:
-    """Places in an epoch's order."""
+    """A cursor holds a loader's epoch, and three places in that epoch's order."""
 
     epoch: int
     start: int
-    """Where the next pass begins."""
+    """The place where the next pass will begin."""
     began: int
-    """Where the latest pass began."""
+    """The place where the latest pass began."""
     position: int
-    """Just after the last batch delivered."""
+    """The place just after the last batch that was delivered."""
 
 
 class Loader(IterableForTorch):
@@ -86,7 +86,7 @@ class Loader(IterableForTorch):
         self._seek(0, 0)
 
     def __len__(self) -> int:
-        """The batches of a whole epoch, also after a resume."""
+        """Return the number of batches in a whole epoch, even after a resume."""
         return len(self._schedule.steps(0))
 
     def __iter__(self) -> Iterator[Batch]:
@@ -97,25 +97,34 @@ class Loader(IterableForTorch):
         if worker and self._shared.starts_over(worker.num_workers):
             cursor.start = 0
         cursor.position = cursor.began = cursor.start
-        if worker:  # a DataLoader asks its workers in turn, which puts the batches back in order
+        if worker:  # A DataLoader asks its workers in turn, which puts the batches back in order.
             return self._deliver(cursor, cursor.start, worker.id, worker.num_workers)
         self._shared.post(cursor.epoch, cursor.start)
         return self._deliver(cursor, cursor.start, 0, 1)
 
     @property
     def epoch(self) -> int:
+        """The current epoch, as `set_epoch` or `load_state_dict` last set it. It starts at 0."""
         return self._cursor.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch's order. Setting the epoch of a state just loaded keeps its place."""
+        """Choose the epoch, which decides the order of the rows. Call it on every rank before each epoch.
+
+        Args:
+            epoch: The epoch's number, from 0. If it is the epoch of a state that was just loaded, the
+                loader still resumes where that state was saved.
+        """
         epoch = whole_number("epoch", epoch, minimum=0)
         self._seek(epoch, self._cursor.start if epoch == self.epoch else 0)
 
     def state_dict(self, *, num_delivered: int | None = None) -> dict[str, Any]:
-        """The place after the last batch delivered: a small dict for JSON, equal on all ranks.
+        """Return the loader's position after the last batch that it delivered.
 
-        If something else reads ahead, such as a DataLoader's workers, pass how many batches it has
-        delivered in this pass.
+        The result is a small dict that can be saved as JSON. It is the same on every rank.
+
+        Args:
+            num_delivered: The number of batches that training has received in this pass. Give it if
+                something reads ahead of training, as a DataLoader's workers do.
         """
         cursor, has_workers = self._cursor, self._shared.has_workers and not dataloader_worker()
         if num_delivered is None:
@@ -129,7 +138,7 @@ class Loader(IterableForTorch):
             count = whole_number("num_delivered", num_delivered, minimum=0)
             began = self._shared.start if has_workers else cursor.began
             most = len(self._schedule.steps(began))
-            require(count <= most, f"num_delivered is {count}, but this pass has only {most} batches")
+            require(count <= most, f"`num_delivered` is {count}, but this pass has only {most} batches")
             position = self._advance(began, count)
         state = LoaderState(
             format_version=STATE_VERSION,
@@ -141,18 +150,25 @@ class Loader(IterableForTorch):
         return msgspec.structs.asdict(state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved place, with any batch size and number of ranks."""
+        """Make the next iteration resume from a saved position.
+
+        Args:
+            state: A result of `state_dict`, from a loader with the same rows, `shuffle` and `seed`. Its
+                batch size and number of ranks may have been different.
+        """
         saved = read_state(state, self._rows._digest, self._seed, len(self._rows))
         self._seek(saved.epoch, saved.position)
 
     def _seek(self, epoch: int, start: int) -> None:
-        self._cursor = Cursor(epoch, start, start, start)  # a new one, which no earlier pass can move
+        # The cursor is replaced, so that an earlier pass that is still running cannot move it.
+        self._cursor = Cursor(epoch, start, start, start)
         self._shared.post(epoch, start)
 
     def _advance(self, start: int, num_steps: int) -> int:
         return min(start + num_steps * self._schedule.rows_per_step, len(self._rows))
 
     def _deliver(self, cursor: Cursor, start: int, first: int, stride: int) -> Iterator[Batch]:
+        """Yield the batches from place `start` on, taking step `first` and every `stride`-th after it."""
         schedule, num_rows = self._schedule, len(self._rows)
         order = (
             range(num_rows) if self._seed is None else Permutation(num_rows, f"{self._seed} {cursor.epoch}")

@@ -1,4 +1,4 @@
-"""Rows of several corpora, blended by weight. Saved loader states depend on the order defined here."""
+"""`mix` combines packed datasets by weight. Saved loader states depend on the order defined here."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,14 +12,21 @@ from rayprep.errors import require, whole_number
 from rayprep.packing.rows import Rows
 from rayprep.storage import digest
 from rayprep.training.order import Permutation
-from rayprep.training.rows import PackedRows, require_rows
+from rayprep.training.rows import PackedRows
 
 
 class Mixture(PackedRows):
-    """`counts[s]` rows of each dataset s, spread evenly.
+    """The rows of several packed datasets, evenly interleaved. `rayprep.mix` returns one.
 
-    A dataset deals its rows in a seeded order and goes on from epoch to epoch, so that none comes twice
-    before all have come once.
+    A mixture has a length and can be indexed, as a `PackedDataset` can. Give it to a `Loader` or a trainer,
+    or mix it again.
+
+    Each dataset's rows are taken in a seeded random order, and none is repeated before all have been
+    used. Under a `Loader`, each epoch goes on in that order from where the previous one stopped.
+
+    Attributes:
+        counts: The number of rows that come from each dataset, in the order given to `mix`.
+        seq_len: The number of tokens in a row.
     """
 
     def __init__(self, datasets: list[PackedRows], counts: list[int], seed: int) -> None:
@@ -46,9 +53,14 @@ class Mixture(PackedRows):
         return Rows.join(runs or [self._datasets[0]._rows([])])
 
     def _draw(self, number: int, epoch: int) -> tuple[int, int, int]:
-        """The row's dataset, how often that dataset has been used up before, and its row there."""
+        """Find where a row of the mixture comes from.
+
+        Return the index of its dataset, how many times that dataset has already been used up, and the
+        row's number in that dataset.
+        """
         totals, low, high = self._totals, 0, len(self._datasets)
-        while high - low > 1:  # deal between two halves of the datasets, as Bresenham draws a line
+        # Halve the datasets until one is left. Bresenham's line algorithm interleaves the halves evenly.
+        while high - low > 1:
             middle = (low + high) // 2
             share, total = totals[middle] - totals[low], totals[high] - totals[low]
             before, error = divmod(number * share + total // 2, total)
@@ -79,12 +91,16 @@ def mix(
         (75, 25)
     """
     require(
-        not isinstance(datasets, PackedRows), "mix takes a list of datasets: mix([web, code], weights=...)"
+        not isinstance(datasets, PackedRows), "`datasets` must be a list, as in mix([web, code], weights=...)"
     )
     datasets, shares = list(datasets), _shares(list(weights))
     require(len(datasets) == len(shares), f"there are {len(datasets)} datasets but {len(shares)} weights")
     for dataset, share in zip(datasets, shares, strict=True):
-        require_rows(dataset)
+        require(
+            isinstance(dataset, PackedRows),
+            f"`datasets` must hold packed rows, not a {type(dataset).__name__}; "
+            "use rayprep.PackedDataset(corpus, seq_len=...)",
+        )
         _require_alike(datasets[0], dataset)
         require(len(dataset) or not share, f"{dataset} has no rows; leave it out of the mixture")
     if num_rows is None:
@@ -99,15 +115,15 @@ def _shares(weights: list[float]) -> list[Fraction]:
     require(
         all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights)
         and any(weights),
-        f"weights must be numbers, none negative and not all zero, not {weights}",
+        f"`weights` must be finite numbers, 0 or more, with at least one above 0, not {weights}",
     )
-    exact = [Fraction(str(float(weight))) for weight in weights]  # 0.7 means 7/10, not the nearest float
+    exact = [Fraction(str(float(weight))) for weight in weights]  # 0.7 means exactly 7/10.
     total = sum(exact)
     return [weight / total for weight in exact]
 
 
 def _apportion(total: int, shares: list[Fraction]) -> list[int]:
-    """Each share rounded down, and the rest to the largest remainders."""
+    """Divide `total` by the shares. Round each count down, then add 1 to those that lost the most."""
     counts = [math.floor(total * share) for share in shares]
     by_remainder = sorted(range(len(shares)), key=lambda index: counts[index] - total * shares[index])
     for index in by_remainder[: total - sum(counts)]:
@@ -119,9 +135,9 @@ def _require_alike(first: PackedRows, other: PackedRows) -> None:
     require(
         first._tokenizer.vocabulary_digest == other._tokenizer.vocabulary_digest,
         f"{first} and {other} have different tokenizers ({first._tokenizer.name} and "
-        f"{other._tokenizer.name}), so their ids mean different things; tokenize both with one",
+        f"{other._tokenizer.name}), so their ids mean different things; use the same tokenizer for both",
     )
     require(
         first.seq_len == other.seq_len and first._format == other._format,
-        f"{first} and {other} must have the same seq_len, reset_positions and segment_ids to be mixed",
+        f"{first} and {other} must have the same `seq_len`, `reset_positions` and `segment_ids` to be mixed",
     )

@@ -1,17 +1,18 @@
-"""A seeded shuffle that is computed, not stored. Saved loader states depend on every bit of it."""
+"""The shuffle is computed from a seed, and never stored. Saved loader states depend on its exact order."""
 
 from math import isqrt
 
 from xxhash import xxh64_intdigest
 
 ROUNDS = 6
-MIN_SIDE = 8  # a smaller square mixes poorly
+MIN_SIDE = 8  # A smaller square would shuffle poorly.
 
 
 class Permutation:
-    """`Permutation(n, key)[i]` is each of 0 to n - 1 exactly once, in the same short time for any n and i.
+    """`Permutation(n, key)[i]` is the number at index i in a random order of the numbers 0 to n - 1.
 
-    It is a Feistel network on the smallest square that holds n, with xxHash as its round function.
+    A look-up takes about the same short time for any n and i. The permutation is a Feistel network on the
+    smallest square that holds n numbers, with xxHash as its round function.
     """
 
     def __init__(self, size: int, key: str) -> None:
@@ -23,7 +24,7 @@ class Permutation:
         if not 0 <= index < self._size:
             raise IndexError(index)
         side = self._side
-        while True:  # a cycle that leaves the range comes back to it
+        while True:  # Permute a result that is out of range again. Its cycle must return to the range.
             left, right = divmod(index, side)
             for key in self._keys:
                 left, right = right, (left + xxh64_intdigest(key, right)) % side

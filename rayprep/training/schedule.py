@@ -1,4 +1,4 @@
-"""Which places of an epoch's order a rank takes at each step."""
+"""A schedule says which places of an epoch's order a rank takes at each step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +11,10 @@ Tail = Literal["pad", "drop", "wrap"]
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """Each step takes the next `batch_size * world_size` places.
+    """Each step takes the next `batch_size * world_size` places, and divides them among the ranks.
 
-    So what all ranks have seen is always a prefix of the order, and one number resumes it on any shape.
+    The ranks together have therefore always seen a prefix of the order. The length of that prefix is enough
+    to resume with any batch size and any number of ranks.
     """
 
     num_rows: int
@@ -32,13 +33,17 @@ class Schedule:
         return self.batch_size * self.world_size
 
     def steps(self, start: int) -> range:
-        """The first place of each step, from `start` to the end of the epoch."""
+        """Return the first place of each step, from `start` to the end of the epoch."""
         end = self.num_rows - self.rows_per_step + 1 if self.tail == "drop" else self.num_rows
         return range(start, end, self.rows_per_step)
 
     def places(self, step: int) -> Sequence[int]:
-        """This rank's part of a step; fewer than `batch_size` only in a padded tail."""
+        """Return this rank's places in the step that begins at place `step`.
+
+        There are fewer than `batch_size` only in a last step that will be padded.
+        """
         if self.tail == "pad" and step + self.rows_per_step > self.num_rows:
-            return range(step + self.rank, self.num_rows, self.world_size)  # so that few ranks go empty
+            # The ranks take the last rows in turn, so that as few as possible get only padding.
+            return range(step + self.rank, self.num_rows, self.world_size)
         first = step + self.rank * self.batch_size
         return [place % self.num_rows for place in range(first, first + self.batch_size)]

@@ -1,4 +1,4 @@
-"""A seeded choice of validation documents. Saved loader states depend on it."""
+"""Validation documents are chosen from a seed. Saved loader states depend on the exact choice."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ MAX_GROUPS = 1 << 20
 
 
 def split_documents(tokens: TokenView, share: float, seed: int) -> tuple[TokenView, TokenView]:
-    """The training and the validation documents, each in their order. Neither side is empty."""
+    """Return the training and the validation documents, each in their stored order. Neither is empty."""
     wanted = int(min(MIN_GROUPS_PER_SIDE / min(share, 1 - share), MAX_GROUPS))
     edges = np.unique(tokens.offsets(every=max(tokens.count_documents() // wanted, 1)))
     num_groups = len(edges) - 1
@@ -30,6 +30,6 @@ def split_documents(tokens: TokenView, share: float, seed: int) -> tuple[TokenVi
 
 
 def _spans(edges: NDArray[np.int64], chosen: NDArray[np.bool]) -> Iterator[tuple[int, int]]:
-    """The start and the end of each run of chosen groups."""
+    """Return the start and the end of each run of chosen groups."""
     bounds = edges[np.diff(chosen, prepend=False, append=False)].tolist()
     return zip(bounds[::2], bounds[1::2], strict=True)

@@ -1,4 +1,4 @@
-"""A corpus's tokens end to end, across its shards."""
+"""A `TokenView` presents a corpus's tokens as one sequence, across its shards."""
 
 import functools
 from bisect import bisect_left, bisect_right
@@ -20,7 +20,7 @@ OPEN_EXTENTS = 4096
 
 
 class Extent(NamedTuple):
-    """A run of one shard's tokens."""
+    """An extent is a run of whole documents in one shard. `start` and `stop` count that shard's tokens."""
 
     shard: ShardEntry
     start: int
@@ -28,9 +28,10 @@ class Extent(NamedTuple):
 
 
 class TokenView:
-    """Extents of whole documents, laid end to end. A position counts tokens from the start of the first.
+    """A view lays extents end to end. A position in it counts tokens from the start of the first extent.
 
-    Only `read` touches a `.bin`, and only those that hold the tokens asked for. It pickles without them.
+    Only `read` opens `.bin` files, and only those that hold the requested tokens. A pickled view contains
+    no tokens.
     """
 
     def __init__(self, files: ShardFiles, extents: list[Extent]) -> None:
@@ -38,7 +39,7 @@ class TokenView:
         self._extents = extents
         self._origins = list(accumulate((stop - start for _, start, stop in extents), initial=0))
         self.num_tokens = self._origins[-1]
-        # A view keeps its file on the disk, which would defeat the limit of a remote corpus's cache.
+        # An open extent keeps its file on the disk, which would defeat the limit of a remote corpus's cache.
         cached = functools.lru_cache(OPEN_EXTENTS if files.root.is_local else 0)
         self._open = cached(lambda number: _open(files, extents[number]))
 
@@ -51,7 +52,7 @@ class TokenView:
         return cls(corpus.files, extents)
 
     def select(self, spans: Iterable[Span]) -> "TokenView":
-        """A tape of these spans of whole documents."""
+        """Return a view of only these spans, which must hold whole documents."""
         found = (each for span in spans for each in self._locate(*span))
         return TokenView(self._files, [Extent(self._extents[n].shard, first, end) for n, first, end in found])
 
@@ -59,9 +60,9 @@ class TokenView:
         return sum(len(_byte_offsets(self._files, extent)) for extent in self._extents)
 
     def offsets(self, every: int = 1) -> NDArray[np.int64]:
-        """The position of each document, or of every nth, and then of the end."""
+        """Return the position of each document, or of one in `every`, followed by the position of the end."""
         for shard in {extent.shard.name: extent.shard for extent in self._extents}.values():
-            self._files.check_index(shard)  # Each is about to be read whole.
+            self._files.check_index(shard)  # The check is cheap, since the index is about to be read.
         positions, skip = [], 0
         for extent, origin in zip(self._extents, self._origins, strict=False):
             offsets = np.asarray(_byte_offsets(self._files, extent))
@@ -70,7 +71,10 @@ class TokenView:
         return np.concatenate([*positions, [self.num_tokens]], dtype=np.int64)
 
     def read(self, rows: Iterable[Iterable[Span]], blank: Rows) -> Rows:
-        """Fill blank rows with these spans. The loop runs for every row of training, so it avoids NumPy."""
+        """Fill each blank row with the tokens of its spans.
+
+        This loop runs for every row of training, so it uses memoryviews, which slice faster than arrays.
+        """
         seq_len, width = blank.seq_len, blank.ids.itemsize
         row_ids, row_mask = blank.ids.ravel().data, None if blank.mask is None else blank.mask.ravel().data
         starts, filled = [], []
@@ -86,7 +90,7 @@ class TokenView:
                     starts.append(target)
                     document = bisect_right(offsets, first * width)
                     while document < len(offsets) and (offset := offsets[document] // width) < end:
-                        if offset + shift != starts[-1]:  # empty documents repeat an offset
+                        if offset + shift != starts[-1]:  # Empty documents repeat an offset.
                             starts.append(offset + shift)
                         document += 1
                     target = end + shift
@@ -96,7 +100,7 @@ class TokenView:
         )
 
     def _locate(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        """Each extent that the span is in, and the span's range in that extent's shard."""
+        """Yield the number of each extent that the span overlaps, and the overlap's range in its shard."""
         number = bisect_right(self._origins, start) - 1
         while start < stop:
             shift = self._extents[number].start - self._origins[number]
@@ -111,7 +115,7 @@ def _open(files: ShardFiles, extent: Extent) -> tuple[memoryview, memoryview, me
 
 
 def _byte_offsets(files: ShardFiles, extent: Extent) -> memoryview:
-    """Of the documents that start in the extent."""
+    """Return the byte offsets of the documents that start in the extent."""
     # The index is not aligned, so np.searchsorted would copy all of it on every call.
     offsets, width = files.byte_offsets(extent.shard).view(np.uint8).data.cast("q"), files.dtype.itemsize
     return offsets[bisect_left(offsets, extent.start * width) : bisect_left(offsets, extent.stop * width)]

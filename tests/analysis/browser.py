@@ -1,4 +1,4 @@
-"""A page as headless Chromium lays it out."""
+"""This helper reports how headless Chromium lays out a page."""
 
 import html
 import json
@@ -13,7 +13,7 @@ FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
 )
-# The report allows no script, so the page around it does the looking.
+# The report allows no script, so it is put in a frame, and a script in the outer page inspects it.
 FRAME = """<!doctype html><meta charset="utf-8"><pre></pre><script>
 function look(frame) {
   const page = frame.contentDocument, all = (query, root = page) => [...root.querySelectorAll(query)];
@@ -40,7 +40,7 @@ def open_in_browser(page, *, width=1200):
     frame = page.with_name("frame.html")
     frame.write_text(FRAME % (page.name, width))
     command = [chromium, *FLAGS.split(), f"--user-data-dir={page.with_name('profile')}", frame.as_uri()]
-    if os.geteuid() == 0:  # where it refuses to start with its sandbox
+    if os.geteuid() == 0:  # As root, Chromium refuses to start with its sandbox.
         command.append("--no-sandbox")
     dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     return json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom, re.DOTALL)[1]))

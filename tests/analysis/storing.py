@@ -1,4 +1,4 @@
-"""Corpora that have a tokenizer, as `rayprep.tokenize` stores them."""
+"""These helpers store corpora with `rayprep.tokenize`, so that each has a real tokenizer."""
 
 import json
 
@@ -11,7 +11,7 @@ WORDS = {"<eos>": 0, "one": 1, "two": 2, "three": 3, "<unk>": 4}
 
 
 def word_tokenizer():
-    """It knows `WORDS`, and loads much faster than a real one."""
+    """Make a tokenizer that knows only `WORDS`. It loads much faster than one from the hub."""
     backend = Tokenizer(models.WordLevel(WORDS, unk_token="<unk>"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<eos>", unk_token="<unk>")

@@ -11,7 +11,7 @@ from tests.tokenizers_used import BERT, ROBERTA
         (None, "one<eos>two<eos>", {}, {"<eos>": 2}),
         (None, "one<eos>two", {"split_special_tokens": True}, {}),
         (ROBERTA, "<s> a </s></s>", {}, {"</s>": 2, "<s>": 1}),
-        (BERT, "[MASK] \N{SNOWMAN}", {}, {"[MASK]": 1}),  # the snowman becomes [UNK], and spells nothing
+        (BERT, "[MASK] \N{SNOWMAN}", {}, {"[MASK]": 1}),  # The snowman's [UNK] is not spelled in the text.
     ],
 )
 def test_only_what_the_text_spells_is_counted(tmp_path, tokenizer, text, options, expected):

@@ -13,7 +13,7 @@ from rayprep.documents import Tally
 from tests.analysis.storing import store_texts, word_tokenizer
 from tests.tokenizers_used import GPT2, MODEL, auto, expected_ids
 
-TEXTS = list(topics.values())[:30]  # Python's own help: prose, code and tables
+TEXTS = list(topics.values())[:30]  # Python's own help has prose, code and tables.
 COUNTS = Counter(id_ for ids in expected_ids(GPT2, TEXTS) for id_ in ids)
 USED = sorted(COUNTS)
 UNUSED = sorted(set(range(50_257)) - set(USED))
@@ -30,7 +30,7 @@ def random_matrix(seed=0, rows=2000):
 
 
 def reasons(folder, tensors):
-    """For data that uses the even ids."""
+    """Save the tensors as a model, and return its findings for data that uses only the even ids."""
     counts = rayprep.TokenCounts(1 - np.arange(2000) % 2, Tally(), lambda: auto(GPT2))
     save_file(tensors, folder / "model.safetensors")
     return {found.id: found.reason for found in rayprep.untrained(counts, model=folder)}
@@ -61,7 +61,7 @@ def test_each_kind_of_fault_is_found_in_either_matrix(tmp_path, dtype):
     inputs[copy] = inputs[1]
     outputs[drifted] = outputs[3] + noise[0] / 1000
     inputs[both] = outputs[both] = 0
-    inputs[faint] *= 0.25  # these two are unusual, as some trained rows are
+    inputs[faint] *= 0.25  # This row and the next are unusual, as some trained rows are. Neither is listed.
     inputs[alike] = inputs[5] + noise[0] / 20
     assert reasons(tmp_path, {INPUT: inputs.to(dtype), OUTPUT: outputs.to(dtype)}) == {
         small: "input embedding is near zero",

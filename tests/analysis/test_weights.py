@@ -96,7 +96,7 @@ def test_neither_torch_nor_safetensors_is_needed(tmp_path):
 @pytest.mark.parametrize(
     ("tensors", "message"),
     [
-        ({"lora_A.weight": torch.ones(2, 2)}, "no tensor that is known as token embeddings"),
+        ({"lora_A.weight": torch.ones(2, 2)}, "no tensor with a usual name for token embeddings"),
         ({INPUT: torch.ones(2, 2, dtype=torch.int8)}, r"quantized \(I8\)"),
         ({INPUT: torch.ones(2)}, "not a matrix"),
     ],

@@ -1,4 +1,4 @@
-"""Feeding lists of ids to the streaming packer."""
+"""These helpers feed lists of ids to a `RowPacker`."""
 
 import numpy as np
 

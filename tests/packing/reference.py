@@ -1,10 +1,13 @@
-"""Packing done the slow and obvious way. A row is a list of pieces, and a piece a list of (id, in loss)."""
+"""This reference packs in the slow and obvious way.
+
+A row is a list of pieces. A piece is a list of pairs: an id, and whether the loss applies to it.
+"""
 
 import numpy as np
 
 
 def random_documents(random, count, longest):
-    """Every id is different, and above the pad id, so that each token can be traced."""
+    """Make documents whose ids are all different and above 0, so that each token can be traced."""
     lengths = [
         random.choice([0, 1, random.randint(0, longest), random.randint(0, longest)]) for _ in range(count)
     ]

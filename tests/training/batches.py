@@ -1,8 +1,8 @@
-"""Reading back the row numbers that the `numbered` fixture writes."""
+"""These helpers read back the row numbers that the `numbered` fixture writes."""
 
 
 def numbers(batches):
-    """The rows of the batches in order, with 0 for each row of padding."""
+    """Return the number of each row in the batches, in order, with 0 for a row of padding."""
     return [number for batch in batches for number in batch["input_ids"][:, 0].tolist()]
 
 

@@ -12,7 +12,7 @@ def _no_launcher(monkeypatch):
 
 @pytest.fixture(scope="session")
 def numbered(tmp_path_factory):
-    """`numbered(n)` is n rows of two tokens, each the row's number counting from `first`. 0 pads."""
+    """`numbered(n)` makes n rows. Both tokens of a row are its number, counted from `first`. Padding is 0."""
 
     def make(count, first=1, **options):
         documents = [[number] * 2 for number in range(first, first + count)]

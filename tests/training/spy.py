@@ -1,4 +1,4 @@
-"""`spy.py LOG STEPS RECIPE ARG...` runs a recipe, logs the rows that its model sees, and dies after STEPS."""
+"""`spy.py LOG STEPS RECIPE ARG...` runs a recipe, logs the rows its model sees, and exits after STEPS."""
 
 import os
 import runpy

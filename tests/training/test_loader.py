@@ -153,15 +153,15 @@ def test_a_state_belongs_to_its_rows_wherever_they_are(tmp_path):
     ]
     assert len({Loader(other, batch_size=1).state_dict()["fingerprint"] for other in others}) == len(others)
     for other in others:
-        with pytest.raises(RayprepError, match="of other rows"):
+        with pytest.raises(RayprepError, match="saved for different rows"):
             ranks(other, 1, 1, state)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"seed": 3}, "resume with shuffle=True and seed=3"),
-        ({"seed": None}, "resume with shuffle=False"),
+        ({"seed": 3}, "resume with `shuffle=True` and `seed=3`"),
+        ({"seed": None}, "resume with `shuffle=False`"),
         ({"format_version": 2, "position": [1, 2]}, "format version 2"),
         ({"position": -1}, "not what Loader.state_dict"),
         ({"position": 5}, "row 5 of only 4"),

@@ -73,10 +73,10 @@ def test_rows_that_do_not_belong_together_are_refused(numbered):
     rows = numbered(4)
     for other, message in [
         (numbered(4, tokenizer="another"), r"different tokenizers \(made-up and another\)"),
-        (PackedDataset(rows._path, seq_len=4), "same seq_len"),
+        (PackedDataset(rows._path, seq_len=4), "same `seq_len`"),
         (PackedDataset(rows._path, seq_len=2, segment_ids=True), "segment_ids"),
         (numbered(0), "has no rows"),
-        (rows._path, "expected packed rows"),
+        (rows._path, "must hold packed rows"),
     ]:
         with pytest.raises(RayprepError, match=message):
             mix([rows, other], weights=[1, 1])

@@ -1,4 +1,4 @@
-"""Users' saved states point into the orders pinned here. To change one, raise STATE_VERSION."""
+"""Users' saved states depend on the orders pinned here. To change one, increase STATE_VERSION."""
 
 from collections import Counter
 
@@ -21,7 +21,9 @@ def test_it_is_a_permutation(size):
 def test_all_orders_of_four_are_about_as_likely():
     counts = Counter(tuple(Permutation(4, str(key))) for key in range(2400))
     assert len(counts) == 24
-    assert sum((count - 100) ** 2 / 100 for count in counts.values()) < 49.7  # chi-squared, p = 0.001
+    assert (
+        sum((count - 100) ** 2 / 100 for count in counts.values()) < 49.7
+    )  # This is chi-squared at p = 0.001.
 
 
 @pytest.mark.parametrize("first", [0, 10**9 - 10_000])
@@ -29,7 +31,7 @@ def test_neighbours_scatter_independently_over_a_billion_rows(first):
     order = Permutation(10**9, "0 0")
     tenths = np.array([order[first + index] // 10**8 for index in range(10_000)])
     pairs = np.bincount(tenths[::2] * 10 + tenths[1::2], minlength=100)
-    assert ((pairs - 50) ** 2 / 50).sum() < 148.2  # chi-squared, p = 0.001
+    assert ((pairs - 50) ** 2 / 50).sum() < 148.2  # This is chi-squared at p = 0.001.
 
 
 def test_the_shuffle_and_the_state_are_pinned(numbered):

@@ -1,4 +1,4 @@
-"""The scripts in jobs/, on real gloo ranks over 127.0.0.1."""
+"""These tests run the scripts in jobs/ on real gloo ranks, over 127.0.0.1."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from tests.corpora import write_corpus
 from tests.training import spy
 
 JOBS = Path(__file__).parents[2] / "jobs"
-ROWS = list(range(1, 10))  # two full steps of two ranks with two rows each, and one row left over
+ROWS = list(range(1, 10))  # With two ranks and batches of two, this is two full steps and one more row.
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def launch(tmp_path):
     LlamaForCausalLM(LlamaConfig(vocab_size=16, **sizes)).save_pretrained(tmp_path / "model")
 
     def run(recipe, world_size, *options, crash_after=-1):
-        """The first ids of the rows that the ranks trained on, and what they printed."""
+        """Run a recipe. Return the counts of the first ids of the rows it trained on, and its output."""
         (tmp_path / "rows.log").write_text("")
         command = [sys.executable, "-u", spy.__file__, "rows.log", str(crash_after), JOBS / recipe, "tokens"]
         command += ["--model=model", "-o", "run", "--seq-len=4", "--learning-rate=0.02", *options]
@@ -75,7 +75,7 @@ def test_the_trainer_sees_every_row_and_survives_steps_with_no_label(tmp_path, l
     seen, _ = launch("train_with_trainer.py", 2, "--batch-size=2")
 
     assert sorted(seen) == ROWS
-    assert seen.total() == 12  # it fills the last step from the start
+    assert seen.total() == 12  # The Trainer fills the last step with the epoch's first rows.
     history = json.loads((tmp_path / "run/trainer_state.json").read_text())["log_history"]
     losses = [entry["loss"] for entry in history if "loss" in entry]
     assert (len(losses), min(losses)) == (3, 0)
