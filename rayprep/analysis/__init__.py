@@ -1,7 +1,7 @@
 """This package examines a corpus before a model is trained on it. It never reads the tokens themselves.
 
-    indexes, counts -> lengths.py, spelled.py -> charts.py     -> report.py     (an HTML page)
-    a model's files -> weights.py             -> embeddings.py -> untrained.py  (a list of tokens)
+    indexes, counts -> lengths.py -> charts.py     -> report.py     (an HTML page)
+    a model's files -> weights.py -> embeddings.py -> untrained.py  (a list of tokens)
 
 - The *counts* say how often each token id occurs.
 - The *survey* is one pass over the indexes that collects the documents' lengths.

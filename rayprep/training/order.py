@@ -24,7 +24,7 @@ class Permutation:
         if not 0 <= index < self._size:
             raise IndexError(index)
         side = self._side
-        while True:  # Permute a result that is out of range again. Its cycle must return to the range.
+        while True:  # A result that is out of range is permuted again. Its cycle must return to the range.
             left, right = divmod(index, side)
             for key in self._keys:
                 left, right = right, (left + xxh64_intdigest(key, right)) % side
