@@ -23,7 +23,7 @@ def run_summary(inputs: "PreparedInputs", totals: "RunTotals", started: float) -
     return {
         **total.summary(),
         "num_shards": len(tallies),
-        "warnings": [*inputs.found.warnings, *describe_warnings(tallies)],
+        "warnings": [*inputs.warnings, *describe_warnings(tallies)],
         **_token_summary(totals.per_id, total, processor.spec.info, processor.encoder.kind),
         **totals.summary(inputs.found.shards),
         "ids_field": inputs.options.ids_field,

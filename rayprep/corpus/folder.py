@@ -24,6 +24,9 @@ DONE = f"{STATE}/done.json"
 PARTS = f"{STATE}/parts"
 RECEIPT = ".receipt"
 
+# Raise this when a fix changes a shard's bytes, and make `Job.can_reuse` refuse those it may affect.
+RULES_VERSION = 1
+
 
 class JobRecord(Versioned, frozen=True, kw_only=True):
     """What a folder is for. It is written before any work, and names every file that rayprep may write."""
@@ -57,6 +60,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     tally: Tally
     counts: SparseCounts = SparseCounts()
     num_lines: int = 0
+    rules_version: int = 0
+    """The `RULES_VERSION` of the rayprep that wrote it."""
 
     @property
     def entry(self) -> ShardEntry:

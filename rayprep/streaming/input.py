@@ -76,7 +76,7 @@ class StreamInput:
             tasks or [StreamTask(0, "dataset")],
             processor.spec.info,
             processor.encoder.kind.has_masks,
-            inputs.found.warnings,
+            inputs.warnings,
         )
 
     @classmethod

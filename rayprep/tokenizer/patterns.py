@@ -17,6 +17,7 @@ So an uncommon pattern is accepted only if all its syntax is known to be safe, a
 are rewritten. A tokenizer with any other pattern runs on the reference.
 """
 
+import json
 import re
 from typing import Any
 
@@ -91,6 +92,16 @@ def portable_stages(pipeline: dict[str, Any]) -> dict[str, Any]:
     names = [] if _has_scanner(pipeline) else ["normalizer", "pre_tokenizer"]
     rewritten = {name: _rewrite(pipeline[name]) for name in names}
     return {name: stage for name, stage in rewritten.items() if stage != pipeline[name]}
+
+
+def has_uncommon_pattern(pipeline_json: str | None) -> bool:
+    """Tell whether this is a BPE tokenizer with a pattern that fastokens cannot be given as it is."""
+    if pipeline_json is None or (pipeline := json.loads(pipeline_json))["model"]["type"] != "BPE":
+        return False
+    try:
+        return bool(portable_stages(pipeline))
+    except ValueError:
+        return True
 
 
 def _has_scanner(pipeline: dict[str, Any]) -> bool:

@@ -29,6 +29,10 @@ class PreparedInputs:
     tokenizer: Any
     processor: ChunkProcessor
 
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.processor.spec.warnings, *self.found.warnings]
+
 
 def is_ray_dataset(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("ray.data"), "Dataset", ()))  # This does not import Ray.

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from rayprep.corpus.folder import OutputFolder, Receipt
+from rayprep.corpus.folder import RULES_VERSION, OutputFolder, Receipt
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import SkippedRecord
 from rayprep.tokenizer.audit import EngineUse
@@ -69,6 +69,7 @@ class PublishingWorker:
                 name=task.output_name,
                 revision=task.revision,
                 settings_digest=self.destination.settings_digest,
+                rules_version=RULES_VERSION,
                 files=drafts.publish(),
             )
         if receipt.files:

@@ -1,5 +1,6 @@
 """The jobs of `tokenize` and `count`."""
 
+import functools
 from collections import defaultdict
 from contextlib import closing
 
@@ -7,6 +8,7 @@ from rayprep.corpus.finish import finish_corpus
 from rayprep.corpus.folder import JobRecord, OutputFolder, Receipt
 from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER, ShardEntry
 from rayprep.tokenizer.loading import saved_files
+from rayprep.tokenizer.patterns import has_uncommon_pattern
 from rayprep.work.driver import Job, OpenRunner, Phase
 from rayprep.work.inputs import PreparedInputs
 from rayprep.work.joining import Joiner, JoinTask
@@ -49,7 +51,15 @@ class TokenizeJob(Job):
         ]
 
     def can_reuse(self, receipt: Receipt) -> bool:
-        return self._inputs.processor.skip_bad or not receipt.tally.num_skipped
+        tally = receipt.tally
+        # Under rules 0, bare strings were all skipped, and an uncommon pattern could give other ids.
+        if receipt.rules_version < 1 and ((tally.num_skipped and not tally.num_tokens) or self._is_uncommon):
+            return False
+        return self._inputs.processor.skip_bad or not tally.num_skipped
+
+    @functools.cached_property
+    def _is_uncommon(self) -> bool:
+        return has_uncommon_pattern(self._inputs.processor.spec.pipeline)
 
     def collect(self, task: ShardTask | JoinTask, outcome: Outcome) -> None:
         if isinstance(task, ShardTask):  # A joined shard was already counted, part by part.
@@ -64,7 +74,7 @@ class TokenizeJob(Job):
             settings=self.record.settings,
             tokenizer=self._tokenizer,
             tokenizer_files=self._tokenizer_files,
-            warnings=self._inputs.found.warnings,
+            warnings=self._inputs.warnings,
         )
 
 

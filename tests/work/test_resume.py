@@ -1,14 +1,17 @@
+import functools
 import os
 import shutil
 
 import pytest
 from datasets import Dataset
+from tokenizers import Regex, pre_tokenizers
+from transformers import AutoTokenizer
 
 import rayprep
 from rayprep import RayprepError
 from rayprep.storage import STATE
 from tests.texts import contents, write_jsonl
-from tests.tiny import documents, flip, identities, ids_of, rewritten, tokenize
+from tests.tiny import TINY, documents, flip, identities, ids_of, rewritten, tokenize
 from tests.tokenizers_used import GPT2, auto
 
 
@@ -167,3 +170,22 @@ def test_a_damaged_receipt_only_costs_its_shard(shards, out, at):
     flip(min((out / STATE / "receipts").iterdir()), at)
     assert tokenize(shards, out).summary["num_shards_reused"] == 2
     assert contents(out) == expected
+
+
+def test_shards_that_a_corrected_rule_may_change_are_done_again(tmp_path, monkeypatch):
+    write_jsonl(tmp_path / "in" / "good.jsonl", ["good", {"text": 5}])
+    write_jsonl(tmp_path / "in" / "skipped.jsonl", [{"text": 5}])
+    uncommon = AutoTokenizer.from_pretrained(TINY)
+    steps = [
+        pre_tokenizers.Split(Regex(r"\s+|\S+"), "isolated"),
+        pre_tokenizers.ByteLevel(False, use_regex=False),
+    ]
+    uncommon.backend_tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    for name, tokenizer, num_unaffected in ("common", TINY, 1), ("uncommon", uncommon, 0):
+        run = functools.partial(
+            tokenize, tmp_path / "in", tmp_path / name, tokenizer=tokenizer, on_error="skip"
+        )
+        with monkeypatch.context() as patch:
+            patch.setattr("rayprep.work.publishing.RULES_VERSION", 0)
+            run()
+        assert [run().summary["num_shards_reused"] for _ in range(2)] == [num_unaffected, 2]
