@@ -117,16 +117,16 @@ def stream(
         {(4, 128)}
     """
     arguments = locals()
-    packing, form = PackingOptions.among(arguments), BatchFormat.among(arguments)
+    packing, batch_format = PackingOptions.among(arguments), BatchFormat.among(arguments)
     options, run = RecordOptions.among(arguments), RunOptions.among(arguments)
     with storage_errors():
         input = _stream_input(source, tokenizer, options, workers)
     batching = BatchingOptions(packing, input.tokenizer, input.has_masks, batch_size, world_size, start_batch)
     if workers == 0:
-        return Stream(input, batching, form, None)
+        return Stream(input, batching, batch_format, None)
     from rayprep.runtime.streaming import StreamSession
 
-    return Stream(input, batching, form, partial(StreamSession, input, batching, run))
+    return Stream(input, batching, batch_format, partial(StreamSession, input, batching, run))
 
 
 def _stream_input(source: Any, tokenizer: Any, options: RecordOptions, workers: int | None) -> StreamInput:

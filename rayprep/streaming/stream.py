@@ -48,12 +48,12 @@ class Stream:
         self,
         input: StreamInput,
         batching: BatchingOptions,
-        form: BatchFormat,
+        batch_format: BatchFormat,
         start_session: "Callable[[], StreamSession] | None",
     ) -> None:
         self._input = input
         self._batching = batching
-        self._format = form
+        self._format = batch_format
         self._start_session = start_session
         self._shared: StreamSession | None = None
         self._result: tuple[list[Tally], PackingStats] | None = None

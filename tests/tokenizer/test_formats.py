@@ -126,7 +126,7 @@ def warnings_of(tokenizer):
 def test_a_tekken_file_that_loads_without_its_bos_gives_a_warning(tmp_path):
     special = [{"rank": rank, "token_str": token} for rank, token in enumerate(["<unk>", "<s>", "</s>"])]
     write_tekken(tmp_path / "tekken.json", special_tokens=special)
-    (warning,) = warnings_of(tmp_path)
+    (warning,) = tokenize(["text"], tmp_path / "out", tmp_path, no_eos=True).summary["warnings"]
     assert "BOS may be missing" in warning
 
 
