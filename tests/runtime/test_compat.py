@@ -5,7 +5,7 @@ import rayprep
 
 INTERNALS = re.compile(
     r"ray\._|ray\.experimental|ray\.data\.(_|block)|_internal_|_deep_copy|getLogger\(.ray"
-    r"|max_consecutive_actor_init_deaths|autoscaling_config"
+    r"|execution_no_progress_timeout_s|max_consecutive_actor_init_deaths|autoscaling_config"
 )
 
 
