@@ -12,6 +12,7 @@ pip:
   - datasets>=5.2
   - fastokens>=0.3.5,<0.4
   - filelock>=3.16
+  - filetype>=1.2
   - huggingface-hub>=1.0
   - isal>=1.7
   - jinja2>=3.1.6

@@ -23,6 +23,7 @@ OnError = Literal["fail", "skip"]
 EngineChoice = Literal["auto", "reference"]
 ExportFormat = Literal["parquet", "datatrove", "megatron"]
 
+TOOLS_FIELD = "tools"
 MAX_RECORD_MB = 1 << 20
 MAIN_FIELDS = ("text_field", "ids_field", "messages_field", "prompt_field")
 CONTRADICTIONS = {
@@ -61,7 +62,7 @@ class RecordOptions(Options):
     ids_field: str | None = None
     mask_field: str | None = None
     messages_field: str | None = None
-    tools_field: str = "tools"
+    tools_field: str | None = TOOLS_FIELD
     chat_template: PathLike | None = None
     prompt_field: str | None = None
     completion_field: str | None = None

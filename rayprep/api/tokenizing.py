@@ -39,7 +39,7 @@ def tokenize(
     ids_field: str | None = RecordOptions.ids_field,
     mask_field: str | None = RecordOptions.mask_field,
     messages_field: str | None = RecordOptions.messages_field,
-    tools_field: str = RecordOptions.tools_field,
+    tools_field: str | None = RecordOptions.tools_field,
     chat_template: PathLike | None = RecordOptions.chat_template,
     prompt_field: str | None = RecordOptions.prompt_field,
     completion_field: str | None = RecordOptions.completion_field,

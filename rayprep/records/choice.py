@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rayprep.options import RecordOptions
+from rayprep.options import TOOLS_FIELD, RecordOptions
 from rayprep.records.completion import CompletionEncoder
 from rayprep.records.encoder import RecordEncoder
 from rayprep.records.ids import MASK_FIELD, PADDING_FIELD, IdsEncoder
@@ -19,12 +19,13 @@ def read_options(options: RecordOptions, keep: tuple[str, ...] = ()) -> ReadOpti
     if options.ids_field:
         optional = options.mask_field or MASK_FIELD, PADDING_FIELD
     elif options.messages_field:
-        optional = (options.tools_field,)
+        optional = (options.tools_field or TOOLS_FIELD,)
     return ReadOptions(
         fields=tuple(filter(None, fields)),
         optional_fields=(*optional, *keep),
         field_type=list if options.messages_field else None if options.ids_field or fields[1] else str,
         field_option=main_option,
+        partition_fields=tuple(name for name in keep if name not in (*fields, *optional)),
         format=options.format,
         compression=options.compression,
         encoding=options.encoding,
@@ -55,7 +56,7 @@ def _encoder(options: RecordOptions, tokenizer: Any, spec: TokenizerSpec, only_c
         return ConversationEncoder.of(
             tokenizer,
             messages_field=options.messages_field,
-            tools_field=options.tools_field,
+            tools_field=options.tools_field or TOOLS_FIELD,
             chat_template=options.chat_template,
         )
     if options.prompt_field and options.completion_field:

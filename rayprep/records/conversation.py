@@ -8,7 +8,7 @@ from rayprep.chat.loading import ChatFormats, load_chat_formats
 from rayprep.chat.messages import BadConversation, messages_of, objects_of, stored_values
 from rayprep.documents import Kind
 from rayprep.errors import RayprepError
-from rayprep.options import PathLike, RecordOptions
+from rayprep.options import TOOLS_FIELD, PathLike
 from rayprep.records.encoder import EncodedRecords
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine, DocumentError
@@ -29,7 +29,7 @@ class ConversationEncoder:
         tokenizer: Any,
         *,
         messages_field: str,
-        tools_field: str = RecordOptions.tools_field,
+        tools_field: str = TOOLS_FIELD,
         chat_template: PathLike | None = None,
     ) -> Self:
         """Use a transformers tokenizer's own chat template, or the one in the file `chat_template`."""

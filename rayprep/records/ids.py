@@ -113,16 +113,21 @@ def _flattened(chunk: Chunk, field: str, dtype_kinds: str, bad: dict[int, str]) 
     for position, value in enumerate(chunk.values(field)):
         if value is None:
             continue
-        try:
-            row = np.asarray(value)
-        except ValueError:  # These are nested lists of unequal lengths.
-            row = np.asarray(None)
-        if row.ndim == 1 and (not len(row) or row.dtype.kind in dtype_kinds):
+        if (row := as_row(value, dtype_kinds)) is not None:
             rows.append(row.astype(np.int64))
             lengths[position] = len(row)
         else:
-            bad.setdefault(position, f'field "{field}" is not a list of ids: {repr(value)[:40]}')
+            bad.setdefault(position, f'field "{field}" is not a list of integers: {repr(value)[:40]}')
     return Documents(np.concatenate(rows), lengths)
+
+
+def as_row(value: Any, dtype_kinds: str = "iu") -> NDArray[Any] | None:
+    """Return the value as an array, or None if it is not a flat list of these kinds of number."""
+    try:
+        row = np.asarray(value)
+    except ValueError:  # These are nested lists of unequal lengths.
+        return None
+    return row if row.ndim == 1 and (not len(row) or row.dtype.kind in dtype_kinds) else None
 
 
 def _holds_lists_of_integers(column: Any) -> bool:

@@ -55,7 +55,8 @@ class FileShard:
         return splitter.lines_before(self.file, span.start) if splitter and span and span.start else 0
 
     def read(self, options: ReadOptions) -> Iterator[Chunk]:
-        if partitions := tuple(pair for pair in self.partitions if pair[0] in options.all_fields):
+        wanted = set(options.partition_fields).intersection(options.all_fields)
+        if partitions := tuple(pair for pair in self.partitions if pair[0] in wanted):
             options = replace(options, partitions=partitions)
         with self._named_errors():
             try:

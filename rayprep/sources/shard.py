@@ -31,6 +31,8 @@ class ReadOptions:
     no_quoting: bool = RecordOptions.no_quoting
     max_record_bytes: int = int(RecordOptions.max_record_mb * (1 << 20))
     chunk_bytes: int = 2 << 20
+    partition_fields: tuple[str, ...] = ()
+    """The fields that a Hive partition may supply. A folder's name never stands in for a record's text."""
     partitions: Partitions = ()
     """The fields that a file's folders give to records that lack them. The shard sets this for its reader."""
 

@@ -17,11 +17,12 @@ _WELL_KNOWN_NAME = re.compile(
     r"|(dev[-_])?requirements|robots|cmakelists|licen[cs]e-(mit|apache))\.txt",
     re.IGNORECASE,
 )
+_REQUIREMENT = r"-[-\w].*|[!-~]++(\s*,?\s*[<>=!~]=*\s*[\w.*+]+)*\s*([@;#\\].*)?"
 # A document could have such a name too, so each name comes with the form that all its lines must have.
 _LINES_BY_NAME = {
     r"(.*[-_.])?(md5|sha-?\d+|checksum|hashe?)(sum)?s?([-_.].*)?\.txt": r"(.*\W)?[0-9a-f]{32,}(\W.*)?",
-    r"(.*[-_.])?(requirements|constraints)([-_.].*)?\.txt": r"-[-\w].*|[!-~]+\s*([<>=!~@;#].*)?",
-    r"robots\.txt": r"[\w-]+:.*",
+    r"(.*[-_.])?(requirements|constraints)([-_.].*)?\.txt": _REQUIREMENT,
+    r"robots\.txt": r"(user-agent|(dis)?allow|sitemap|crawl-delay|host):.*",
 }
 _DOUBTFUL_NAME = re.compile(
     r"(^|[-_.])(stat(istic)?s|meta(data)?|config|manifest|index|summary|schema|info|tokenizer|vocab)($|[-_.])",
@@ -33,11 +34,12 @@ SAMPLE_BYTES = 4096
 def well_known(files: list[Found]) -> set[Found]:
     """Find the .txt files that are checksum lists, requirements and the like.
 
-    Beside data in other formats, a well-known name is enough. Otherwise the lines must have the right form.
+    In a folder of data in other formats, a well-known name is enough. Otherwise, or if the user named the
+    file, its lines must also have the right form.
     """
-    if len(files) == 1 and files[0].is_named:
-        return set()
-    by_name = {found for found in files if _WELL_KNOWN_NAME.fullmatch(found.location.name)}
+    by_name = {
+        found for found in files if _WELL_KNOWN_NAME.fullmatch(found.location.name) and not found.is_named
+    }
     by_lines = {
         found
         for found in files
@@ -46,7 +48,9 @@ def well_known(files: list[Found]) -> set[Found]:
         if re.fullmatch(name, found.location.name, re.IGNORECASE) and _all_lines_match(found, lines)
     }
     formats = {parse_name(found.relative).format for found in set(files) - by_name - by_lines}
-    return by_lines | by_name if formats and not formats & {"text", None} else by_lines
+    if not formats:  # The user asked for nothing else, so these files are the data.
+        return set()
+    return by_lines if formats & {"text", None} else by_lines | by_name
 
 
 def mix_warnings(formats: list[str]) -> list[str]:

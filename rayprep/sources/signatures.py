@@ -61,7 +61,7 @@ def diagnose(start: bytes, format: str, encoding: str, *, is_decompressed: bool)
 
 
 def diagnose_compression(start: bytes, compression: str | None) -> str | None:
-    """Do as `diagnose` does, for a file that could not even be decompressed."""
+    """Say what a file that could not be decompressed looks like, and what to do."""
     if not start or _COMPRESSION_OF_TYPE.get(filetype.guess_extension(start)) == compression:
         return None
     if _pointer(start) or _is_binary(start, "utf-8"):
@@ -90,12 +90,13 @@ def _is_binary(start: bytes, encoding: str) -> bool:
     """Tell binary data from text, which may hold a few stray NULs or be in a wrongly named encoding."""
     has_mark = any(map(start.startswith, _BYTE_ORDER_MARKS.values()))
     is_wide = codecs.lookup(encoding).name.startswith(tuple(_BYTE_ORDER_MARKS))
-    if start.startswith(b"%PDF-") or (has_mark and not is_wide):
+    if re.match(rb"%PDF-\d\.\d[\r\n]", start) or (has_mark and not is_wide):
         return True
-    if b"\0" not in start or re.match(rb'[\s\[]*\{\s*"', start):  # in JSON, NULs spoil only their record
+    # In JSON, NULs spoil only their own record. A crash can also leave a run of them at the start.
+    if b"\0" not in start or re.match(rb'(\0+.*\n)?[\s\[]*\{\s*"', start):
         return False
     text = start.decode(encoding, "replace")
-    # Headers and UTF-16 are dense in control characters. Compressed data has fewer, but is never UTF-8.
+    # Text has few control characters. Valid UTF-8 is rarely binary, so it must have more of them to count.
     is_utf8 = "\ufffd" not in start.decode(errors="replace")[:-1]
     share = 0.25 if is_utf8 else 0.04
     windows = (text[:32], text[:512], text)

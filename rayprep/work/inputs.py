@@ -2,14 +2,14 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from rayprep.errors import require
 from rayprep.options import RecordOptions
 from rayprep.records.choice import make_processor, read_options
-from rayprep.records.ids import IDS_FIELD, MASK_FIELD
+from rayprep.records.ids import IDS_FIELD, MASK_FIELD, as_row
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD
 from rayprep.sources.discover import Inputs, discover
@@ -63,24 +63,25 @@ def prepare_inputs(
             return Inputs(shard_ray_dataset(inputs, fingerprint) if shard_ray_dataset else [], [])
         return discover(inputs, read_options(options), fingerprint=fingerprint, exclude=output)
 
-    def first_has(field: str, *deciding: str) -> bool:
-        """Return whether the first record with a value in one of the `deciding` fields has this field."""
-        if is_ray_dataset(inputs) and not shard_ray_dataset:
-            return field in (inputs.columns() or [])
-        records = first_records(found().shards, read_options(options), (field, *deciding))
-        return next((field in record for record in records if record.keys() & deciding), False)
+    def leading_records(*fields: str) -> Iterator[dict[str, Any]]:
+        if is_ray_dataset(inputs) and not shard_ray_dataset:  # Its columns stand in for its first record.
+            return iter([{name: [0] for name in inputs.columns() or () if name in fields}])
+        return first_records(found().shards, read_options(options), fields)
 
     if finds_ids != "never" and options.main_field_option is None:
-        text_wins = finds_ids == "without text" and first_has(TEXT_FIELD, TEXT_FIELD, IDS_FIELD)
-        if not text_wins and first_has(IDS_FIELD, TEXT_FIELD, IDS_FIELD):
+        first = next(filter(None, leading_records(TEXT_FIELD, IDS_FIELD)), {})
+        if IDS_FIELD in first and (finds_ids == "always" or TEXT_FIELD not in first):
             options = replace(options, ids_field=IDS_FIELD)
     require(
         loaded is not None or (options.ids_field and finds_ids != "never" and not only_counts),
         f"give a `tokenizer`; only a stream of a stored corpus or of {IDS_FIELD} can do without one",
     )
-    # The first record decides only what is expected. The encoder refuses every record that differs from it.
-    if options.ids_field and not options.mask_field and first_has(MASK_FIELD, options.ids_field):
-        options = replace(options, mask_field=MASK_FIELD)
+    if (ids_field := options.ids_field) and not options.mask_field:
+        # If the first good record has a mask, all must have one. If not, none may. The encoder checks each.
+        records = leading_records(ids_field, MASK_FIELD)
+        good = (record for record in records if as_row(record.get(ids_field)) is not None)
+        if MASK_FIELD in next(good, {}):
+            options = replace(options, mask_field=MASK_FIELD)
     processor = make_processor(options, loaded, keep, only_counts=only_counts)
     check_fields(found().shards, processor)
     return PreparedInputs(found(), options, loaded, processor)

@@ -142,7 +142,7 @@ class ResumeState:
             missing = [name for name in missing if receipt_path(name) in self._sizes]
         require(
             self._options.prune or not missing,
-            f"{self.folder.root} has shards whose inputs are now missing ({some(missing)}); "
+            f"{self.folder.root} has shards whose inputs are now ignored or missing ({some(missing)}); "
             "check the inputs, or pass `prune=True` to delete those shards",
         )
 

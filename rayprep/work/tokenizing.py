@@ -52,7 +52,8 @@ class TokenizeJob(Job):
 
     def can_reuse(self, receipt: Receipt) -> bool:
         tally = receipt.tally
-        # Under rules 0, bare strings were all skipped, and an uncommon pattern could give other ids.
+        # The first release skipped every line of a file of bare strings, and could give wrong ids for a
+        # tokenizer with an uncommon pattern.
         if receipt.rules_version < 1 and ((tally.num_skipped and not tally.num_tokens) or self._is_uncommon):
             return False
         return self._inputs.processor.skip_bad or not tally.num_skipped

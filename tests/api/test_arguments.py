@@ -86,7 +86,13 @@ def test_an_unknown_keyword_is_still_a_type_error(shards):
 
 
 def test_values_that_stand_for_the_right_type_are_taken(shards, out):
-    loose = {"workers": np.int64(0), "progress": None, "no_eos": 0, "max_record_mb": np.float32(1)}
+    loose = {
+        "workers": np.int64(0),
+        "progress": None,
+        "no_eos": 0,
+        "tools_field": None,
+        "max_record_mb": np.float32(1),
+    }
     corpus = tokenize(shards, out, keep=iter(["text"]), **loose)
     assert (out / "part-000.parquet").exists()
     assert len(rayprep.load(out, cache_limit=1e9)) == len(corpus) == 12

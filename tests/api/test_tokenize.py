@@ -187,7 +187,7 @@ def test_counts_that_cannot_be_saved_are_not_made(shards, tmp_path, save):
     ("options", "message"),
     [
         ({"tokenizer": "no-such/tokenizer"}, "cannot load the tokenizer"),
-        ({"tokenizer": 5}, "tokenizer must be a name"),
+        ({"tokenizer": 5}, "`tokenizer` must be a hub name"),
         ({"eos_token": "<none>"}, "not a token of this tokenizer"),
         ({"workers": -1}, "`workers` must be"),
         ({"on_error": "ignore"}, "`on_error` must be"),

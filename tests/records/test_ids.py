@@ -134,6 +134,7 @@ def test_a_mask_may_have_another_name_and_hold_booleans(tmp_path, out):
     ("bad", "cause"),
     [
         (PADDED | {"input_ids": "five"}, '"input_ids" is not a list'),
+        ({"input_ids": [1.5]}, '"input_ids" is not a list'),
         ({"assistant_masks": [1]}, 'no field "input_ids"'),
         (MASKED | {"assistant_masks": [1]}, "assistant_masks is not as long as input_ids"),
         (MASKED | {"assistant_masks": "001"}, '"assistant_masks" is not a list'),
@@ -148,6 +149,11 @@ def test_a_bad_record_with_a_mask_can_be_skipped(tmp_path, out, bad, cause, plac
     assert documents(corpus) == one_among_20([], [5, 6, 7], place)
     assert [corpus.mask(number).tolist() for number in range(20)] == one_among_20([], [0, 0, 1], place)
     assert (corpus.counts.num_skipped, corpus.counts.num_empty) == (1, 0)
+
+
+def test_a_bad_first_record_does_not_make_the_others_need_masks(tmp_path, out):
+    file = write_jsonl(tmp_path / "a.jsonl", [MASKED | {"input_ids": "five"}, PLAIN])
+    assert documents(tokenize(file, out, on_error="skip", **IDS)) == [[], [5, 6, 7]]
 
 
 def test_the_report_and_the_summary_see_no_spelled_tokens_in_ids(tmp_path, out):

@@ -67,9 +67,8 @@ def names(inputs, **options):
 
 
 def chunks(inputs, **options):
-    return [
-        chunk for shard in shards(inputs, **options) for chunk in shipped(shard).read(ReadOptions(**options))
-    ]
+    reading = ReadOptions(**options, partition_fields=ReadOptions(**options).all_fields)
+    return [chunk for shard in shards(inputs, **options) for chunk in shipped(shard).read(reading)]
 
 
 def column(inputs, field="text", **options):

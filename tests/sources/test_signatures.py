@@ -2,6 +2,7 @@ import gzip
 import io
 import lzma
 import random
+import re
 import tarfile
 import zipfile
 
@@ -34,6 +35,16 @@ def zipped():
     return file.getvalue()
 
 
+def refusal(path):
+    """Return why the file cannot be read. A .txt file that is not UTF-8 may instead be one bad record."""
+    try:
+        texts, causes = with_causes(path)
+    except RayprepError as error:
+        return str(error)
+    assert (path.suffix, texts) == (".txt", [None])
+    return causes[1]
+
+
 def parquet():
     file = io.BytesIO()
     pq.write_table(pa.table({"text": TEXTS}), file, compression=None)
@@ -55,8 +66,7 @@ def parquet():
     ids=["lfs", "lfs on windows", "annex", "zip", "tar"],
 )
 def test_pointers_and_archives_are_named_under_every_suffix(tmp_path, suffix, data, message):
-    with pytest.raises(RayprepError, match=message):
-        chunks(write(tmp_path / f"a.{suffix}", data))
+    assert re.search(message, refusal(write(tmp_path / f"a.{suffix}", data)))
 
 
 @pytest.mark.parametrize("suffix", TEXT_SUFFIXES)
@@ -76,8 +86,7 @@ def test_pointers_and_archives_are_named_under_every_suffix(tmp_path, suffix, da
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_is_not_text_is_refused(tmp_path, suffix, data, message):
-    with pytest.raises(RayprepError, match=message):
-        chunks(write(tmp_path / f"a.{suffix}", data))
+    assert re.search(message, refusal(write(tmp_path / f"a.{suffix}", data)))
 
 
 def test_a_compressed_tar_is_not_text(tmp_path):

@@ -166,7 +166,7 @@ def test_iceberg_is_read_only_while_every_file_is_current(tmp_path):
     assert (texts(tmp_path), texts(tmp_path / "data"), warnings(tmp_path)) == (["a"], ["a"], "")
     commit(10, new := parquet(tmp_path / "data/lang=en/b.parquet", "b"))
     for inputs in tmp_path, tmp_path / "data", tmp_path / "data/lang=en/*.parquet":
-        with pytest.raises(RayprepError, match=r"is an Iceberg table.*Export"):
+        with pytest.raises(RayprepError, match=r"is an Iceberg table.*plain Parquet"):
             texts(inputs)
     assert texts([new]) == ["b"]
     assert "Iceberg" in warnings([new])

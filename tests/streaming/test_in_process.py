@@ -12,9 +12,10 @@ import rayprep
 from rayprep import RayprepError
 from tests.corpora import write_corpus
 from tests.packing import reference
-from tests.streaming.expected import EOS, assert_batches, batches
+from tests.streaming.expected import assert_batches, batches
 from tests.texts import write_jsonl, write_shards
-from tests.tokenizers_used import GPT2, SMOLLM2, auto, expected_ids
+from tests.tiny import TINY
+from tests.tokenizers_used import SMOLLM2, auto, expected_ids
 
 
 def stream(source, **options):
@@ -50,33 +51,33 @@ def test_files_give_the_batches_of_their_corpus(tmp_path, monkeypatch):
     monkeypatch.setattr("rayprep.streaming.input.PART_BYTES", 5000)
     texts = write_shards(tmp_path / "in", per_shard=10)
     (tmp_path / "in/counts.npy").touch()  # as `count --save` may leave it
-    expected = batches(expected_ids(GPT2, texts), 64, 2, pad_id=EOS)
-    from_files = stream(tmp_path / "in", tokenizer=GPT2, seq_len=64)
+    expected = batches(expected_ids(TINY, texts), 64, 2)
+    from_files = stream(tmp_path / "in", tokenizer=TINY, seq_len=64)
     assert_batches(from_files, expected)
     assert_batches(from_files, expected)
     assert_batches(pickle.loads(pickle.dumps(from_files.shard(0))), expected)
-    rayprep.tokenize(tmp_path / "in", tmp_path / "out", tokenizer=GPT2, workers=0)
-    assert_batches(stream(tmp_path / "out", tokenizer=GPT2, seq_len=64), expected)
-    with pytest.raises(RayprepError, match="was made with openai-community/gpt2"):
+    rayprep.tokenize(tmp_path / "in", tmp_path / "out", tokenizer=TINY, workers=0)
+    assert_batches(stream(tmp_path / "out", tokenizer=TINY, seq_len=64), expected)
+    with pytest.raises(RayprepError, match="was made with tokenizer, not HuggingFaceTB"):
         stream(tmp_path / "out", tokenizer=SMOLLM2)
 
 
 def test_skipped_and_empty_records_are_counted(tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", ["one", {"text": 2}, "", "two"])
     with pytest.raises(RayprepError, match=r"a\.jsonl line 2"):
-        list(stream(path, tokenizer=GPT2))
-    skipping = stream(path, tokenizer=GPT2, on_error="skip")
+        list(stream(path, tokenizer=TINY))
+    skipping = stream(path, tokenizer=TINY, on_error="skip")
     with pytest.raises(RayprepError, match="once it has been read"):
         _ = skipping.summary
-    assert_batches(skipping, batches(expected_ids(GPT2, ["one", "two"]), 4, 2, pad_id=EOS))
+    assert_batches(skipping, batches(expected_ids(TINY, ["one", "two"]), 4, 2))
     assert {"num_documents": 4, "num_skipped": 1, "num_empty": 1}.items() <= skipping.summary.items()
 
 
 def test_a_stored_corpus_streams_without_its_kept_columns(tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", [{"text": "one two", "id": 7}])
-    corpus = rayprep.tokenize(path, tmp_path / "out", tokenizer=GPT2, keep="id", workers=0)
+    corpus = rayprep.tokenize(path, tmp_path / "out", tokenizer=TINY, keep="id", workers=0)
     (tmp_path / "out/a.parquet").unlink()
-    assert_batches(stream(corpus), batches(expected_ids(GPT2, ["one two"]), 4, 2, pad_id=EOS))
+    assert_batches(stream(corpus), batches(expected_ids(TINY, ["one two"]), 4, 2))
 
 
 @pytest.mark.parametrize("has_masks", [False, True])

@@ -6,6 +6,7 @@ from tokenizers import processors
 from transformers import AutoTokenizer, ByT5Tokenizer
 
 import rayprep
+from tests.tiny import TINY
 from tests.tokenizer.tokenizing import documents, tokenize, word_level
 from tests.tokenizers_used import GPT2, auto, expected_ids
 
@@ -73,11 +74,11 @@ def test_text_that_spells_the_eos(split, num_eos, tmp_path):
 
 def test_every_way_to_name_a_tokenizer_gives_the_same_ids(tmp_path):
     texts, saved = ["Grüße,  world\n"], tmp_path / "saved"
-    copy.deepcopy(auto(GPT2)).save_pretrained(saved)
-    for number, tokenizer in enumerate([saved, str(saved / "tokenizer.json"), auto(GPT2)]):
-        assert documents(tokenize(texts, tmp_path / str(number), tokenizer)) == expected_ids(GPT2, texts)
+    copy.deepcopy(auto(TINY)).save_pretrained(saved)
+    for number, tokenizer in enumerate([saved, str(saved / "tokenizer.json"), auto(TINY)]):
+        assert documents(tokenize(texts, tmp_path / str(number), tokenizer)) == expected_ids(TINY, texts)
     stored = AutoTokenizer.from_pretrained(tmp_path / "0" / "tokenizer")
-    assert stored(texts).input_ids == auto(GPT2)(texts).input_ids
+    assert stored(texts).input_ids == auto(TINY)(texts).input_ids
 
 
 def test_a_tokenizer_that_runs_in_python(tmp_path):

@@ -18,6 +18,8 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from tests.corpora import write_corpus
 from tests.training import spy
 
+pytestmark = pytest.mark.server  # The ranks are programs that meet at torch's TCP store.
+
 JOBS = Path(__file__).parents[2] / "jobs"
 ROWS = list(range(1, 10))  # With two ranks and batches of two, this is two full steps and one more row.
 

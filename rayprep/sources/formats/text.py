@@ -1,21 +1,33 @@
 """Reads plain text, in which a record is a file, a line or a paragraph. Line endings become "\\n"."""
 
+import io
 from collections.abc import Iterator
-from typing import BinaryIO, TextIO
+from typing import TextIO
 
 from rayprep.sources.input_file import InputFile
-from rayprep.sources.rows import Row, checked, gather, pick_text, undecodable
+from rayprep.sources.rows import Row, checked, gather, is_unicode, pick_text, undecodable
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
-from rayprep.sources.streams import INFLATE_BYTES, decoded
+from rayprep.sources.signatures import diagnose, require_text
+from rayprep.sources.streams import INFLATE_BYTES, decoded, peek
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
-    return file.stream_text(lambda stream: gather(_rows(stream, options), options))
+    return file.stream(lambda stream: gather(_rows(stream, options, bool(file.compression)), options))
 
 
-def _rows(stream: BinaryIO, options: ReadOptions) -> Iterator[Row]:
+def _rows(stream: io.BufferedReader, options: ReadOptions, is_decompressed: bool) -> Iterator[Row]:
+    start, cause = peek(stream), undecodable(options)
+    # A whole file that cannot be decoded is one bad record, which can be skipped. The last character of
+    # `start` may be cut in two.
+    if (
+        options.text_unit == "file"
+        and options.is_utf8
+        and not is_unicode(start.decode(errors="surrogateescape")[:-3])
+    ):
+        cause = diagnose(start, "text", options.encoding, is_decompressed=is_decompressed) or cause
+    else:
+        require_text(start, options.encoding)
     file = decoded(stream, options, newline=None)
-    cause = undecodable(options)
     documents = {"file": _whole, "line": _lines, "paragraph": _paragraphs}[options.text_unit]
     for line, text in documents(file, options):
         yield line, len(text), checked(pick_text(text, options), cause)

@@ -60,7 +60,7 @@ def check_tables(files: list[Found]) -> Selection:
 def _enclosing(found: Found) -> Iterator[Folder]:
     """Yield the folders above a file, up to its input argument and on through a table's own subfolders."""
     if found.is_named and not found.location.is_local:
-        return  # no shell expands a glob there, so the user chose this file, and its folder may be huge
+        return  # The user chose this very object, and listing its folder could take long.
     folder, depth = found.folder, found.relative.count("/")
     while folder.is_listable:
         yield folder

@@ -18,6 +18,8 @@ def streaming_sink(folder: Folder) -> Table | None:
     batches = {
         int(name.partition(".")[0]): name for name in log.children if re.fullmatch(r"\d+(\.compact)?", name)
     }
+    if not batches:
+        return None
     compacted = max((number for number, name in batches.items() if name.endswith(".compact")), default=0)
     names = [name for number, name in batches.items() if number >= compacted]
     lines = [line for name in names for line in log.read(name).splitlines()[1:]]  # the first is a version
@@ -28,7 +30,7 @@ def streaming_sink(folder: Folder) -> Table | None:
 
 def databricks_commits(folder: Folder) -> Table | None:
     """The id of each write is in the names of its files and of its _started_ and _committed_ markers."""
-    markers = [name for name in folder.children if name.startswith(("_started_", "_committed_"))]
+    markers = [name for name in folder.children if re.fullmatch(r"_(started|committed)_(vacuum)?\d+", name)]
     if not markers:
         return None
     commits = [json.loads(folder.read(name) or "{}") for name in markers if name.startswith("_committed_")]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 
-EXPORT = "Export the table to a new folder of plain Parquet files, and give that folder as the input"
+EXPORT = "Use the table's own library to write plain Parquet files to a new folder, and give that folder"
 
 
 @dataclass(frozen=True)
