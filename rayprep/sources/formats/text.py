@@ -7,7 +7,7 @@ from typing import TextIO
 from rayprep.sources.input_file import InputFile
 from rayprep.sources.rows import Row, checked, gather, is_unicode, pick_text, undecodable
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
-from rayprep.sources.signatures import diagnose, require_text
+from rayprep.sources.signatures import WrongContents, diagnose, require_text
 from rayprep.sources.streams import INFLATE_BYTES, decoded, peek
 
 
@@ -17,16 +17,15 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
 
 def _rows(stream: io.BufferedReader, options: ReadOptions, is_decompressed: bool) -> Iterator[Row]:
     start, cause = peek(stream), undecodable(options)
-    # A whole file that cannot be decoded is one bad record, which can be skipped. The last character of
-    # `start` may be cut in two.
-    if (
-        options.text_unit == "file"
-        and options.is_utf8
-        and not is_unicode(start.decode(errors="surrogateescape")[:-3])
-    ):
-        cause = diagnose(start, "text", options.encoding, is_decompressed=is_decompressed) or cause
-    else:
+    try:
         require_text(start, options.encoding)
+    except WrongContents as error:
+        # A whole file that is not UTF-8 is one bad record, so it can be skipped. `start` may end in the
+        # middle of a character.
+        is_invalid = options.is_utf8 and not is_unicode(start.decode(errors="surrogateescape")[:-3])
+        if options.text_unit != "file" or not is_invalid:
+            raise
+        cause = diagnose(start, "text", options.encoding, is_decompressed=is_decompressed) or str(error)
     file = decoded(stream, options, newline=None)
     documents = {"file": _whole, "line": _lines, "paragraph": _paragraphs}[options.text_unit]
     for line, text in documents(file, options):
