@@ -19,8 +19,8 @@ from benchmarks.engine import bare_seconds
 from benchmarks.inputs import prepare
 from benchmarks.measure import CPUS, Cost
 from benchmarks.peers import FORMATS
-from rayprep.tokenizer.engine_choice import choose_engine
-from rayprep.tokenizer.engines import FastEngine, reference_engine
+from rayprep.tokenizer.engine_choice import Engines
+from rayprep.tokenizer.engines import FastEngine
 
 TOKENIZERS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small", "google-bert/bert-base-uncased"]
 SECTIONS = ["peers", "engine", "fixed", "formats", "tokenizers"]
@@ -105,7 +105,7 @@ def compare_tokenizers(bench: Bench, names: list[str], peer: str) -> None:
 
     A tokenizer that fastokens cannot run directly is also compared with a peer, on a tenth of the corpus.
     """
-    engines = {name: choose_engine(spec_of(name), reference_engine(spec_of(name)))[0] for name in names}
+    engines = {name: Engines(spec_of(name)).chosen for name in names}
     runs = [
         Run(tokenizer=name) for name in [GPT2, *names] if name == GPT2 or engines[name].name == "fastokens"
     ]

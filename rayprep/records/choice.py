@@ -9,6 +9,7 @@ from rayprep.records.ids import MASK_FIELD, PADDING_FIELD, IdsEncoder
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.sources.shard import ReadOptions
+from rayprep.tokenizer.engine_choice import Engines
 from rayprep.tokenizer.spec import EncodingOptions, TokenizerSpec, describe, unnamed_tokenizer
 
 
@@ -44,7 +45,9 @@ def make_processor(
     encoding = EncodingOptions(adds_eos, options.eos_token, options.split_special_tokens, options.engine)
     spec = unnamed_tokenizer() if tokenizer is None else describe(tokenizer, encoding)
     encoder = _encoder(options, tokenizer, spec, only_counts)
-    return ChunkProcessor(spec, encoder, read_options(options, keep), keep, options.on_error == "skip")
+    return ChunkProcessor(
+        Engines(spec), encoder, read_options(options, keep), keep, options.on_error == "skip"
+    )
 
 
 def _encoder(options: RecordOptions, tokenizer: Any, spec: TokenizerSpec, only_counts: bool) -> RecordEncoder:

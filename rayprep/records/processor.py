@@ -1,6 +1,6 @@
 """From an input shard to chunks of tokenized documents, with every record accounted for."""
 
-import functools
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from rayprep.options import as_flags
 from rayprep.records.encoder import EncodedRecords, RecordEncoder
 from rayprep.sources.shard import Chunk, InputShard, ReadOptions
 from rayprep.tokenizer.audit import AuditedEngine, DocumentError, EngineUse
-from rayprep.tokenizer.spec import TokenizerSpec
+from rayprep.tokenizer.engine_choice import Engines
 
 FIX_OR_SKIP = 'Fix the record, or pass `on_error="skip"` to go on without such records.'
 
@@ -29,20 +29,20 @@ class TokenizedChunk:
 
 @dataclass
 class ChunkProcessor:
-    """Does all that a job does to a record. It pickles without its engine, which each process builds once."""
+    """Does all that a job does to a record. Several threads may use one."""
 
-    spec: TokenizerSpec
+    engines: Engines
     encoder: RecordEncoder
     read_options: ReadOptions
     keep: tuple[str, ...]
     skip_bad: bool
 
-    @functools.cached_property
-    def _engine(self) -> AuditedEngine:
-        return AuditedEngine(self.spec)
+    def __post_init__(self) -> None:
+        self.spec = self.engines.spec
+        self._this_thread = threading.local()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_engine"}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChunkProcessor, (self.engines, self.encoder, self.read_options, self.keep, self.skip_bad)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -58,8 +58,9 @@ class ChunkProcessor:
         }
 
     def take_engine_use(self) -> EngineUse | None:
-        """Return what the engine did since the last call, or None if the records needed no engine."""
-        return self._engine.take_use() if "_engine" in vars(self) else None
+        """Return what this thread's engine did since the last call, or None if no engine was needed."""
+        engine: AuditedEngine | None = getattr(self._this_thread, "engine", None)
+        return engine.take_use() if engine else None
 
     def chunks(self, shard: InputShard) -> Iterator[TokenizedChunk]:
         num_documents = 0
@@ -69,8 +70,10 @@ class ChunkProcessor:
 
     def _process(self, chunk: Chunk, shard: InputShard, first_document: int) -> TokenizedChunk:
         def engine() -> AuditedEngine:
-            self._engine.seek(shard.name, first_document)
-            return self._engine
+            audited = getattr(self._this_thread, "engine", None) or AuditedEngine(self.engines)
+            self._this_thread.engine = audited
+            audited.seek(shard.name, first_document)
+            return audited
 
         try:
             encoded = self.encoder.encode(chunk, engine)

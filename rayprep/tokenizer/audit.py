@@ -6,9 +6,8 @@ import numpy as np
 import xxhash
 
 from rayprep.documents import Documents, concatenate
-from rayprep.tokenizer.engine_choice import choose_engine
-from rayprep.tokenizer.engines import reference_engine
-from rayprep.tokenizer.spec import TokenizerSpec
+from rayprep.tokenizer.engine_choice import Engines
+from rayprep.tokenizer.engines import ReferenceEngine
 
 # The reference is about 80 times slower, so checking one document in 2,000 adds about 4% to the time.
 AUDIT_STRIDE = 2000
@@ -42,12 +41,12 @@ class EngineUse:
 
 
 class AuditedEngine:
-    """The fastest exact engine for a tokenizer, with the fallback and the audit around it."""
+    """The chosen engine, with the fallback and the audit around it. Each thread needs its own."""
 
-    def __init__(self, spec: TokenizerSpec) -> None:
-        self.spec = spec
-        self.reference = reference_engine(spec)
-        self._engine, self._slow_reason = choose_engine(spec, self.reference)
+    def __init__(self, engines: Engines) -> None:
+        self.spec = engines.spec
+        self.engines = engines
+        self._engine, self._slow_reason = engines.chosen, engines.verdict.reason
         self._opening_bytes = AUDIT_OPENING_BYTES
         self._until_audit = 0
         self.use = EngineUse(self._engine.name, self._slow_reason)
@@ -67,7 +66,7 @@ class AuditedEngine:
     def encode(self, texts: list[str]) -> Documents:
         """Return each text's bare ids."""
         documents = self._encode_or_halve(texts, 0)
-        if self._engine is not self.reference:
+        if self._engine.name != ReferenceEngine.name:
             self._audit(texts, documents)
         return documents
 
@@ -89,7 +88,7 @@ class AuditedEngine:
 
     def _reference_ids(self, text: str, position: int) -> Documents:
         try:
-            return self.reference.encode([text])
+            return self.engines.reference.encode([text])
         except Exception as error:
             raise DocumentError(position, f"the tokenizer cannot encode this text: {error}") from error
 

@@ -15,13 +15,14 @@ import pyarrow as pa
 
 from rayprep.documents import Documents, Ids
 from rayprep.tokenizer.audit import DISAGREEMENT, AuditedEngine, DocumentError
+from rayprep.tokenizer.engine_choice import Engines
 from rayprep.tokenizer.engines import PythonEngine
 
 Span = tuple[int, int]
 """A span is the start and end of a slice of a text. A text's spans must be in order."""
 
 _UNKNOWN = b"\xff"  # UTF-8 never has this byte, so this spelling matches no text.
-_spellings: WeakKeyDictionary[AuditedEngine, Any] = WeakKeyDictionary()
+_spellings: WeakKeyDictionary[Engines, Any] = WeakKeyDictionary()
 
 
 def encode_with_mask(texts: list[str], spans: Sequence[Sequence[Span]], engine: AuditedEngine) -> Documents:
@@ -30,9 +31,9 @@ def encode_with_mask(texts: list[str], spans: Sequence[Sequence[Span]], engine: 
     For example, "Answer: yes" with the span (8, 11) gives "Answer", ":", " yes" and the mask 0, 0, 1.
     """
     documents = engine.encode(texts)
-    if engine not in _spellings:
-        _spellings[engine] = _spell_vocabulary(engine)
-    _, edges, spelled = _spellings[engine].take(documents.ids).buffers()
+    if engine.engines not in _spellings:
+        _spellings[engine.engines] = _spell_vocabulary(engine)
+    _, edges, spelled = _spellings[engine.engines].take(documents.ids).buffers()
     edges = np.frombuffer(edges, np.int64, len(documents.ids) + 1)
     spelled = spelled.to_pybytes()
     offsets, bounds = documents.offsets.tolist(), edges[documents.offsets].tolist()
@@ -71,12 +72,12 @@ def _in_bytes(text: str, spans: Sequence[Span], base: int) -> list[int]:
 
 def _reference_mask(text: str, spans: Sequence[Span], ids: Ids, engine: AuditedEngine, position: int) -> Ids:
     mask = np.zeros(len(ids), np.uint8)
-    if isinstance(engine.reference, PythonEngine):
+    if isinstance(engine.engines.reference, PythonEngine):
         for start, end in spans:
             first, last = (_count_tokens(text[:place], ids, engine, position) for place in (start, end))
             mask[first:last] = 1
         return mask
-    encoding = engine.reference.tokenizer.encode(text, add_special_tokens=False)
+    encoding = engine.engines.reference.tokenizer.encode(text, add_special_tokens=False)
     if encoding.ids != ids.tolist():
         raise DocumentError(position, DISAGREEMENT)
     starts, ends = np.array(encoding.offsets).reshape(-1, 2).T
@@ -87,7 +88,7 @@ def _reference_mask(text: str, spans: Sequence[Span], ids: Ids, engine: AuditedE
 
 def _count_tokens(opening: str, ids: Ids, engine: AuditedEngine, position: int) -> int:
     """Count the tokens in the opening of a text. Encoded alone, it must give the start of the text's ids."""
-    own = engine.reference.encode([opening]).ids
+    own = engine.engines.reference.encode([opening]).ids
     if not np.array_equal(own, ids[: len(own)]):
         raise DocumentError(
             position,
@@ -100,7 +101,9 @@ def _count_tokens(opening: str, ids: Ids, engine: AuditedEngine, position: int) 
 def _spell_vocabulary(engine: AuditedEngine) -> Any:
     """Guess the bytes of each id. A wrong guess is safe, since spellings are compared with each text."""
     spellings = [_UNKNOWN] * engine.spec.info.vocab_size
-    tokenizer = None if isinstance(engine.reference, PythonEngine) else engine.reference.tokenizer
+    tokenizer = (
+        None if isinstance(engine.engines.reference, PythonEngine) else engine.engines.reference.tokenizer
+    )
     # T5 strips whitespace and then adds a space back. The spelling would match, but with wrong offsets.
     if tokenizer is not None and "Whitespace" not in (splitter := repr(tokenizer.pre_tokenizer)):
         spell = _spell_byte_level if "ByteLevel" in splitter else _spell_sentencepiece

@@ -7,6 +7,7 @@ import itertools
 from rayprep.records.conversation import ConversationEncoder
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine
+from rayprep.tokenizer.engine_choice import Engines
 from rayprep.tokenizer.spec import EncodingOptions, describe
 from tests.tokenizers_used import SMOLLM2, auto
 
@@ -16,7 +17,7 @@ def chat_tokenizer(name=SMOLLM2):
     """A tokenizer that knows the markers of the test templates, and its encoder."""
     tokenizer = copy.deepcopy(auto(name))
     tokenizer.add_tokens(["<|im_start|>", "<|im_end|>", "<|head|>", "<|eot|>"], special_tokens=True)
-    return tokenizer, AuditedEngine(describe(tokenizer, EncodingOptions()))
+    return tokenizer, AuditedEngine(Engines(describe(tokenizer, EncodingOptions())))
 
 
 def encoder_for(template, name=SMOLLM2):

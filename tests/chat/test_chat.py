@@ -10,6 +10,7 @@ from transformers import PreTrainedTokenizerFast
 from rayprep.records.conversation import ConversationEncoder
 from rayprep.tokenizer import spans as masks
 from rayprep.tokenizer.audit import AuditedEngine
+from rayprep.tokenizer.engine_choice import Engines
 from rayprep.tokenizer.spec import EncodingOptions, describe
 from tests.chat.chat_templates import CHATML, INST, LLAMA, QWEN, SHAPES, marked, stock
 from tests.chat.fine_tuning import (
@@ -108,7 +109,7 @@ def test_sentencepiece_with_byte_fallback_and_a_bos_of_its_own(template):
         tokenizer_object=backend, bos_token="<s>", eos_token="</s>", add_bos_token=True
     )
     tokenizer.chat_template = stock(template)
-    encoder = AuditedEngine(describe(tokenizer, EncodingOptions()))
+    encoder = AuditedEngine(Engines(describe(tokenizer, EncodingOptions())))
     assert encoder.spec.info.prefix == (0,)
 
     conversations = [*awkward_conversations(60), [user("▁"), assistant("yes▁")]]

@@ -8,6 +8,7 @@ from transformers import ByT5Tokenizer
 from rayprep.errors import RayprepError
 from rayprep.records.completion import CompletionEncoder
 from rayprep.tokenizer.audit import AuditedEngine, DocumentError
+from rayprep.tokenizer.engine_choice import Engines
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.spec import EncodingOptions, describe
 from tests.chat.fine_tuning import chunk_of, rows_of
@@ -16,7 +17,7 @@ from tests.tokenizers_used import BERT, GPT2, ROBERTA, T5, auto, expected_ids
 
 @functools.cache
 def encoder_for(source, **options):
-    return AuditedEngine(describe(load_tokenizer(source), EncodingOptions(**options)))
+    return AuditedEngine(Engines(describe(load_tokenizer(source), EncodingOptions(**options))))
 
 
 def encode(encoder, prompts, completions):

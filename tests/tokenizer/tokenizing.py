@@ -8,13 +8,14 @@ from transformers import PreTrainedTokenizerFast
 
 import rayprep
 from rayprep.tokenizer.audit import AuditedEngine
+from rayprep.tokenizer.engine_choice import Engines
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.spec import EncodingOptions, describe
 from tests.texts import real_texts
 
 
 def encoder_of(tokenizer, **options):
-    return AuditedEngine(describe(load_tokenizer(tokenizer), EncodingOptions(**options)))
+    return AuditedEngine(Engines(describe(load_tokenizer(tokenizer), EncodingOptions(**options))))
 
 
 def rows_of(documents):
