@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 # One process for each core. A file's tests stay in one process, so its cluster or server starts only once.
 PYTEST := $(BIN)/python -m pytest -n auto --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo check test lint bench setup
+.PHONY: demo check test lint bench setup bench-setup
 
 demo: .venv/installed
 	$(BIN)/python jobs/demo.py .demo
@@ -24,12 +24,14 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup
+bench: bench-setup
 	$(if $(CORPUS),,$(error name a folder of JSONL files: make bench CORPUS=...))
 	$(BIN)/python -m benchmarks.compare "$(CORPUS)" $(OPTIONS)
 
 # Everything that needs the network happens here, so that the tests run without it.
 setup: .venv/downloaded
+
+bench-setup: .venv/bench-downloaded
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
@@ -43,3 +45,7 @@ setup: .venv/downloaded
 	$(BIN)/pip install --quiet --disable-pip-version-check -e ".[dev]"
 	$(BIN)/python tests/tokenizers_used.py
 	@touch .venv/installed $@
+
+.venv/bench-downloaded: .venv/downloaded benchmarks/download.py
+	$(BIN)/python -m benchmarks.download
+	@touch $@

@@ -2,15 +2,15 @@
 
 from html import escape
 
-WIDTH, LABELS, BARS, ROW = 640, 110, 400, 32
+WIDTH, LABELS, BARS, ROW = 660, 150, 400, 32
 
 
-def bar_chart(title: str, rates: dict[str, float]) -> str:
-    """Draw a bar for each rate, and highlight the first."""
+def bar_chart(title: str, rates: dict[str, float], highlighted: set[str]) -> str:
+    """Draw a bar for each rate, in the order given."""
     marks = [f'<text x="0" y="16" font-weight="bold">{escape(title)}</text>']
     for row, (name, rate) in enumerate(rates.items()):
         top, length = 30 + row * ROW, BARS * rate / max(rates.values())
-        colour = "#8b949e" if row else "#2f81f7"
+        colour = "#2f81f7" if name in highlighted else "#8b949e"
         marks += [
             f'<text x="{LABELS - 10}" y="{top + 16}" text-anchor="end">{escape(name)}</text>',
             f'<rect x="{LABELS}" y="{top}" width="{length:.1f}" height="22" rx="2" fill="{colour}"/>',

@@ -1,4 +1,4 @@
-"""Run one of the tools that rayprep is compared with, as a whole command.
+"""Run one of the peers that encode with the tokenizers library, as a whole command.
 
 python -m benchmarks.peers NAME INPUT OUTPUT TOKENIZER
 """
@@ -6,15 +6,11 @@ python -m benchmarks.peers NAME INPUT OUTPUT TOKENIZER
 import functools
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
-from benchmarks.measure import CPUS
-
+CPUS = len(os.sched_getaffinity(0))
 BATCH_DOCUMENTS = 100
-FORMATS = {"datatrove": "jsonl", "datasets.map": "parquet", "Ray Data": "parquet"}
-"""The format that each tool reads. By default, the last two fail on JSONL that has very long lines."""
 
 
 @functools.cache
@@ -83,42 +79,9 @@ def encode_table(table: Any, name: str) -> Any:
     return pa.table(encode(table["text"].to_pylist(), name))
 
 
-def run_empty_ray_data(*_: str) -> None:
-    """Run a pool like rayprep's that does nothing, to show the least that such a job can cost."""
-    import ray
-
-    class Idle:
-        def __call__(self, batch: Any) -> Any:
-            return batch
-
-    ray.init(include_dashboard=False)
-    pool = ray.data.ActorPoolStrategy(size=CPUS, max_tasks_in_flight_per_actor=1)
-    ray.data.from_items(list(range(CPUS))).map_batches(Idle, compute=pool, batch_size=None).materialize()
-
-
-def documents_in(output: Path) -> Iterator[Any]:
-    """Yield the ids of each document in the output of any of the three tools."""
-    import numpy as np
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    for path in output.glob("*.ds"):
-        ends = np.fromfile(f"{path}.index", "<u8").astype(np.int64)
-        if len(ends):
-            yield from np.split(np.fromfile(path, f"<u{path.stat().st_size // ends[-1]}"), ends[:-1])
-    for path in [*output.glob("*.arrow"), *output.glob("*.parquet")]:
-        table = pa.ipc.open_stream(path).read_all() if path.suffix == ".arrow" else pq.read_table(path)
-        yield from (row.values.to_numpy() for row in table["input_ids"])
-
-
-COMMANDS = {
-    "datatrove": run_datatrove,
-    "datasets.map": run_datasets,
-    "Ray Data": run_ray_data,
-    "empty Ray Data job": run_empty_ray_data,
-}
+SLOW_PEERS = {"datasets.map": run_datasets, "datatrove": run_datatrove, "Ray Data": run_ray_data}
 
 if __name__ == "__main__":
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Each tool already runs one process per CPU.
     os.environ["USE_TORCH"] = "0"
-    COMMANDS[sys.argv[1]](*sys.argv[2:])
+    SLOW_PEERS[sys.argv[1]](*sys.argv[2:])

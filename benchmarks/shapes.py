@@ -1,4 +1,4 @@
-"""Time `tokenize` on the same text as one huge file, as many tiny files, and as shards of two sizes.
+"""Time `tokenize` on Ray, on one text as a huge file, as many tiny files, and as shards of two sizes.
 
 python -m benchmarks.shapes CORPUS
 """
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
-from benchmarks.bench import GPT2
+from benchmarks.download import GPT2
 from benchmarks.inputs import jsonl_files, records_of
 from benchmarks.measure import CPUS, Cost, measure, median, python
 from benchmarks.script import run_script
@@ -43,7 +43,7 @@ def main(corpus: Path, scratch: Path, rounds: int) -> None:
         for name, (source, workers) in cases.items():
             options = ["-o", output, "--tokenizer", GPT2, "--workers", workers]
             costs.setdefault(name, []).append(
-                measure(python("rayprep", "tokenize", source, *options), output)
+                measure(python("-m", "rayprep", "tokenize", source, *options), output)
             )
     first = median(next(iter(costs.values())))
     for name, measured in costs.items():

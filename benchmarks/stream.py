@@ -16,6 +16,7 @@ from unittest import mock
 import numpy as np
 
 import rayprep
+from benchmarks.measure import CPUS
 from rayprep.runtime.session import cluster_cpus, connected
 from rayprep.work.progress import Progress
 
@@ -58,9 +59,11 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
 
-    shape = {"tokenizer": args.tokenizer, "seq_len": args.seq_len, "batch_size": args.batch_size}
+    # Without `workers`, a small job would run on threads instead of Ray.
+    common = {"tokenizer": args.tokenizer, "workers": CPUS}
+    shape = common | {"seq_len": args.seq_len, "batch_size": args.batch_size}
     contenders = {
-        "tokenize": lambda: run_tokenize(args.corpus, tokenizer=args.tokenizer),
+        "tokenize": lambda: run_tokenize(args.corpus, **common),
         "stream, concat": lambda: run_stream(args.corpus, **shape),
         "stream, best-fit": lambda: run_stream(args.corpus, strategy="best-fit", **shape),
     }
