@@ -38,6 +38,7 @@ class CompletionEncoder:
         prompts, num_prompt_bytes = texts_of(chunk, self.prompt_field, bad)
         completions, num_completion_bytes = texts_of(chunk, self.completion_field, bad)
         num_bytes = num_prompt_bytes + num_completion_bytes
+        prompts, completions = prompts.copy(), completions.copy()  # They may be the chunk's own columns.
         for position in bad:
             num_bytes -= len((prompts[position] + completions[position]).encode())
             prompts[position] = completions[position] = ""

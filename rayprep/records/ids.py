@@ -1,6 +1,8 @@
 """Records that already hold ids, and perhaps a loss mask and an attention mask."""
 
+import struct
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,14 +109,18 @@ def _flattened(chunk: Chunk, field: str, dtype_kinds: str, bad: dict[int, str]) 
     """Return a column of lists as flat arrays. A value that is not of NumPy's `dtype_kinds` goes to `bad`."""
     column = chunk.columns[field]
     if _holds_lists_of_integers(column):
-        lengths = column.value_lengths().fill_null(0).to_numpy().astype(np.int64)
-        return Documents(column.flatten().to_numpy(), lengths)
+        if column.null_count or isinstance(column, pa.FixedSizeListArray):
+            lengths = column.value_lengths().fill_null(0).to_numpy()
+        else:
+            lengths = np.diff(np.from_dlpack(column.offsets))  # Unlike to_numpy, this does not import pandas.
+        ids: Any = np.from_dlpack(column.flatten())
+        return Documents(ids, lengths.astype(np.int64))
     rows, lengths = [np.empty(0, np.int64)], np.zeros(len(chunk), np.int64)
     for position, value in enumerate(chunk.values(field)):
         if value is None:
             continue
         if (row := as_row(value, dtype_kinds)) is not None:
-            rows.append(row.astype(np.int64))
+            rows.append(row.astype(np.int64, copy=False))
             lengths[position] = len(row)
         else:
             bad.setdefault(position, f'field "{field}" is not a list of integers: {repr(value)[:40]}')
@@ -123,6 +129,9 @@ def _flattened(chunk: Chunk, field: str, dtype_kinds: str, bad: dict[int, str]) 
 
 def as_row(value: Any, dtype_kinds: str = "iu") -> NDArray[Any] | None:
     """Return the value as an array, or None if it is not a flat list of these kinds of number."""
+    if type(value) is list and value and type(value[0]) is int:
+        with suppress(struct.error):  # This is several times faster than NumPy's conversion.
+            return np.frombuffer(struct.pack(f"={len(value)}q", *value), np.int64)
     try:
         row = np.asarray(value)
     except ValueError:  # These are nested lists of unequal lengths.

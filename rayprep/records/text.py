@@ -1,14 +1,14 @@
 """Plain text. A document is the text's ids between the tokenizer's own tokens, and then the EOS."""
 
-import itertools
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.documents import Documents, Ids, Kind, TokenizerInfo
+from rayprep.documents import Documents, Kind, TokenizerInfo, offsets_of
 from rayprep.records.encoder import EncodedRecords
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine
@@ -35,8 +35,11 @@ class TextEncoder:
 
 def texts_of(chunk: Chunk, field: str, bad: dict[int, str]) -> tuple[list[str], int]:
     """Return each record's text, and their size in UTF-8. A value that is not text goes to `bad`."""
+    values = chunk.values(field)
+    with suppress(TypeError, UnicodeEncodeError):  # Nearly always, every value is valid text.
+        return values, sum(map(len, map(str.encode, values)))
     texts, num_bytes = [], 0
-    for position, value in enumerate(chunk.values(field)):
+    for position, value in enumerate(values):
         text = ""
         if isinstance(value, str):
             try:
@@ -55,9 +58,12 @@ def frame(bare: Documents, has_text: NDArray[np.bool_], info: TokenizerInfo) -> 
 
     With the suffix `[9]`, `[1, 2], [], [3]` becomes `[1, 2, 9], [], [3, 9]`.
     """
-    prefix, suffix = np.array(info.prefix, info.dtype), np.array(info.suffix, info.dtype)
-    pieces: list[Ids] = [suffix[:0]]
-    for start, end in itertools.compress(itertools.pairwise(bare.offsets.tolist()), has_text.tolist()):
-        pieces += prefix, bare.ids[start:end], suffix
-    ids = np.concatenate(pieces, dtype=info.dtype, casting="unsafe")
-    return Documents(ids, bare.lengths + has_text * (len(prefix) + len(suffix)))
+    lengths = bare.lengths + has_text * (len(info.prefix) + len(info.suffix))
+    offsets = offsets_of(lengths)
+    starts, ends = offsets[:-1][has_text], offsets[1:][has_text]
+    ids, is_own = np.empty(offsets[-1], info.dtype), np.ones(offsets[-1], bool)
+    for first, added in (starts, info.prefix), (ends - len(info.suffix), info.suffix):
+        for shift, id_ in enumerate(added):
+            ids[first + shift], is_own[first + shift] = id_, False
+    ids[is_own] = bare.ids.astype(info.dtype, copy=False)
+    return Documents(ids, lengths)

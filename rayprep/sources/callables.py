@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from rayprep.errors import RayprepError, require
-from rayprep.sources.rows import LONE_SURROGATE, Row, checked, gather, pick
+from rayprep.sources.rows import LONE_SURROGATE, Row, checked, gather, holds_numbers, pick
 from rayprep.sources.shard import Chunk, ReadOptions
 
 
@@ -64,4 +64,6 @@ def _weight(value: Any) -> int:
         return len(value)
     if isinstance(value, Mapping):
         return sum(map(_weight, value.values()))
-    return sum(map(_weight, value)) if isinstance(value, list | tuple) else getattr(value, "nbytes", 8)
+    if isinstance(value, list | tuple):
+        return 8 * len(value) if holds_numbers(value) else sum(map(_weight, value))
+    return getattr(value, "nbytes", 8)

@@ -1,6 +1,6 @@
 """Gathers records that arrive one at a time, as Python values, into chunks."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rayprep.sources.fields import MISSING, no_field, value_at
@@ -79,7 +79,12 @@ def is_unicode(value: Any) -> bool:
             return False
     if isinstance(value, Mapping):
         return all(map(is_unicode, value.items()))
-    return not isinstance(value, list | tuple) or all(map(is_unicode, value))
+    return not isinstance(value, list | tuple) or holds_numbers(value) or all(map(is_unicode, value))
+
+
+def holds_numbers(items: Sequence[Any]) -> bool:
+    """Judge by the first item, since looking at each of a list of ids takes longer than tokenizing."""
+    return bool(items) and isinstance(items[0], int | float)
 
 
 def undecodable(options: ReadOptions) -> str:

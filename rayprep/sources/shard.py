@@ -30,7 +30,9 @@ class ReadOptions:
     records_field: str | None = RecordOptions.records_field
     no_quoting: bool = RecordOptions.no_quoting
     max_record_bytes: int = int(RecordOptions.max_record_mb * (1 << 20))
-    chunk_bytes: int = 2 << 20
+    chunk_bytes: int = 1 << 20
+    integer_lists: tuple[str, ...] = ()
+    """The fields that should hold lists of whole numbers. A reader may use a faster way for those."""
     partition_fields: tuple[str, ...] = ()
     """The fields that a Hive partition may supply. A folder's name never stands in for a record's text."""
     partitions: Partitions = ()

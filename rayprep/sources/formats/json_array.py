@@ -15,8 +15,9 @@ from rayprep.sources.streams import DAMAGE, peek
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
     def chunks(stream: io.BufferedReader) -> Iterator[Chunk]:
-        rows = jsonl.rows if _holds_lines(peek(stream), file) else json_scanner.rows
-        return gather(rows(stream, options), options)
+        if _holds_lines(peek(stream), file):
+            return jsonl.chunks(stream, options)
+        return gather(json_scanner.rows(stream, options), options)
 
     return jsonl.read(file, options) if file.span else file.stream_text(chunks)
 

@@ -9,14 +9,16 @@ import io
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, BinaryIO
+from operator import attrgetter
+from typing import IO, Any, BinaryIO
 
 import msgspec
 
 from rayprep.sources import json_scanner
 from rayprep.sources.input_file import InputFile, Parts
+from rayprep.sources.integer_lists import integer_lists
 from rayprep.sources.rows import (
     LONE_SURROGATE,
     Row,
@@ -31,12 +33,14 @@ from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
 from rayprep.sources.signatures import require_text
 from rayprep.sources.streams import LOCAL_BUFFER_BYTES, decoded, open_buffered, peek
 
+_DECODE_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
+
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
     """Read a `.jsonl` file, or a part of any file of JSON Lines."""
     if span := file.span:
-        return file.stream(lambda stream: gather(_part_rows(stream, span, options), options))
-    return file.stream_text(lambda stream: gather(rows(stream, options), options))
+        return file.stream(lambda stream: _part_chunks(stream, span, options))
+    return file.stream_text(lambda stream: chunks(stream, options))
 
 
 def unit(file: InputFile) -> str:
@@ -56,11 +60,14 @@ def parts(file: InputFile, part_bytes: int) -> Parts:
     return [(range(start, stop), stop - start) for start, stop in pairwise(cuts)]
 
 
-def rows(stream: io.BufferedReader, options: ReadOptions) -> Iterator[Row]:
-    """Read the lines of a whole file."""
+def chunks(stream: io.BufferedReader, options: ReadOptions) -> Iterator[Chunk]:
+    """Read a whole file."""
     if options.records_field:
-        return json_scanner.rows(stream, options)
-    return _rows(stream, options, strings=_holds_strings(peek(stream), options.encoding))
+        return gather(json_scanner.rows(stream, options), options)
+    if (strings := _holds_strings(peek(stream), options.encoding)) or not options.is_utf8:
+        lines = stream if options.is_utf8 else decoded(stream, options, newline="\n")
+        return gather(_rows(lines, options, strings=strings), options)
+    return _chunks(stream, options, sys.maxsize)
 
 
 def _holds_strings(start: bytes, encoding: str) -> bool:
@@ -68,28 +75,58 @@ def _holds_strings(start: bytes, encoding: str) -> bool:
     return bool(re.match(r'[\ufeff\s]*"(?!.*\n\s*\{)', start.decode(encoding, "ignore")))
 
 
-def _rows(
-    stream: BinaryIO, options: ReadOptions, *, strings: bool = False, within: int = sys.maxsize
-) -> Iterator[Row]:
-    """Read the lines that start in the next `within` bytes."""
-    source = stream if options.is_utf8 else decoded(stream, options, newline="\n")
-    readline, decode, limit = source.readline, _decoder(options, strings), options.max_record_bytes
+def _chunks(stream: BinaryIO, options: ReadOptions, within: int) -> Iterator[Chunk]:
+    """Read the lines that start in the next `within` bytes, with no Python code for each line.
+
+    A buffer with any line that is not a plain, good record is read again line by line.
+    """
     number = 0
-    while within > 0 and (line := readline(limit + 1)):
+    while within > 0 and (buffer := stream.read(min(options.chunk_bytes, within))):
+        rest = b"" if buffer.endswith(b"\n") else stream.readline(options.max_record_bytes + 1)
+        within -= len(buffer) + len(rest)
+        # msgspec's `decode_lines` is no faster, and would accept two records on a line, or one on two lines.
+        lines = io.BytesIO(buffer).readlines()
+        lines[-1] += rest
+        first, number = number + 1, number + len(lines)
+        if columns := _columns(lines, options):
+            yield Chunk(columns, range(first, number + 1), number, 0)
+        else:
+            yield from gather(_rows(io.BytesIO(buffer + rest), options, number=first - 1), options)
+
+
+def _columns(lines: list[bytes], options: ReadOptions) -> dict[str, Any] | None:
+    decoder = _struct_decoder(options, options.integer_lists)
+    if decoder is None or max(map(len, lines)) > options.max_record_bytes:
+        return None
+    try:
+        records = list(map(decoder.decode, lines))
+    except _DECODE_ERRORS:
+        return None
+    columns = {name: list(map(attrgetter(f"field{i}"), records)) for i, name in enumerate(options.all_fields)}
+    columns |= {name: integer_lists(columns[name]) for name in options.integer_lists if name in columns}
+    return None if any(column is None for column in columns.values()) else columns
+
+
+def _rows(lines: IO[Any], options: ReadOptions, *, strings: bool = False, number: int = 0) -> Iterator[Row]:
+    """Read line by line. `number` is the number of lines before the first."""
+    decoder, limit = None if strings else _struct_decoder(options, ()), options.max_record_bytes
+    while line := lines.readline(limit + 1):
         number += 1
         size = len(line)
-        within -= size
         if size > limit:
             raise Unreadable.too_large(number, options, json_scanner.NAME_THE_LIST * (number == 1))
         values: Values | None
         try:
-            values = decode(line)
-        except (msgspec.DecodeError, ValueError, RecursionError):
+            if decoder:
+                values = msgspec.structs.astuple(decoder.decode(line))
+            else:
+                values = pick_json(msgspec.json.decode(line), options, strings)
+        except _DECODE_ERRORS:
             values = _decode_slowly(line, number, options, strings)
         yield number, size, values
 
 
-def _part_rows(file: BinaryIO, span: range, options: ReadOptions) -> Iterator[Row]:
+def _part_chunks(file: BinaryIO, span: range, options: ReadOptions) -> Iterator[Chunk]:
     """Read the lines that start in this span of bytes, so that every line belongs to exactly one part."""
     if file.seek(0, io.SEEK_END) < span.stop:
         raise Unreadable.cut_short()
@@ -97,7 +134,7 @@ def _part_rows(file: BinaryIO, span: range, options: ReadOptions) -> Iterator[Ro
     if span.start:
         while file.tell() < span.stop and file.readline(LOCAL_BUFFER_BYTES)[-1:] not in (b"\n", b""):
             pass
-    return _rows(file, options, within=span.stop - file.tell())
+    return _chunks(file, options, span.stop - file.tell())
 
 
 def lines_before(file: InputFile, offset: int) -> int:
@@ -110,20 +147,20 @@ def lines_before(file: InputFile, offset: int) -> int:
 
 
 @functools.lru_cache(maxsize=8)  # building a decoder takes longer than reading a tiny file
-def _decoder(options: ReadOptions, strings: bool) -> Callable[[bytes | str], Values]:
-    if strings or not all(field.replace("-", "_").isidentifier() for field in options.all_fields):
-        # A Struct cannot describe bare strings, nested fields, or keys that are not identifiers.
-        return lambda line: pick_json(msgspec.json.decode(line), options, strings)
+def _struct_decoder(options: ReadOptions, unparsed: tuple[str, ...]) -> msgspec.json.Decoder[Any] | None:
+    """Return a decoder of only the wanted fields. There is none for nested fields, or for unusual keys."""
+    if not all(field.replace("-", "_").isidentifier() for field in options.all_fields):
+        return None
     names = {f"field{index}": field for index, field in enumerate(options.all_fields)}
     specs: list[Any] = [
-        (name, Any, options.defaults[field]) if field in options.defaults else (name, Any)
+        (
+            name,
+            msgspec.Raw if field in unparsed else Any,
+            *[options.defaults.get(field)] * (field in options.defaults),
+        )
         for name, field in names.items()
     ]
-    decode = msgspec.json.Decoder(
-        msgspec.defstruct("Record", specs, rename=names, kw_only=True, gc=False)
-    ).decode
-    astuple = msgspec.structs.astuple
-    return lambda line: astuple(decode(line))
+    return msgspec.json.Decoder(msgspec.defstruct("Record", specs, rename=names, kw_only=True, gc=False))
 
 
 def _decode_slowly(line: bytes | str, number: int, options: ReadOptions, strings: bool) -> Values | None:
