@@ -55,6 +55,7 @@ def main(folder: Path) -> None:
 
     arguments = ["tokenize", str(shards), "-o", str(tokens), "--tokenizer", str(tokenizer_file)]
     arguments += ["--eos-token", EOS, "--overwrite"]
+    arguments += ["--workers", "2"]  # Without this, so small a job would run on threads instead of Ray.
     print(f"$ rayprep {shlex.join(arguments)}", flush=True)
     subprocess.run([sys.executable, "-m", "rayprep", *arguments], check=True)
 

@@ -23,6 +23,7 @@ os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
 os.environ.pop("RAY_ADDRESS", None)
 os.environ.update(
     HOME=HOME.name,
+    XDG_CACHE_HOME=f"{HOME.name}/cache",
     RAY_TMPDIR=HOME.name,
     HF_DATASETS_CACHE=f"{HOME.name}/datasets",
     HF_HUB_OFFLINE="1",

@@ -1,10 +1,8 @@
 """`count`."""
 
-import copy
 import time
-from functools import partial
 
-from rayprep.api.running import open_runner, shard_ray_dataset
+from rayprep.api.running import Runners, shard_ray_dataset
 from rayprep.api.summary import run_summary
 from rayprep.api.types import InputsLike, TokenizerLike
 from rayprep.arguments import checks_arguments
@@ -88,7 +86,8 @@ def count(
         max_record_mb: Refuse a record of a text file that is larger than this many megabytes.
         on_error: "fail" stops at a bad record. "skip" counts it and leaves its document empty.
         save: Also store the count of each id in this `.npy` file.
-        workers: Use at most this many Ray actors. The default is one for each CPU, and 0 runs without Ray.
+        workers: Use at most this many Ray actors, or with 0 only the calling thread. By default, a small
+            job on files runs on threads, and any other on one actor for each CPU.
         address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or else a new one.
         progress: Show progress on stderr.
         verbose: Show Ray's own messages.
@@ -101,7 +100,7 @@ def count(
     arguments, started = locals(), time.monotonic()
     options, run = RecordOptions.among(arguments), RunOptions.among(arguments)
     target = None if save is None else Location.of(save)
-    with storage_errors():
+    with storage_errors(), Runners(run) as runners:
         if target:
             require(not target.is_folder(), f"`save` needs a file's name, and {target} is a folder")
             with Draft(target, target.parent):  # A place that cannot be written must fail before the work.
@@ -113,15 +112,14 @@ def count(
             finds_ids="always",
             only_counts=True,
             shard_ray_dataset=shard_ray_dataset,
+            start_ray_during=runners.start_during,
         )
         with displayed(Progress("counting"), progress) as state:
-            totals = count_shards(prepared, partial(open_runner, run), state)
+            totals = count_shards(prepared, runners.open, state)
         if target:
             with Draft(target, target.parent) as draft:
                 draft.write(npy_bytes(totals.per_id))
                 draft.publish()
-    counts = TokenCounts(
-        totals.per_id, sum(totals.tallies().values(), Tally()), partial(copy.copy, prepared.tokenizer)
-    )
-    counts.summary = run_summary(prepared, totals, started)
+    counts = TokenCounts(totals.per_id, sum(totals.tallies().values(), Tally()), prepared.tokenizer.load)
+    counts.summary = run_summary(prepared, totals, runners.name, started)
     return counts

@@ -1,11 +1,10 @@
 """`export` and `pack`."""
 
-from functools import partial
 from typing import Any
 
 import msgspec
 
-from rayprep.api.running import open_runner
+from rayprep.api.running import Runners
 from rayprep.arguments import checks_arguments
 from rayprep.corpus.folder import OutputFolder
 from rayprep.corpus.reader import Corpus, load, stored_corpus
@@ -50,7 +49,8 @@ def export(
         to: "parquet" for `datasets` and TRL, "datatrove" for nanotron, or "megatron" for shards of even size.
         shard_tokens: For "megatron", the most tokens in a file. The default is a billion.
         overwrite: Start again from nothing. Only the files that rayprep wrote are deleted.
-        workers: Use at most this many Ray actors. The default is one for each CPU, and 0 runs without Ray.
+        workers: Use at most this many Ray actors, or with 0 only the calling thread. By default, a small
+            job on files runs on threads, and any other on one actor for each CPU.
         address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or else a new one.
         progress: Show progress on stderr.
         verbose: Show Ray's own messages.
@@ -98,7 +98,8 @@ def pack(
         reset_positions: Start `position_ids` again at each document, instead of only at each row.
         segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
         overwrite: Start again from nothing. Only the files that rayprep wrote are deleted.
-        workers: Use at most this many Ray actors. The default is one for each CPU, and 0 runs without Ray.
+        workers: Use at most this many Ray actors, or with 0 only the calling thread. By default, a small
+            job on files runs on threads, and any other on one actor for each CPU.
         address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or else a new one.
         progress: Show progress on stderr.
         verbose: Show Ray's own messages.
@@ -129,8 +130,8 @@ def pack(
 def _write(export: Export, root: Location, overwrite: bool, run: RunOptions) -> dict[str, Any]:
     require(root != export.corpus.root, "an export needs a folder of its own, not the corpus's")
     resume = ResumeOptions(overwrite=overwrite, prune=True)  # An export follows its corpus when that shrinks.
-    with storage_errors(), displayed(Progress("writing"), run.progress) as state:
-        shards, _ = run_job(ExportJob(export), OutputFolder(root), resume, partial(open_runner, run), state)
+    with storage_errors(), Runners(run) as runners, displayed(Progress("writing"), run.progress) as state:
+        shards, _ = run_job(ExportJob(export), OutputFolder(root), resume, runners.open, state)
     total = export.corpus.manifest.total.summary()
     return {
         "output": root.uri,
@@ -138,5 +139,6 @@ def _write(export: Export, root: Location, overwrite: bool, run: RunOptions) -> 
         "num_documents": sum(shard.num_documents for shard in shards),
         "num_tokens": sum(shard.num_tokens for shard in shards),
         **{key: total[key] for key in ("num_empty", "num_skipped", "num_dropped", "dropped")},
+        "runner": runners.name,
         "warnings": export.corpus.warnings,
     }

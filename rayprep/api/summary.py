@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from rayprep.work.totals import RunTotals
 
 
-def run_summary(inputs: "PreparedInputs", totals: "RunTotals", started: float) -> dict[str, Any]:
+def run_summary(
+    inputs: "PreparedInputs", totals: "RunTotals", runner: str | None, started: float
+) -> dict[str, Any]:
     processor, tallies = inputs.processor, totals.tallies()
     total = sum(tallies.values(), Tally())
     return {
@@ -28,6 +30,7 @@ def run_summary(inputs: "PreparedInputs", totals: "RunTotals", started: float) -
         **totals.summary(inputs.found.shards),
         "ids_field": inputs.options.ids_field,
         "passed_over": inputs.found.ignored,
+        "runner": runner,
         "seconds": round(time.monotonic() - started, 2),
     }
 

@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Iterable
-from functools import partial
 
-from rayprep.api.running import open_runner, shard_ray_dataset
+from rayprep.api.running import Runners, shard_ray_dataset
 from rayprep.api.summary import run_summary
 from rayprep.api.types import InputsLike, TokenizerLike
 from rayprep.arguments import checks_arguments
@@ -101,7 +100,8 @@ def tokenize(
         overwrite: Start again from nothing. Only the files that rayprep wrote are deleted.
         prune: Delete the shards whose inputs are gone, instead of refusing to run.
         repair: Check the finished shards against their checksums, and tokenize the damaged ones again.
-        workers: Use at most this many Ray actors. The default is one for each CPU, and 0 runs without Ray.
+        workers: Use at most this many Ray actors, or with 0 only the calling thread. By default, a small
+            job on files runs on threads, and any other on one actor for each CPU.
         address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or else a new one.
         progress: Show progress on stderr.
         verbose: Show Ray's own messages.
@@ -120,7 +120,7 @@ def tokenize(
         ResumeOptions.among(arguments),
         RunOptions.among(arguments),
     )
-    with storage_errors():
+    with storage_errors(), Runners(run) as runners:
         prepared = prepare_inputs(
             inputs,
             tokenizer,
@@ -129,12 +129,14 @@ def tokenize(
             fingerprint=fingerprint,
             output=root,
             shard_ray_dataset=shard_ray_dataset,
+            # A run that resumes may have nothing left to do, and then needs no Ray.
+            start_ray_during=None if root.is_folder() else runners.start_during,
         )
         job = TokenizeJob(prepared)
         with displayed(Progress("tokenizing"), progress) as state:
-            _, num_reused = run_job(job, OutputFolder(root), resume, partial(open_runner, run), state)
+            _, num_reused = run_job(job, OutputFolder(root), resume, runners.open, state)
     corpus = load(output)
-    corpus.summary = run_summary(prepared, job.totals, started)
+    corpus.summary = run_summary(prepared, job.totals, runners.name, started)
     corpus.summary |= {"output": root.uri, "num_shards_reused": num_reused}
     return corpus
 

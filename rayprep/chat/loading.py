@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import xxhash
@@ -15,6 +14,7 @@ from rayprep.chat.samples import learn_format
 from rayprep.chat.template import Template
 from rayprep.errors import RayprepError, require
 from rayprep.options import PathLike
+from rayprep.tokenizer.spec import ChatFacts
 
 # The date is fixed, so that a run resumed tomorrow writes the same ids. Llama 3's template has this default.
 DEFAULT_DATE = datetime(2024, 7, 26)
@@ -37,15 +37,15 @@ class ChatFormats:
         return chat
 
 
-def load_chat_formats(tokenizer: Any, chat_template: PathLike | None) -> ChatFormats:
-    """Load a transformers tokenizer's own templates, or the one in the file `chat_template`."""
+def load_chat_formats(tokenizer: ChatFacts, chat_template: PathLike | None) -> ChatFormats:
+    """Load a tokenizer's own templates, or the one in the file `chat_template`."""
     require(
-        not tokenizer.split_special_tokens,
+        not tokenizer.splits_special_tokens,
         "this tokenizer is set to split special tokens, which would take the chat markers apart",
     )
-    named_tokens, now = tuple(sorted(tokenizer.special_tokens_map.items())), _now()
+    named_tokens, now = tuple(sorted(tokenizer.named_tokens.items())), _now()
     templates = [Template(text, named_tokens, now) for text in _template_texts(tokenizer, chat_template)]
-    special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+    special = tokenizer.special_tokens
     default = _checked_format(templates[0], special, needs_tools=False)
     with_tools: ChatFormat | str
     try:
@@ -60,7 +60,7 @@ def load_chat_formats(tokenizer: Any, chat_template: PathLike | None) -> ChatFor
     return ChatFormats(default, with_tools, settings)
 
 
-def _template_texts(tokenizer: Any, path: PathLike | None) -> list[str]:
+def _template_texts(tokenizer: ChatFacts, path: PathLike | None) -> list[str]:
     """Return the default template, followed by the one for tools if the tokenizer has one."""
     if path is not None:
         try:
@@ -70,7 +70,7 @@ def _template_texts(tokenizer: Any, path: PathLike | None) -> list[str]:
             raise RayprepError(
                 f"cannot read the chat template {str(path)[:200]!r}: {cause}; give the path of a Jinja file"
             ) from error
-    named = tokenizer.chat_template
+    named = tokenizer.template or {}
     require(
         named,
         "this tokenizer has no chat template; use an instruct model, or name a file with `chat_template`",

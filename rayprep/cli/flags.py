@@ -60,7 +60,10 @@ SECTIONS: dict[str, dict[str, tuple[str | None, str]]] = {
         "repair": (None, "Tokenize the shards that fail their checksums again."),
     },
     "Running": {
-        "workers": ("N", "Use at most N actors; 0 runs without Ray. Default: one per CPU."),
+        "workers": (
+            "N",
+            "Use at most N Ray actors; 0 uses one thread. By default, small jobs use no Ray.",
+        ),
         "address": ("HOST:PORT", "The Ray cluster to use. Default: RAY_ADDRESS."),
         "progress": (None, "Show progress on stderr."),
         "verbose": (None, "Show Ray's own messages."),

@@ -8,6 +8,7 @@ from rayprep.terminal import plural, quantity, some
 
 Summary = dict[str, Any]
 
+RUNNERS = {"ray": "Ray", "threads": "threads, without Ray", "serial": "one thread, without Ray"}
 LISTED = 10
 SHOWN_CHARACTERS = 1500
 SHOWN_IDS = 100
@@ -35,6 +36,8 @@ def of_run(summary: Summary) -> Iterator[str]:
         yield _row("engine", f'none: the ids in "{summary["ids_field"]}" were taken as they are')
     elif summary["engine"]:
         yield _row("engine", _engine(summary))
+    if summary["runner"]:
+        yield _row("ran on", RUNNERS[summary["runner"]])
     if summary["passed_over"]:
         yield _row("ignored", some(summary["passed_over"]))
     yield from _of_warnings(summary)

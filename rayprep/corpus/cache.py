@@ -19,10 +19,6 @@ def map_file(path: str) -> Any:
         return file.read_buffer()
 
 
-def default_cache_dir() -> str:
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "rayprep")
-
-
 @dataclass(frozen=True)
 class Cache:
     """A copy is named by its checksum, so it is never stale. The least recently opened is evicted first."""

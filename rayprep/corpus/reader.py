@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.arguments import checks_arguments
-from rayprep.corpus.cache import Cache, default_cache_dir
+from rayprep.corpus.cache import Cache
 from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.folder import DONE, JOB
 from rayprep.corpus.manifest import BIN, MANIFEST, MASK, Manifest
@@ -18,7 +18,7 @@ from rayprep.corpus.versioned import DamagedMetadataError, read_metadata
 from rayprep.documents import Ids
 from rayprep.errors import RayprepError, require
 from rayprep.options import PathLike
-from rayprep.storage import Location, storage_errors
+from rayprep.storage import Location, default_cache_dir, storage_errors
 
 
 class Corpus:

@@ -3,8 +3,6 @@
 import functools
 import io
 import operator
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,7 @@ from rayprep.corpus.files import ShardFiles
 from rayprep.corpus.manifest import BIN, COUNTS, IDX, MASK, TOKENIZER, Manifest, ShardEntry
 from rayprep.documents import describe_warnings, offsets_of
 from rayprep.storage import Location, digest
+from rayprep.tokenizer.loading import load_saved
 
 
 class StoredCorpus:
@@ -54,14 +53,8 @@ class StoredCorpus:
         return np.load(io.BytesIO(self.read(COUNTS)))
 
     def load_tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
-
-        with tempfile.TemporaryDirectory() as folder:
-            for name in self.manifest.files:
-                if name.startswith(f"{TOKENIZER}/"):
-                    Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                    Path(folder, name).write_bytes(self.read(name))
-            return AutoTokenizer.from_pretrained(Path(folder, TOKENIZER), trust_remote_code=False)
+        names = [name for name in self.manifest.files if name.startswith(f"{TOKENIZER}/")]
+        return load_saved({name.partition("/")[2]: self.read(name) for name in names})
 
     def locate(self, document: int) -> tuple[ShardEntry, int, int]:
         """Return the document's shard, the position of its first token there, and its length."""

@@ -1,7 +1,5 @@
 """From the user's options to the fields that are read, and the encoder for that kind of record."""
 
-from typing import Any
-
 from rayprep.options import TOOLS_FIELD, RecordOptions
 from rayprep.records.completion import CompletionEncoder
 from rayprep.records.encoder import RecordEncoder
@@ -9,8 +7,8 @@ from rayprep.records.ids import MASK_FIELD, PADDING_FIELD, IdsEncoder
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.sources.shard import ReadOptions
-from rayprep.tokenizer.engine_choice import Engines
-from rayprep.tokenizer.spec import EncodingOptions, TokenizerSpec, describe, unnamed_tokenizer
+from rayprep.tokenizer.prepared import PreparedTokenizer
+from rayprep.tokenizer.spec import EncodingOptions
 
 
 def read_options(options: RecordOptions, keep: tuple[str, ...] = ()) -> ReadOptions:
@@ -26,6 +24,9 @@ def read_options(options: RecordOptions, keep: tuple[str, ...] = ()) -> ReadOpti
         optional_fields=(*optional, *keep),
         field_type=list if options.messages_field else None if options.ids_field or fields[1] else str,
         field_option=main_option,
+        integer_lists=tuple(name for name in (options.ids_field, *optional) if name and name not in keep)
+        if options.ids_field
+        else (),
         partition_fields=tuple(name for name in keep if name not in (*fields, *optional)),
         format=options.format,
         compression=options.compression,
@@ -37,27 +38,30 @@ def read_options(options: RecordOptions, keep: tuple[str, ...] = ()) -> ReadOpti
     )
 
 
-def make_processor(
-    options: RecordOptions, tokenizer: Any, keep: tuple[str, ...], *, only_counts: bool
-) -> ChunkProcessor:
-    """`tokenizer` must be a loaded, private copy. It may be None if the records hold ids."""
+def encoding_options(options: RecordOptions) -> EncodingOptions:
     adds_eos = not (options.no_eos or options.messages_field or options.ids_field)
-    encoding = EncodingOptions(adds_eos, options.eos_token, options.split_special_tokens, options.engine)
-    spec = unnamed_tokenizer() if tokenizer is None else describe(tokenizer, encoding)
-    encoder = _encoder(options, tokenizer, spec, only_counts)
-    return ChunkProcessor(
-        Engines(spec), encoder, read_options(options, keep), keep, options.on_error == "skip"
-    )
+    return EncodingOptions(adds_eos, options.eos_token, bool(options.split_special_tokens), options.engine)
 
 
-def _encoder(options: RecordOptions, tokenizer: Any, spec: TokenizerSpec, only_counts: bool) -> RecordEncoder:
+def make_processor(
+    options: RecordOptions, tokenizer: PreparedTokenizer, keep: tuple[str, ...], *, only_counts: bool
+) -> ChunkProcessor:
+    engines, encoder = tokenizer.engines, _encoder(options, tokenizer, only_counts)
+    if not options.ids_field:
+        _ = engines.verdict  # Probing here spares every worker from doing it.
+    return ChunkProcessor(engines, encoder, read_options(options, keep), keep, options.on_error == "skip")
+
+
+def _encoder(options: RecordOptions, tokenizer: PreparedTokenizer, only_counts: bool) -> RecordEncoder:
     if options.ids_field:
-        return IdsEncoder(options.ids_field, spec.info.vocab_size, options.mask_field, only_counts)
+        return IdsEncoder(
+            options.ids_field, tokenizer.engines.spec.info.vocab_size, options.mask_field, only_counts
+        )
     if options.messages_field:
         from rayprep.records.conversation import ConversationEncoder  # Jinja is slow to import.
 
         return ConversationEncoder.of(
-            tokenizer,
+            tokenizer.chat,
             messages_field=options.messages_field,
             tools_field=options.tools_field or TOOLS_FIELD,
             chat_template=options.chat_template,

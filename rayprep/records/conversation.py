@@ -13,6 +13,7 @@ from rayprep.records.encoder import EncodedRecords
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine, DocumentError
 from rayprep.tokenizer.spans import Span, encode_with_mask
+from rayprep.tokenizer.spec import ChatFacts
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,13 @@ class ConversationEncoder:
     @classmethod
     def of(
         cls,
-        tokenizer: Any,
+        tokenizer: ChatFacts,
         *,
         messages_field: str,
         tools_field: str = TOOLS_FIELD,
         chat_template: PathLike | None = None,
     ) -> Self:
-        """Use a transformers tokenizer's own chat template, or the one in the file `chat_template`."""
+        """Use a tokenizer's own chat template, or the one in the file `chat_template`."""
         return cls(messages_field, tools_field, load_chat_formats(tokenizer, chat_template))
 
     @property

@@ -9,6 +9,7 @@
          +--------- TaskStatusStore <--------+   progress and crashes
 
 - The *driver* is the process that called rayprep. `session.py` connects it to a Ray, or starts one.
+  `address.py` tells whether one is running.
 - A *task* is one piece of work, such as a shard to tokenize. The *worker* is the object that does it.
 - A *block* is a Ray Data block. In the pool, it stands for consecutive tasks that run and retry together.
 - The *pool* (`pool.py`) is a set of Ray Data actors. An *actor* (`actor.py`) is a process that runs one block

@@ -1,4 +1,7 @@
-"""Every use of Ray's internals. These may change in any release of Ray, so no other module touches them."""
+"""Every use of Ray's internals. These may change in any release of Ray, so no other module touches them.
+
+The one exception is address.py, which knows where `ray start` records its address and must not import Ray.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -15,11 +18,6 @@ KV_NAMESPACE = b"rayprep"
 
 
 # Starting Ray
-
-
-def last_started_address() -> str | None:
-    """Return the address that `ray start` last recorded on this machine. That Ray may have crashed since."""
-    return utils.read_ray_address()
 
 
 @contextmanager

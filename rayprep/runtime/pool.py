@@ -44,6 +44,8 @@ class Pool:
     reserve_cpus: bool = True
     """If false, the actors reserve no CPU: the pool has a fixed size, and shares the CPUs with other work."""
 
+    name = "ray"
+
     @property
     def cpus(self) -> int:
         """The number of CPUs to cut the work for. `workers` comes first, since the cluster may grow to it."""

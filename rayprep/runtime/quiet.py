@@ -6,9 +6,9 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from unittest import mock
 
 from rayprep.runtime import compat
+from rayprep.runtime.settings import environment
 
 STDERR = 2
 CORE_NOTICE = re.compile(rb"\[[^]\n]* I \d+ \d+\] .*\n")
@@ -22,7 +22,7 @@ def quiet_core() -> Iterator[None]:
     a file, and everything but the notices is printed afterwards.
     """
     level = os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
-    with mock.patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL=level), tempfile.TemporaryFile() as held:
+    with environment({"RAY_BACKEND_LOG_LEVEL": level}), tempfile.TemporaryFile() as held:
         original = os.dup(STDERR)
         os.dup2(held.fileno(), STDERR)
         try:

@@ -3,21 +3,18 @@
 import logging
 import os
 import signal
-import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from unittest import mock
 
 import ray
 from ray.exceptions import AuthenticationError
 
 from rayprep.errors import RayprepError, require
 from rayprep.runtime import compat
+from rayprep.runtime.address import answers, running_address
 from rayprep.runtime.quiet import quiet_core
-from rayprep.runtime.settings import LOCAL_RAY_ENVIRONMENT
-
-CONNECT_SECONDS = 5
+from rayprep.runtime.settings import LOCAL_RAY_ENVIRONMENT, environment
 
 _lock = threading.Lock()
 _num_users = 0
@@ -77,8 +74,7 @@ def _connect(address: str | None, verbose: bool) -> None:
 def _find_cluster(address: str | None) -> str:
     """Return the address of a cluster that answers, or "local" if a new Ray should be started."""
     if address in (None, "", "auto"):
-        running = compat.last_started_address()
-        if running and _answers(running):
+        if running := running_address():
             return running
         require(address != "auto", "no Ray is running on this machine; start one, or leave out `address`")
         return "local"
@@ -88,23 +84,13 @@ def _find_cluster(address: str | None) -> str:
         f"{address} is a Ray Client or dashboard address, which cannot run Ray Data; "
         "use `ray job submit`, or run on a node of the cluster and give the head's HOST:6379 as `address`",
     )
-    require(address == "local" or _answers(address), f"no Ray cluster answers at {address}; give HOST:PORT")
+    require(address == "local" or answers(address), f"no Ray cluster answers at {address}; give HOST:PORT")
     return address
-
-
-def _answers(address: str) -> bool:
-    """Check that something listens at the address. Without this check, Ray would retry for minutes."""
-    host, _, port = address.rpartition(":")
-    try:
-        with socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS):
-            return True
-    except (OSError, ValueError, OverflowError):
-        return False
 
 
 @contextmanager
 def _local_settings(verbose: bool) -> Iterator[None]:
-    with mock.patch.dict(os.environ, LOCAL_RAY_ENVIRONMENT), compat.minimal_local_node(log_monitor=verbose):
+    with environment(LOCAL_RAY_ENVIRONMENT), compat.minimal_local_node(log_monitor=verbose):
         yield
 
 

@@ -1,5 +1,9 @@
 """The settings that rayprep gives Ray and Ray Data. Those that need Ray's internals go through compat.py."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import ray.data
 
 from rayprep.runtime import compat
@@ -23,6 +27,19 @@ ACTOR_START_FAILURES = 3
 GROW_AT_UTILIZATION = 1.0
 """The pool grows when every actor is busy. An actor takes one block at a time, so Ray's default, which is
 above 1, would never be reached."""
+
+
+@contextmanager
+def environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set these variables for a while. The others are not touched, as a thread may be reading them."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def configure_pool(dataset: ray.data.Dataset, *, verbose: bool) -> None:

@@ -3,7 +3,7 @@
 from rayprep.storage.draft import Draft
 from rayprep.storage.filesystems import service_settings
 from rayprep.storage.hashing import Checksum, DamagedFileError, Hasher, digest
-from rayprep.storage.location import Entry, Location, storage_errors
+from rayprep.storage.location import Entry, Location, default_cache_dir, storage_errors
 
 # This subfolder marks an output folder. `datasets`, pyarrow and Spark ignore a name with two underscores.
 STATE = "__rayprep__"
@@ -16,6 +16,7 @@ __all__ = [
     "Entry",
     "Hasher",
     "Location",
+    "default_cache_dir",
     "digest",
     "service_settings",
     "storage_errors",

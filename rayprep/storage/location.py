@@ -139,3 +139,7 @@ def _remedy(message: str) -> str:
     if re.search("NETWORK_CONNECTION|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|HTTP status 5", message):
         return "\nThe store kept failing. Check its address, or run the same command again later."
     return ""
+
+
+def default_cache_dir() -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "rayprep")

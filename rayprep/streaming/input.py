@@ -12,8 +12,8 @@ from rayprep.errors import require
 from rayprep.options import RecordOptions
 from rayprep.records.processor import ChunkProcessor
 from rayprep.sources.shard import InputShard
-from rayprep.tokenizer.loading import load_tokenizer
-from rayprep.tokenizer.spec import EncodingOptions, describe
+from rayprep.tokenizer.prepared import prepare_tokenizer
+from rayprep.tokenizer.spec import EncodingOptions
 from rayprep.work.inputs import PreparedInputs
 from rayprep.work.planning import MAX_BLOCKS, split, total_size
 
@@ -84,7 +84,7 @@ class StreamInput:
         manifest, given = corpus.manifest, ", ".join(f"`{name}`" for name in options.given())
         require(not given, f"a stored corpus is tokenized already; leave out {given}")
         if tokenizer is not None:
-            info = describe(load_tokenizer(tokenizer), EncodingOptions(eos=False)).info
+            info = prepare_tokenizer(tokenizer, EncodingOptions(eos=False)).engines.spec.info
             require(
                 info.vocabulary_digest == manifest.tokenizer.vocabulary_digest,
                 f"{corpus.root} was made with {manifest.tokenizer.name}, not {info.name}",

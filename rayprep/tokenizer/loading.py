@@ -92,3 +92,14 @@ def saved_files(tokenizer: Any) -> dict[str, bytes]:
         tokenizer.save_pretrained(folder)
         files = [path for path in Path(folder).rglob("*") if path.is_file()]
         return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def load_saved(files: dict[str, bytes]) -> Any:
+    """Load a transformers tokenizer from what `saved_files` returned."""
+    from transformers import AutoTokenizer
+
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(data)
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)

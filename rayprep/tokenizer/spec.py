@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import xxhash
@@ -45,6 +45,24 @@ class TokenizerSpec:
     engine: EngineChoice
     warnings: tuple[str, ...] = ()
     """Reasons to doubt that these are the ids that the model expects."""
+
+
+@dataclass(frozen=True)
+class ChatFacts:
+    """What a tokenizer says about conversations."""
+
+    template: str | dict[str, str] | None
+    """Its chat template, or several by name."""
+    named_tokens: dict[str, Any]
+    """The variables that a template can use, such as `eos_token`."""
+    special_tokens: list[str]
+    splits_special_tokens: bool
+
+    @classmethod
+    def of(cls, tokenizer: Any) -> Self:
+        special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        splits = bool(tokenizer.split_special_tokens)
+        return cls(tokenizer.chat_template, dict(tokenizer.special_tokens_map), special, splits)
 
 
 def describe(tokenizer: Any, options: EncodingOptions) -> TokenizerSpec:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,8 @@ from rayprep.work.publishing import Outcome, OutputTask, PublishingWorker, TaskW
 from rayprep.work.resume import ResumeState, open_for_writing
 from rayprep.work.runner import Runner, SerialRunner
 
-OpenRunner = Callable[[], AbstractContextManager[Runner]]
+OpenRunner = Callable[[bool], Runner]
+"""Returns the runner for a job, given whether the job is small enough for threads."""
 
 LIGHT_PHASE_BYTES = 4 << 30  # Up to this size, the driver is done before a pool of actors would have started.
 
@@ -41,6 +42,10 @@ class Job(ABC):
     @abstractmethod
     def phases(self, unfinished: list[Any], cpus: int) -> list[Phase]:
         """Plan the work that writes these outputs. Intermediate results of an earlier run are reused."""
+
+    @abstractmethod
+    def is_small(self, unfinished: list[Any]) -> bool:
+        """Return whether threads would write these outputs in less time than Ray would add."""
 
     @abstractmethod
     def finish(self, folder: OutputFolder, shards: list[ShardEntry]) -> None:
@@ -75,23 +80,21 @@ def run_job(
 
     with open_for_writing(folder, job.record, options) as state:
         unfinished = reuse(state, job.outputs)
-        with open_runner() if unfinished else nullcontext(SerialRunner()) as runner:
-            phases = job.phases(unfinished, runner.cpus) if unfinished else []
-            destination = state.begin([task.output_name for task in unfinished])
-            for phase in phases:
-                tasks = {task.output_name: task for task in reuse(state, phase.tasks)}
-                todo = largest_first(tasks.values())
-                if not todo:
-                    continue
-                is_small = phase.is_light and (len(todo) == 1 or (total_size(todo) or 0) <= LIGHT_PHASE_BYTES)
-                progress.start(phase.action, total_size(todo))
-                worker = PublishingWorker(phase.writer, destination)
-                # On Ctrl-C, closing stops the workers before Ray and the folder are let go.
-                with closing(
-                    (SerialRunner() if is_small else runner).run(worker, todo, progress)
-                ) as outcomes:
-                    for outcome in outcomes:
-                        collect(tasks[outcome.receipt.name], outcome)
+        runner = open_runner(job.is_small(unfinished)) if unfinished else SerialRunner()
+        phases = job.phases(unfinished, runner.cpus) if unfinished else []
+        destination = state.begin([task.output_name for task in unfinished])
+        for phase in phases:
+            tasks = {task.output_name: task for task in reuse(state, phase.tasks)}
+            todo = largest_first(tasks.values())
+            if not todo:
+                continue
+            is_brief = phase.is_light and (len(todo) == 1 or (total_size(todo) or 0) <= LIGHT_PHASE_BYTES)
+            progress.start(phase.action, total_size(todo))
+            worker = PublishingWorker(phase.writer, destination)
+            # On Ctrl-C, closing stops the workers before Ray and the folder are let go.
+            with closing((SerialRunner() if is_brief else runner).run(worker, todo, progress)) as outcomes:
+                for outcome in outcomes:
+                    collect(tasks[outcome.receipt.name], outcome)
         shards = [entries[task.output_name] for task in job.outputs]
         state.confirm(shards)
         job.finish(folder, shards)

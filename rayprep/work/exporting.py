@@ -8,8 +8,10 @@ from rayprep.corpus.versioned import Versioned, to_json
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.exports.export import Export, OutputShard
 from rayprep.work.driver import Job, Phase
+from rayprep.work.planning import TASK_OVERHEAD_BYTES
 from rayprep.work.publishing import Outcome
 from rayprep.work.runner import Report
+from rayprep.work.threads import SMALL_EXPORT_BYTES
 
 
 class ExportManifest(Versioned, frozen=True, kw_only=True):
@@ -68,6 +70,9 @@ class ExportJob(Job):
             CheckTask(shard.name, shard.size, shard) for shard in self._export.shards_to_check(unfinished)
         ]
         return [Phase("checking", writer, checks, is_light=True), Phase("writing", writer, unfinished)]
+
+    def is_small(self, unfinished: list[OutputShard]) -> bool:
+        return sum(TASK_OVERHEAD_BYTES + output.size for output in unfinished) <= SMALL_EXPORT_BYTES
 
     def finish(self, folder: OutputFolder, shards: list[ShardEntry]) -> None:
         folder.publish(DONE, to_json(ExportManifest(shards=shards)))

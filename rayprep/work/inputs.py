@@ -8,15 +8,17 @@ from typing import Any, Literal
 
 from rayprep.errors import require
 from rayprep.options import RecordOptions
-from rayprep.records.choice import make_processor, read_options
+from rayprep.records.choice import encoding_options, make_processor, read_options
 from rayprep.records.ids import IDS_FIELD, MASK_FIELD, as_row
 from rayprep.records.processor import ChunkProcessor
-from rayprep.records.text import TEXT_FIELD
+from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.sources.discover import Inputs, discover
 from rayprep.sources.shard import InputShard
 from rayprep.storage import Location
 from rayprep.tokenizer.loading import load_tokenizer
+from rayprep.tokenizer.prepared import PreparedTokenizer, prepare_tokenizer
 from rayprep.work.preflight import check_fields, first_records
+from rayprep.work.threads import fits_threads
 
 FindsIds = Literal["never", "without text", "always"]
 
@@ -26,8 +28,13 @@ class PreparedInputs:
     found: Inputs
     options: RecordOptions
     """The caller's options, with the fields of the ids and the mask filled in if the records have them."""
-    tokenizer: Any
+    tokenizer: PreparedTokenizer
     processor: ChunkProcessor
+
+    @property
+    def is_fast(self) -> bool:
+        """Whether little of the work is in Python, as for plain text on the fast engine."""
+        return isinstance(self.processor.encoder, TextEncoder) and self.processor.engines.verdict.is_fast
 
     @property
     def warnings(self) -> list[str]:
@@ -49,13 +56,16 @@ def prepare_inputs(
     fingerprint: str | None = None,
     output: Location | None = None,
     shard_ray_dataset: Callable[[Any, str | None], list[InputShard]] | None = None,
+    start_ray_during: Callable[[bool, Callable[[], PreparedTokenizer]], PreparedTokenizer] | None = None,
 ) -> PreparedInputs:
-    """Load the tokenizer, find the shards, settle what kind of record they hold, and check the field names.
+    """Find the shards, settle what kind of record they hold, check the field names, and load the tokenizer.
 
     `finds_ids` says when records with `input_ids` are taken as tokenized, if the options name no field.
     Without `shard_ray_dataset`, a Ray Dataset has no shards: the caller adds a stage to its pipeline instead.
+    `start_ray_during` is given the slow loading of a tokenizer, and whether the job may be small.
     """
-    loaded = None if tokenizer is None else load_tokenizer(tokenizer)
+    if is_ray_dataset(inputs) and tokenizer is not None:
+        tokenizer = load_tokenizer(tokenizer)  # A wrong name must fail before the pipeline runs.
 
     @functools.cache  # Finding the shards may run a long pipeline, so it waits until they are needed.
     def found() -> Inputs:
@@ -73,7 +83,7 @@ def prepare_inputs(
         if IDS_FIELD in first and (finds_ids == "always" or TEXT_FIELD not in first):
             options = replace(options, ids_field=IDS_FIELD)
     require(
-        loaded is not None or (options.ids_field and finds_ids != "never" and not only_counts),
+        tokenizer is not None or (options.ids_field and finds_ids != "never" and not only_counts),
         f"give a `tokenizer`; only a stream of a stored corpus or of {IDS_FIELD} can do without one",
     )
     if (ids_field := options.ids_field) and not options.mask_field:
@@ -82,6 +92,11 @@ def prepare_inputs(
         good = (record for record in records if as_row(record.get(ids_field)) is not None)
         if MASK_FIELD in next(good, {}):
             options = replace(options, mask_field=MASK_FIELD)
-    processor = make_processor(options, loaded, keep, only_counts=only_counts)
-    check_fields(found().shards, processor)
-    return PreparedInputs(found(), options, loaded, processor)
+    overlap = None
+    if not is_ray_dataset(inputs):
+        check_fields(found().shards, read_options(options, keep), keep, skip_bad=options.on_error == "skip")
+        if start_ray_during:
+            overlap = functools.partial(start_ray_during, fits_threads(found().shards, is_fast=True))
+    prepared = prepare_tokenizer(tokenizer, encoding_options(options), overlap)
+    processor = make_processor(options, prepared, keep, only_counts=only_counts)
+    return PreparedInputs(found(), options, prepared, processor)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
-from rayprep.records.processor import FIX_OR_SKIP, ChunkProcessor, record_error
+from rayprep.records.processor import FIX_OR_SKIP, record_error
 from rayprep.sources.callables import CallableShard
 from rayprep.sources.discover import preview
 from rayprep.sources.shard import Chunk, InputShard, MissingField, ReadOptions
@@ -32,10 +32,12 @@ def first_records(
         }
 
 
-def check_fields(shards: Sequence[InputShard], processor: ChunkProcessor) -> None:
-    options = replace(processor.read_options, optional_fields=())
-    _require_fields(shards, options, some_may_lack=processor.skip_bad)
-    for name in processor.keep:
+def check_fields(
+    shards: Sequence[InputShard], options: ReadOptions, keep: tuple[str, ...], *, skip_bad: bool
+) -> None:
+    options = replace(options, optional_fields=())
+    _require_fields(shards, options, some_may_lack=skip_bad)
+    for name in keep:
         # A column that only some shards have is null in the rest.
         previews = _previews(shards, replace(options, fields=(), field_type=None, optional_fields=(name,)))
         if all(value is None for _, chunk in previews for value in chunk.values(name)):

@@ -1,4 +1,4 @@
-"""Runners decide where tasks run. This one uses the calling process, and `runtime.pool` uses Ray actors."""
+"""Runners decide where tasks run. This one uses the calling thread; see also `threads` and `runtime.pool`."""
 
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, Protocol, TypeVar
@@ -33,6 +33,9 @@ class Worker(Protocol[AnyTask, Result]):
 
 
 class Runner(Protocol):
+    name: str
+    """What the summary calls it."""
+
     @property
     def cpus(self) -> int:
         """The number of tasks that may run at once, also after the cluster has grown."""
@@ -44,6 +47,7 @@ class Runner(Protocol):
 
 
 class SerialRunner:
+    name = "serial"
     cpus = 1
 
     def run(

@@ -7,7 +7,6 @@ from contextlib import closing
 from rayprep.corpus.finish import finish_corpus
 from rayprep.corpus.folder import JobRecord, OutputFolder, Receipt
 from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER, ShardEntry
-from rayprep.tokenizer.loading import saved_files
 from rayprep.tokenizer.patterns import has_uncommon_pattern
 from rayprep.work.driver import Job, OpenRunner, Phase
 from rayprep.work.inputs import PreparedInputs
@@ -16,6 +15,7 @@ from rayprep.work.planning import ShardTask, balanced_tasks, largest_first, tota
 from rayprep.work.progress import Progress
 from rayprep.work.publishing import Outcome
 from rayprep.work.shard_worker import ShardWorker
+from rayprep.work.threads import fits_threads
 from rayprep.work.totals import RunTotals
 
 
@@ -26,7 +26,7 @@ class TokenizeJob(Job):
         self._inputs = inputs
         self._worker = ShardWorker(inputs.processor)
         self._tokenizer = inputs.processor.spec.info
-        self._tokenizer_files = saved_files(inputs.tokenizer)
+        self._tokenizer_files = inputs.tokenizer.files()
         self.totals = RunTotals(self._tokenizer.vocab_size)
         self.outputs = [ShardTask(shard) for shard in inputs.found.shards]
         self.record = JobRecord(
@@ -49,6 +49,9 @@ class TokenizeJob(Job):
             Phase("tokenizing", self._worker, tasks),
             Phase("joining parts", joiner, joins, is_light=True),
         ]
+
+    def is_small(self, unfinished: list[ShardTask]) -> bool:
+        return fits_threads([task.shard for task in unfinished], is_fast=self._inputs.is_fast)
 
     def can_reuse(self, receipt: Receipt) -> bool:
         tally = receipt.tally
@@ -83,13 +86,11 @@ def count_shards(inputs: PreparedInputs, open_runner: OpenRunner, progress: Prog
     """Counting writes nothing, so it has nothing to resume and needs no driver."""
     shards, totals = inputs.found.shards, RunTotals(inputs.processor.spec.info.vocab_size)
     progress.start("counting", total_size(shards))
-    with open_runner() as runner:
-        tasks = {
-            task.output_name: task for task in balanced_tasks(shards, runner.cpus, total_size(shards) or 0)
-        }
-        with closing(
-            runner.run(ShardWorker(inputs.processor), largest_first(tasks.values()), progress)
-        ) as outcomes:
-            for outcome in outcomes:
-                totals.add(tasks[outcome.receipt.name], outcome)
+    runner = open_runner(fits_threads(shards, is_fast=inputs.is_fast))
+    tasks = {task.output_name: task for task in balanced_tasks(shards, runner.cpus, total_size(shards) or 0)}
+    with closing(
+        runner.run(ShardWorker(inputs.processor), largest_first(tasks.values()), progress)
+    ) as outcomes:
+        for outcome in outcomes:
+            totals.add(tasks[outcome.receipt.name], outcome)
     return totals

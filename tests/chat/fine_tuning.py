@@ -8,7 +8,7 @@ from rayprep.records.conversation import ConversationEncoder
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine
 from rayprep.tokenizer.engine_choice import Engines
-from rayprep.tokenizer.spec import EncodingOptions, describe
+from rayprep.tokenizer.spec import ChatFacts, EncodingOptions, describe
 from tests.tokenizers_used import SMOLLM2, auto
 
 
@@ -23,7 +23,7 @@ def chat_tokenizer(name=SMOLLM2):
 def encoder_for(template, name=SMOLLM2):
     tokenizer = copy.copy(chat_tokenizer(name)[0])
     tokenizer.chat_template = template
-    return ConversationEncoder.of(tokenizer, messages_field="messages")
+    return ConversationEncoder.of(ChatFacts.of(tokenizer), messages_field="messages")
 
 
 def chunk_of(**columns):

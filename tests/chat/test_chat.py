@@ -11,7 +11,7 @@ from rayprep.records.conversation import ConversationEncoder
 from rayprep.tokenizer import spans as masks
 from rayprep.tokenizer.audit import AuditedEngine
 from rayprep.tokenizer.engine_choice import Engines
-from rayprep.tokenizer.spec import EncodingOptions, describe
+from rayprep.tokenizer.spec import ChatFacts, EncodingOptions, describe
 from tests.chat.chat_templates import CHATML, INST, LLAMA, QWEN, SHAPES, marked, stock
 from tests.chat.fine_tuning import (
     assistant,
@@ -81,7 +81,9 @@ def test_tokenizers_that_normalize_the_text(name):
 def test_smollm2_with_its_own_template():
     tokenizer, _ = chat_tokenizer()
     messages = [user("Hi"), assistant("Hello "), user("Hello "), assistant(""), assistant("Bye")]
-    encoder = pickle.loads(pickle.dumps(ConversationEncoder.of(tokenizer, messages_field="messages")))
+    encoder = pickle.loads(
+        pickle.dumps(ConversationEncoder.of(ChatFacts.of(tokenizer), messages_field="messages"))
+    )
     encoded = encode_chats(encoder, [messages])
     (row,) = rows_of(encoded)
     assert row[0] == tokenizer.apply_chat_template(messages).input_ids
@@ -115,7 +117,9 @@ def test_sentencepiece_with_byte_fallback_and_a_bos_of_its_own(template):
     conversations = [*awkward_conversations(60), [user("▁"), assistant("yes▁")]]
     chunk = chunk_of(messages=conversations, tools=[None] * len(conversations))
     rows = rows_of(
-        ConversationEncoder.of(tokenizer, messages_field="messages").encode(chunk, lambda: encoder)
+        ConversationEncoder.of(ChatFacts.of(tokenizer), messages_field="messages").encode(
+            chunk, lambda: encoder
+        )
     )
     expected = tokenizer.apply_chat_template(
         conversations, chat_template=marked(template), return_assistant_tokens_mask=True

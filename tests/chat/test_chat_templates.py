@@ -7,6 +7,7 @@ import pytest
 from rayprep.errors import RayprepError
 from rayprep.records.conversation import ConversationEncoder
 from rayprep.tokenizer.audit import DocumentError
+from rayprep.tokenizer.spec import ChatFacts
 from tests.chat.chat_templates import CHATML, LLAMA, QWEN, marked, stock
 from tests.chat.fine_tuning import (
     assistant,
@@ -30,7 +31,9 @@ def text_of(encoder):
 def test_a_file_replaces_the_tokenizers_template(tmp_path):
     path = tmp_path / "chat.jinja"
     path.write_text(stock(LLAMA))
-    encoder = ConversationEncoder.of(chat_tokenizer()[0], messages_field="messages", chat_template=path)
+    encoder = ConversationEncoder.of(
+        ChatFacts.of(chat_tokenizer()[0]), messages_field="messages", chat_template=path
+    )
     assert rows_of(encode_chats(encoder, [HELLO])) == [reference_row(marked(LLAMA), HELLO)]
     assert encoder.settings == encoder_for(stock(LLAMA)).settings != encoder_for(stock(CHATML)).settings
 
@@ -38,7 +41,7 @@ def test_a_file_replaces_the_tokenizers_template(tmp_path):
 def test_a_missing_file(tmp_path):
     with pytest.raises(RayprepError, match=r"cannot read the chat template .* No such file"):
         ConversationEncoder.of(
-            chat_tokenizer()[0], messages_field="messages", chat_template=tmp_path / "absent"
+            ChatFacts.of(chat_tokenizer()[0]), messages_field="messages", chat_template=tmp_path / "absent"
         )
 
 
@@ -46,7 +49,7 @@ def test_a_tokenizer_that_splits_special_tokens():
     tokenizer = copy.copy(chat_tokenizer()[0])
     tokenizer.split_special_tokens = True
     with pytest.raises(RayprepError, match="take the chat markers apart"):
-        ConversationEncoder.of(tokenizer, messages_field="messages")
+        ConversationEncoder.of(ChatFacts.of(tokenizer), messages_field="messages")
 
 
 def test_records_with_tools_take_the_tool_use_template():

@@ -43,12 +43,13 @@ def test_every_public_name_exists():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_the_run_and_says_how_to_resume(tmp_path, out, number):
+@pytest.mark.parametrize("runner", [("--workers", 0), ()], ids=["serial", "threads"])
+def test_a_signal_stops_the_run_and_says_how_to_resume(tmp_path, out, number, runner):
     # The larger file goes first. The other has 30 million records.
     write_jsonl(tmp_path / "in" / "first.jsonl", [{"text": "done", "unread": "x" * 1_000_000}])
     endless = tmp_path / "in" / "endless.jsonl.gz"
     endless.write_bytes(gzip.compress(b'{"text": ""}\n' * 1_000_000) * 30)
-    arguments = command("tokenize", tmp_path / "in", "-o", out, "--tokenizer", TINY, "--workers", 0)
+    arguments = command("tokenize", tmp_path / "in", "-o", out, "--tokenizer", TINY, *runner)
     with subprocess.Popen([*arguments, "--no-progress"], stderr=subprocess.PIPE, text=True) as run:
         while run.poll() is None and not list(out.glob("__rayprep__/receipts/*")):
             time.sleep(0.01)

@@ -74,6 +74,7 @@ def test_a_killed_driver_resumes_to_the_same_bytes(shards, unbroken, tmp_path):
         with contextlib.suppress(psutil.NoSuchProcess):
             agent.kill()
     resumed = run_command("tokenize", shards, "-o", tmp_path, "--tokenizer", GPT2, "--json")
+    assert json.loads(resumed.stdout)["runner"] == "threads"
     assert 0 < json.loads(resumed.stdout)["num_shards_reused"] < 16
     assert contents(tmp_path) == unbroken
     assert not list(tmp_path.rglob("*.tmp"))
@@ -83,6 +84,7 @@ def test_a_killed_driver_resumes_to_the_same_bytes(shards, unbroken, tmp_path):
 def test_the_demo_ends_with_a_packed_batch(tmp_path):
     script = Path(__file__).parents[2] / "jobs" / "demo.py"
     shown = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True, check=True)
+    assert "ran on       Ray" in shown.stdout
     assert "fastokens" in shown.stdout + shown.stderr
     assert "<|endoftext|>" in shown.stdout.partition("position_ids")[2]
     assert len(rayprep.load(tmp_path / "tokens").shards) == 8

@@ -1,0 +1,62 @@
+"""Running a small job on threads of the calling process, and the rule for what is small."""
+
+import os
+import threading
+from collections.abc import Generator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from typing import Any
+
+from rayprep.sources.files import FileShard
+from rayprep.sources.shard import InputShard
+from rayprep.work.planning import TASK_OVERHEAD_BYTES
+from rayprep.work.progress import Progress
+from rayprep.work.runner import Result, Task, Worker
+
+# Starting Ray takes about ten seconds. Threads get through this much input in about that time.
+FAST_JOB_BYTES = 2_000_000_000
+SLOW_JOB_BYTES = 50_000_000
+SMALL_EXPORT_BYTES = 500_000_000
+COMPRESSION_RATIO = 4
+MAX_THREADS = 8  # Beyond this, they only wait for Python's global lock.
+
+
+def fits_threads(shards: Sequence[InputShard], *, is_fast: bool) -> bool:
+    """Return whether these are files that threads finish in less time than Ray would add."""
+    total = 0
+    for shard in shards:
+        if not isinstance(shard, FileShard):
+            return False
+        is_compressed = shard.file.compression or shard.format == "parquet"
+        total += TASK_OVERHEAD_BYTES + shard.size * (COMPRESSION_RATIO if is_compressed else 1)
+    return total <= (FAST_JOB_BYTES if is_fast else SLOW_JOB_BYTES)
+
+
+class ThreadRunner:
+    """All threads share one worker. The fast engine, NumPy and file access let them run side by side."""
+
+    name = "threads"
+
+    @property
+    def cpus(self) -> int:
+        available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(available or 1, MAX_THREADS)
+
+    def run(
+        self, worker: Worker[Any, Result], tasks: Sequence[Task], progress: Progress
+    ) -> Generator[Result]:
+        stopped, lock = threading.Event(), threading.Lock()
+
+        def report(num_bytes: int, num_tokens: int) -> None:
+            if stopped.is_set():  # After a failure or Ctrl-C, each task ends at its next chunk.
+                raise CancelledError
+            with lock:
+                progress.advance(num_bytes, num_tokens)
+
+        threads = ThreadPoolExecutor(self.cpus, "rayprep-worker")
+        try:
+            # No list holds the futures, so each result is freed once it has been yielded.
+            for future in as_completed(threads.submit(worker, task, report) for task in tasks):
+                yield future.result()
+        finally:
+            stopped.set()
+            threads.shutdown(cancel_futures=True)
