@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 
 from rayprep.tokenizer.engines import Engine, FastEngine, PythonEngine, ReferenceEngine, reference_engine
-from rayprep.tokenizer.metaspace import MetaspaceEngine, is_metaspace_bpe
-from rayprep.tokenizer.patterns import portable_stages
+from rayprep.tokenizer.metaspace import MetaspaceEngine, is_metaspace_bpe, prepend_scheme, spaced_stages
+from rayprep.tokenizer.patterns import outline_of, portable_stages, steps_of
 from rayprep.tokenizer.probes import probe_texts
 from rayprep.tokenizer.spec import TokenizerSpec
-from rayprep.tokenizer.word_cache import WordCacheEngine, has_independent_words
+from rayprep.tokenizer.word_cache import WordCacheEngine, WordRules, has_independent_words, word_rules
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -22,9 +22,12 @@ class Verdict(msgspec.Struct, frozen=True):
     """Why the engine is not fastokens."""
     is_fast: bool = False
     """Whether the engine encodes about 100 MB a second, and lets other threads run meanwhile."""
-    is_metaspace: bool = False
-    pipeline: str | None = None
-    """The pipeline that fastokens loads, if it had to be rewritten."""
+    pipeline: bytes | None = None
+    """The JSON that fastokens loads, if it had to be rewritten. As a str it could be four times as large."""
+    prepend_scheme: str | None = None
+    """For SentencePiece BPE, where the tokenizer adds a space."""
+    word_rules: WordRules | None = None
+    """For the word cache, how it finds and encodes words."""
 
 
 class Engines:
@@ -63,45 +66,68 @@ class Engines:
             return self._chosen
 
     def _build(self, verdict: Verdict) -> Engine:
-        pipeline, split = verdict.pipeline or self.spec.pipeline, self.spec.split_special_tokens
-        if verdict.engine == WordCacheEngine.name:
-            return WordCacheEngine(self.reference)
+        if verdict.word_rules:
+            assert isinstance(self.reference, ReferenceEngine)
+            return WordCacheEngine(self.reference, verdict.word_rules)
+        pipeline = verdict.pipeline.decode() if verdict.pipeline else self.spec.pipeline
         if verdict.engine != FastEngine.name or pipeline is None:
             return self.reference
-        if verdict.is_metaspace:
-            return MetaspaceEngine(msgspec.json.decode(pipeline), split)
-        return FastEngine(pipeline, split)
+        if verdict.prepend_scheme:
+            return MetaspaceEngine(pipeline, self.spec.split_special_tokens, verdict.prepend_scheme)
+        return FastEngine(pipeline, self.spec.split_special_tokens)
 
     def _choose(self) -> Verdict:
         if self.spec.engine == "reference":
             return Verdict(ReferenceEngine.name, '`engine="reference"` was given')
         if self.spec.pipeline is None:
             return Verdict(ReferenceEngine.name, "this tokenizer runs in Python")
-        pipeline: dict[str, Any] = msgspec.json.decode(self.spec.pipeline)
+        outline = outline_of(self.spec.pipeline)
         try:
-            if is_metaspace_bpe(pipeline):
-                verdict = Verdict(FastEngine.name, is_metaspace=True)
-            else:
-                stages = portable_stages(pipeline)
-                portable = msgspec.json.encode(pipeline | stages).decode() if stages else None
-                verdict = Verdict(FastEngine.name, is_fast=True, pipeline=portable)
-            engine = self._build(verdict)
+            engine = self._build(verdict := _for_fastokens(self.spec.pipeline, outline))
         except ValueError as error:
             reason = f"fastokens cannot run this tokenizer ({error})"
-            if not has_independent_words(pipeline):
+            if not has_independent_words(outline):
                 return Verdict(ReferenceEngine.name, reason)
-            engine = self._build(verdict := Verdict(WordCacheEngine.name, reason))
-        for text in probe_texts(pipeline["added_tokens"]):
-            if _differs(engine, self.reference, text):
-                reason = f"{engine.name} differs from the reference on the probe text {text[:60]!r}"
-                return Verdict(ReferenceEngine.name, reason)
+            assert isinstance(self.reference, ReferenceEngine)
+            verdict = Verdict(WordCacheEngine.name, reason, word_rules=word_rules(outline, self.reference))
+            engine = self._build(verdict)
+        text = _first_difference(engine, self.reference, probe_texts(outline["added_tokens"]))
+        if text is not None:
+            reason = f"{engine.name} differs from the reference on the probe text {text[:60]!r}"
+            return Verdict(ReferenceEngine.name, reason)
         self._chosen = engine
         return verdict
 
 
-def _differs(engine: Engine, reference: Engine, text: str) -> bool:
+def _for_fastokens(pipeline: str, outline: dict[str, Any]) -> Verdict:
+    """Return how fastokens would run this tokenizer. Raise ValueError for a pattern that it may misread."""
+    if is_metaspace_bpe(outline):
+        spaced = _with_stages(pipeline, spaced_stages(outline))
+        return Verdict(FastEngine.name, pipeline=spaced, prepend_scheme=prepend_scheme(outline))
+    if stages := portable_stages(outline):
+        return Verdict(FastEngine.name, pipeline=_with_stages(pipeline, stages))
+    is_byte_level = any(step["type"] == "ByteLevel" for step in steps_of(outline["pre_tokenizer"]))
+    return Verdict(FastEngine.name, is_fast=is_byte_level)
+
+
+def _with_stages(pipeline: str, stages: dict[str, Any]) -> bytes:
+    return msgspec.json.encode(msgspec.json.decode(pipeline, type=dict[str, msgspec.Raw]) | stages)
+
+
+def _first_difference(engine: Engine, reference: Engine, texts: list[str]) -> str | None:
+    """Return the first text for which the two give different ids. Halving finds it in few calls."""
     try:
-        ids = engine.encode([text]).ids
+        found = engine.encode(texts)
     except Exception:  # A refusal is safe, because a refused text goes to the reference.
-        return False
-    return not np.array_equal(ids, reference.encode([text]).ids)
+        if len(texts) == 1:
+            return None
+    else:
+        expected = reference.encode(texts)
+        if np.array_equal(found.lengths, expected.lengths) and np.array_equal(found.ids, expected.ids):
+            return None
+        if len(texts) == 1:
+            return texts[0]
+    half = len(texts) // 2
+    return _first_difference(engine, reference, texts[:half]) or _first_difference(
+        engine, reference, texts[half:]
+    )

@@ -1,7 +1,8 @@
 """The engines, which turn texts into bare ids: no BOS, EOS or other token is added."""
 
-import itertools
 import pickle
+from itertools import chain, repeat
+from operator import contains
 from typing import Protocol
 
 import numpy as np
@@ -33,8 +34,11 @@ class FastEngine:
 
     def encode(self, texts: list[str]) -> Documents:
         # The search for one character comes first because it is many times faster.
-        if any("ſ" in text and "'ſ" in text for text in texts):
+        if any(map(contains, texts, repeat("ſ"))) and any(map(contains, texts, repeat("'ſ"))):
             raise ValueError("fastokens' scanners miss that (?i:'s) also matches an apostrophe and a long s")
+        return self._encode(texts)
+
+    def _encode(self, texts: list[str]) -> Documents:
         ids, offsets = self._tokenizer.encode_batch_flat(texts, False, self._split_special_tokens)
         return Documents(np.frombuffer(ids, "<i4"), np.diff(np.frombuffer(offsets, "<i8")))
 
@@ -79,4 +83,4 @@ def reference_engine(spec: TokenizerSpec) -> ReferenceEngine | PythonEngine:
 
 def flatten(rows: list[list[int]]) -> Documents:
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-    return Documents(np.fromiter(itertools.chain.from_iterable(rows), np.int32, lengths.sum()), lengths)
+    return Documents(np.fromiter(chain.from_iterable(rows), np.int32, lengths.sum()), lengths)

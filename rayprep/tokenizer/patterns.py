@@ -17,9 +17,10 @@ So an uncommon pattern is accepted only if all its syntax is known to be safe, a
 are rewritten. A tokenizer with any other pattern runs on the reference.
 """
 
-import json
 import re
 from typing import Any
+
+import msgspec
 
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
@@ -82,6 +83,17 @@ _WHITESPACE = rf"(?:{_SPACE}[?*])?{_SPACE}\+?(?:\(\?!(?:\\S|\[\^\\n\])\))?"
 _SAFE = rf"(?:(?:{_WORD}|{_WHITESPACE})(?:\|(?!\Z)|\Z))++"
 
 
+def outline_of(pipeline: str) -> dict[str, Any]:
+    """Parse a pipeline's JSON, but leave the vocabulary and the merges as `msgspec.Raw`.
+
+    As Python objects, those of a large tokenizer take hundreds of megabytes.
+    """
+    stages = msgspec.json.decode(pipeline, type=dict[str, msgspec.Raw])
+    model = msgspec.json.decode(stages.pop("model"), type=dict[str, msgspec.Raw])
+    settings = {key: msgspec.json.decode(raw) for key, raw in model.items() if key not in ("vocab", "merges")}
+    return {name: msgspec.json.decode(raw) for name, raw in stages.items()} | {"model": model | settings}
+
+
 def steps_of(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
     """List the steps of a pipeline's normalizer or pre-tokenizer, which is one step or a sequence."""
     return [] if stage is None else stage.get("normalizers", stage.get("pretokenizers", [stage]))
@@ -96,7 +108,7 @@ def portable_stages(pipeline: dict[str, Any]) -> dict[str, Any]:
 
 def has_uncommon_pattern(pipeline_json: str | None) -> bool:
     """Tell whether this is a BPE tokenizer with a pattern that fastokens cannot be given as it is."""
-    if pipeline_json is None or (pipeline := json.loads(pipeline_json))["model"]["type"] != "BPE":
+    if pipeline_json is None or (pipeline := outline_of(pipeline_json))["model"]["type"] != "BPE":
         return False
     try:
         return bool(portable_stages(pipeline))

@@ -1,22 +1,30 @@
 import functools
+import pickle
 import random
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rayprep.tokenizer import engine_choice
 from rayprep.tokenizer import word_cache as words
+from rayprep.tokenizer.engine_choice import Engines, Verdict
+from rayprep.tokenizer.metaspace import MetaspaceEngine
 from tests.texts import real_texts
-from tests.tokenizer.tokenizing import documents, encoder_of, rows_of, sentencepiece_bpe, tokenize
+from tests.tokenizer.tokenizing import documents, encoder_of, gemma_like, rows_of, sentencepiece_bpe, tokenize
 from tests.tokenizers_used import ALL, BERT, GPT2, SMOLLM2, T5, auto, expected_ids
 
-SCHEMES = ["first", "always", "never"]
+SCHEMES = ["first", "always", "never", "gemma"]
 CHARACTERS = [chr(point) for point in range(sys.maxunicode + 1) if not 0xD800 <= point <= 0xDFFF]
 AWKWARD = [*" \n\t\r\x0b\x1c\x85\xa0▁aZ'1.\u0301\u0340\u0600\u200d\uff9e", "  ", "\r\n", "'s", "<tool>"]
 
 
 def reference(name):
+    if name == "gemma":
+        return gemma_like()
     return sentencepiece_bpe(name) if name in SCHEMES else auto(name)
 
 
@@ -42,7 +50,7 @@ def test_real_text_gets_the_ids_of_autotokenizer(name, tmp_path):
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_sentencepiece_bpe_runs_on_the_fast_engine(scheme):
     assert_exact(scheme, real_texts()[::5])
-    assert encoder(scheme, False).use.name == "fastokens"
+    assert isinstance(encoder(scheme, False).engines.chosen, MetaspaceEngine)
 
 
 @pytest.mark.parametrize("name", [*ALL, *SCHEMES])
@@ -55,7 +63,7 @@ def test_any_unicode_gets_the_same_ids(name, data):
     assert_exact(name, texts, split=name in (GPT2, BERT, "first") and data.draw(st.booleans()))
 
 
-@pytest.mark.parametrize("name", [*ALL, "first"])
+@pytest.mark.parametrize("name", [*ALL, "first", "gemma"])
 def test_a_sweep_over_all_planes_gets_the_same_ids(name):
     choose = random.Random(0)
     characters = choose.sample(CHARACTERS[:0x20000], 16_000) + choose.sample(CHARACTERS, 4_000)
@@ -75,11 +83,55 @@ def test_a_word_of_a_megabyte():
 
 
 def test_a_full_word_cache_starts_again(monkeypatch):
-    monkeypatch.setattr(words, "CACHE_BYTES", 1000)
+    monkeypatch.setattr(words, "CACHE_BYTES", 0)
     for start in range(0, 40, 10):
         assert_exact(T5, real_texts()[start : start + 10])
     assert_exact(T5, ["one word"])
-    assert encoder(T5, False)._engine._ids.keys() == {"", "one", "word"}
+    assert encoder(T5, False)._engine._ids.keys() == {"one", "word"}
+
+
+@pytest.mark.parametrize("name", [T5, BERT])
+def test_the_word_cache_cuts_a_long_text_without_changing_its_ids(name, monkeypatch):
+    monkeypatch.setattr(words, "PIECE_CHARACTERS", 3)
+    choose = random.Random(0)
+    assert_exact(name, [*real_texts()[:20], *("".join(choose.choices(AWKWARD, k=40)) for _ in range(300))])
+
+
+@pytest.mark.parametrize("name", [T5, BERT])
+def test_words_that_go_straight_to_the_model_get_the_same_ids(name):
+    choose = random.Random(0)
+    ranges = [list(map(chr, range(first, last + 1))) for first, last in words.STANDALONE]
+    starts = ["", " ", "\n", "\t", *reference(name).all_special_tokens[:3]]
+    pieces = [choose.choice(starts) + one + choose.choice(choose.choice(ranges)) for r in ranges for one in r]
+    assert_exact(name, ["".join(pieces[start : start + 20]) for start in range(0, len(pieces), 20)])
+
+
+@pytest.mark.parametrize("name", [GPT2, T5, BERT, "first", "gemma"])
+def test_threads_share_an_engine(name, monkeypatch):
+    monkeypatch.setattr(words, "CACHE_BYTES", 20_000)
+    texts = real_texts()[:40]
+    expected = reference(name)(texts, add_special_tokens=False, verbose=False).input_ids
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(encoder(name, False).engines.chosen.encode, [texts] * 4))
+    finally:
+        sys.setswitchinterval(interval)
+    assert list(map(rows_of, results)) == [expected] * 4
+
+
+@pytest.mark.parametrize("name", [GPT2, BERT, "first", "gemma"])
+def test_a_stored_verdict_gives_the_same_engine_without_probes(name, monkeypatch):
+    first = encoder(name, False).engines
+    verdict = msgspec.msgpack.decode(msgspec.msgpack.encode(first.verdict), type=Verdict)
+    monkeypatch.delattr(engine_choice, "probe_texts")
+    if name != BERT:
+        monkeypatch.delattr(engine_choice, "reference_engine")
+    engine = pickle.loads(pickle.dumps(Engines(first.spec, verdict))).chosen
+    texts = real_texts()[:5]
+    assert rows_of(engine.encode(texts)) == reference(name)(texts, add_special_tokens=False).input_ids
+    assert (type(engine), verdict.is_fast) == (type(first.chosen), name == GPT2)
 
 
 def test_unigram_ties_break_as_in_the_original(tmp_path):

@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import rayprep
@@ -34,6 +34,17 @@ def word_level(words, **special_tokens):
     backend = Tokenizer(models.WordLevel({word: id_ for id_, word in enumerate(words)}, "?"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     return PreTrainedTokenizerFast(tokenizer_object=backend, **special_tokens)
+
+
+@functools.cache
+def gemma_like():
+    """Its normalizer writes the marks, and runs of marks and of line breaks are added tokens."""
+    backend = Tokenizer(sentencepiece_bpe("never").backend_tokenizer.model)
+    backend.normalizer = normalizers.Replace(" ", "▁")
+    backend.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>", eos_token="</s>")
+    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ["▁▁", "\n", "\n\n", "<tool>"]])
+    return tokenizer
 
 
 @functools.cache
