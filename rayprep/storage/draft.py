@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from rayprep.storage.location import Location
 
 S3_COPY_LIMIT = 5 << 30
 QUEUED_BYTES = 64 << 20
+UNSYNCED_BYTES = 8 << 20
 
 
 class Draft:
@@ -24,12 +26,16 @@ class Draft:
         self._temporary = scratch / f"{uuid.uuid4().hex}.tmp"
         self._file = _create(self._temporary)
         self._hasher = Hasher()
+        self._syncer = ThreadPoolExecutor(1, "rayprep-sync")  # Its thread starts only for a large local file.
+        self._sync: Future[None] | None = None
+        self._unsynced = 0
         self.closed = False  # pyarrow can write to any object that has this and write().
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._syncer.shutdown()
         if not self.closed:
             self.closed = True
             with suppress(OSError):  # The first failure is the one to report.
@@ -42,15 +48,30 @@ class Draft:
         view = memoryview(data)
         _write(self._file, view)
         self._hasher.update(view)
+        self._unsynced += view.nbytes
+        # The disk catches up while more is encoded, so that `publish` has little to wait for.
+        if (
+            self._unsynced >= UNSYNCED_BYTES
+            and self._target.is_local
+            and (not self._sync or self._sync.done())
+        ):
+            self._finish_sync()
+            self._sync, self._unsynced = self._syncer.submit(os.fsync, self._file.fileno()), 0
 
     def publish(self) -> Checksum:
         if self._target.is_local:
+            self._finish_sync()
             self._file.flush()
             os.fsync(self._file.fileno())  # Otherwise a power cut could leave the name without the bytes.
         self._file.close()
         _move(self._temporary, self._target, self._hasher.checksum.size)
         self.closed = True
         return self._hasher.checksum
+
+    def _finish_sync(self) -> None:
+        """Raise the background sync's error, if it had one. The system reports a failed write only once."""
+        if self._sync:
+            self._sync.result()
 
 
 def _create(location: Location) -> Any:

@@ -10,6 +10,7 @@
 - A text's *bare ids* are its ids without those tokens, such as BOS and EOS.
 - An *engine* turns texts into bare ids. The *reference* is the engine that transformers itself uses. The
   faster ones are fastokens and a cache of words.
+- prepared.py does the driver's part once for a run, and cache.py remembers it for later runs.
 - *Probes* are awkward texts. A faster engine is used only if it agrees with the reference on all of them.
 - The *audit* encodes a sample of the real documents again with the reference.
 """

@@ -1,7 +1,7 @@
 """Running a job to its end, and resuming it after a crash. Nothing here imports Ray.
 
     inputs.py      ->  a Job                ->  driver.py           ->  a Runner
-    finds shards       tokenizing.py or         skips what is done      runs the tasks, here or on Ray
+    finds shards       tokenizing.py or         skips what is done      runs the tasks, on threads or on Ray
                        exporting.py             (resume.py)
 
 A *job* fills one output folder, in *phases*. A phase is a list of *tasks*, each of which writes one shard

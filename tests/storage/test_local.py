@@ -117,3 +117,19 @@ def test_a_seal_finds_damage(tmp_path, data, cause):
 def test_a_failing_disk_is_the_users_to_fix(number, told):
     with pytest.raises(RayprepError, match=told), storage_errors():
         raise OSError(number, os.strerror(number), "/out")
+
+
+def test_a_write_that_fails_in_the_background_is_never_published(tmp_path, monkeypatch):
+    errors = [OSError("the disk failed")]
+
+    def fail_once(_):
+        if errors:
+            raise errors.pop()
+
+    monkeypatch.setattr("rayprep.storage.draft.UNSYNCED_BYTES", 4)
+    monkeypatch.setattr("os.fsync", fail_once)
+    with Draft(Location.of(tmp_path / "a"), Location.of(tmp_path)) as written:
+        written.write(b"enough")
+        with pytest.raises(OSError, match="the disk failed"):
+            written.publish()
+    assert not list(tmp_path.iterdir())
