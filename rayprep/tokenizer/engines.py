@@ -9,7 +9,7 @@ import numpy as np
 
 from rayprep.documents import Documents
 from rayprep.tokenizer.spec import TokenizerSpec, bare_ids
-from rayprep.tokenizer.unigram import restore_scores
+from rayprep.tokenizer.unigram import load_exactly
 
 # The actors already use every core, so each engine gets one thread. Set these before the first encoding.
 ONE_THREAD = {"RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
@@ -49,10 +49,7 @@ class ReferenceEngine:
     name = "reference"
 
     def __init__(self, pipeline: str, split_special_tokens: bool) -> None:
-        from tokenizers import Tokenizer
-
-        self.tokenizer = Tokenizer.from_str(pipeline)
-        restore_scores(self.tokenizer, pipeline)
+        self.tokenizer = load_exactly(pipeline)
         self.tokenizer.encode_special_tokens = split_special_tokens
 
     def encode(self, texts: list[str]) -> Documents:

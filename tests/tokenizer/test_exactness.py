@@ -1,3 +1,4 @@
+import copy
 import functools
 import pickle
 import random
@@ -132,6 +133,14 @@ def test_a_stored_verdict_gives_the_same_engine_without_probes(name, monkeypatch
     texts = real_texts()[:5]
     assert rows_of(engine.encode(texts)) == reference(name)(texts, add_special_tokens=False).input_ids
     assert (type(engine), verdict.is_fast) == (type(first.chosen), name == GPT2)
+
+
+def test_tokens_added_to_a_unigram_model_keep_their_ids():
+    tokenizer = copy.deepcopy(auto(T5))
+    tokenizer.add_tokens(["<tool>", "ing", "Zebra"])
+    texts = ["a<tool> singing Zebra </s><extra_id_7>"]
+    found = encoder_of(tokenizer, engine="reference").encode(texts)
+    assert rows_of(found) == tokenizer(texts, add_special_tokens=False).input_ids
 
 
 def test_unigram_ties_break_as_in_the_original(tmp_path):
