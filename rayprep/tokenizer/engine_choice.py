@@ -128,6 +128,5 @@ def _first_difference(engine: Engine, reference: Engine, texts: list[str]) -> st
         if len(texts) == 1:
             return texts[0]
     half = len(texts) // 2
-    return _first_difference(engine, reference, texts[:half]) or _first_difference(
-        engine, reference, texts[half:]
-    )
+    first = _first_difference(engine, reference, texts[:half])
+    return first or _first_difference(engine, reference, texts[half:])

@@ -80,7 +80,8 @@ class WordCacheEngine:
     def __init__(self, reference: ReferenceEngine, rules: WordRules) -> None:
         self._tokenizer, self._model = reference.tokenizer, reference.tokenizer.model
         self._find_words = re.compile(rules.pattern).findall
-        self._is_plain = frozenset(rules.plain).issuperset
+        plain = re.escape("".join(rules.plain))
+        self._is_plain = re.compile(f"[{plain}]+" if plain else "(?!)").fullmatch
         self._normalized, self._lead = str.maketrans(rules.plain), rules.lead
         self._ids: dict[str, bytes] = {}
         self._size = 0

@@ -9,13 +9,22 @@ import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tokenizers import pre_tokenizers
 
 from rayprep.tokenizer import engine_choice
 from rayprep.tokenizer import word_cache as words
 from rayprep.tokenizer.engine_choice import Engines, Verdict
 from rayprep.tokenizer.metaspace import MetaspaceEngine
 from tests.texts import real_texts
-from tests.tokenizer.tokenizing import documents, encoder_of, gemma_like, rows_of, sentencepiece_bpe, tokenize
+from tests.tokenizer.tokenizing import (
+    documents,
+    encoder_of,
+    gemma_like,
+    rows_of,
+    sentencepiece_bpe,
+    tokenize,
+    word_level,
+)
 from tests.tokenizers_used import ALL, BERT, GPT2, SMOLLM2, T5, auto, expected_ids
 
 SCHEMES = ["first", "always", "never", "gemma"]
@@ -133,6 +142,13 @@ def test_a_stored_verdict_gives_the_same_engine_without_probes(name, monkeypatch
     texts = real_texts()[:5]
     assert rows_of(engine.encode(texts)) == reference(name)(texts, add_special_tokens=False).input_ids
     assert (type(engine), verdict.is_fast) == (type(first.chosen), name == GPT2)
+
+
+def test_a_word_cache_with_no_shortcut_to_the_model():
+    tokenizer = word_level(["?", "a", "b", "."], eos_token="?")
+    tokenizer.backend_tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    engine = encoder_of(tokenizer)
+    assert (engine.use.name, rows_of(engine.encode(["a.b a"]))) == ("word cache", [[1, 3, 2, 1]])
 
 
 def test_tokens_added_to_a_unigram_model_keep_their_ids():
