@@ -29,12 +29,12 @@ def locate(name: str) -> Path | None:
     """Return the local file or folder that a name stands for now, or None if that cannot be told."""
     if os.path.exists(name):
         return Path(name).absolute()
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, is_offline_mode
 
     # Like transformers, this asks the hub for the current commit, and falls back on its cache when offline.
     for config in HUB_CONFIGS:
         with suppress(Exception):  # The hub's client raises many kinds.
-            return Path(hf_hub_download(name, config)).parent
+            return Path(hf_hub_download(name, config, local_files_only=is_offline_mode())).parent
     return None
 
 
