@@ -1,5 +1,6 @@
 """Plain text. A document is the text's ids between the tokenizer's own tokens, and then the EOS."""
 
+import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine
 
 TEXT_FIELD = "text"
+LONG_DOCUMENT_TOKENS = 600  # Above this average, copying each document whole is faster than a mask of tokens.
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ def texts_of(chunk: Chunk, field: str, bad: dict[int, str]) -> tuple[list[str], 
     """Return each record's text, and their size in UTF-8. A value that is not text goes to `bad`."""
     values = chunk.values(field)
     with suppress(TypeError, UnicodeEncodeError):  # Nearly always, every value is valid text.
-        return values, sum(map(len, map(str.encode, values)))
+        wide = list(itertools.filterfalse(str.isascii, values))
+        return values, sum(map(len, values)) + sum(map(len, map(str.encode, wide))) - sum(map(len, wide))
     texts, num_bytes = [], 0
     for position, value in enumerate(values):
         text = ""
@@ -59,6 +62,11 @@ def frame(bare: Documents, has_text: NDArray[np.bool_], info: TokenizerInfo) -> 
     With the suffix `[9]`, `[1, 2], [], [3]` becomes `[1, 2, 9], [], [3, 9]`.
     """
     lengths = bare.lengths + has_text * (len(info.prefix) + len(info.suffix))
+    if len(bare.ids) > LONG_DOCUMENT_TOKENS * len(bare):
+        prefix, suffix = np.array(info.prefix, info.dtype), np.array(info.suffix, info.dtype)
+        spans = itertools.compress(itertools.pairwise(bare.offsets.tolist()), has_text.tolist())
+        pieces = [piece for start, end in spans for piece in (prefix, bare.ids[start:end], suffix)]
+        return Documents(np.concatenate(pieces, dtype=info.dtype, casting="unsafe"), lengths)
     offsets = offsets_of(lengths)
     starts, ends = offsets[:-1][has_text], offsets[1:][has_text]
     ids, is_own = np.empty(offsets[-1], info.dtype), np.ones(offsets[-1], bool)

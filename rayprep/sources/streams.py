@@ -18,7 +18,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-LOCAL_BUFFER_BYTES = 1 << 20
+LOCAL_BUFFER_BYTES = 64 << 10  # A larger read goes straight to its destination, with no copy from here.
 REMOTE_BUFFER_BYTES = 8 << 20  # filling a buffer takes one request
 INFLATE_BYTES = 120 << 10  # small enough to stay in the cache, and for malloc to reuse
 PEEK_BYTES = 4096

@@ -7,7 +7,7 @@ import xxhash
 
 from rayprep.documents import Documents, concatenate
 from rayprep.tokenizer.engine_choice import Engines
-from rayprep.tokenizer.engines import ReferenceEngine
+from rayprep.tokenizer.engines import Engine, ReferenceEngine
 
 # The reference is about 80 times slower, so checking one document in 2,000 adds about 4% to the time.
 AUDIT_STRIDE = 2000
@@ -37,7 +37,7 @@ class EngineUse:
     """Why the engine is not fastokens."""
     num_audited: int = 0
     num_fallbacks: int = 0
-    """The number of texts that the engine refused and the reference encoded."""
+    """The number of texts that only the reference encoded: the engine refused them, or was not built."""
 
 
 class AuditedEngine:
@@ -46,10 +46,9 @@ class AuditedEngine:
     def __init__(self, engines: Engines) -> None:
         self.spec = engines.spec
         self.engines = engines
-        self._engine, self._slow_reason = engines.chosen, engines.verdict.reason
-        self._opening_bytes = AUDIT_OPENING_BYTES
+        self._opening_bytes = self._bytes_before_building = AUDIT_OPENING_BYTES
         self._until_audit = 0
-        self.use = EngineUse(self._engine.name, self._slow_reason)
+        self.use = EngineUse(self.engines.verdict.engine, self.engines.verdict.reason)
 
     def seek(self, shard: str, document: int) -> None:
         """Give the shard and the document number of the next text, which decide the texts to audit.
@@ -60,20 +59,27 @@ class AuditedEngine:
 
     def take_use(self) -> EngineUse:
         """Return the counts since the last call, and reset them."""
-        use, self.use = self.use, EngineUse(self._engine.name, self._slow_reason)
+        use, self.use = self.use, EngineUse(self.engines.verdict.engine, self.engines.verdict.reason)
         return use
 
     def encode(self, texts: list[str]) -> Documents:
         """Return each text's bare ids."""
-        documents = self._encode_or_halve(texts, 0)
-        if self._engine.name != ReferenceEngine.name:
-            self._audit(texts, documents)
+        if self.use.name == ReferenceEngine.name:
+            return self._encode_or_halve(self.engines.reference, texts, 0)
+        if not self.engines.is_built:
+            # A tiny job is not worth the seconds that building takes, as the audit would encode it all again.
+            self._bytes_before_building -= sum(map(len, texts))
+            if self._bytes_before_building >= 0:
+                self.use.num_fallbacks += sum(map(bool, texts))
+                return self._encode_or_halve(self.engines.reference, texts, 0)
+        documents = self._encode_or_halve(self.engines.chosen, texts, 0)
+        self._audit(texts, documents)
         return documents
 
-    def _encode_or_halve(self, texts: list[str], position: int) -> Documents:
+    def _encode_or_halve(self, engine: Engine, texts: list[str], position: int) -> Documents:
         """Halve a list that the engine refuses, so that only the refused texts go to the reference."""
         try:
-            return self._engine.encode(texts)
+            return engine.encode(texts)
         except Exception:  # tokenizers raises a bare Exception
             if len(texts) == 1:
                 self.use.num_fallbacks += 1
@@ -81,8 +87,8 @@ class AuditedEngine:
         half = len(texts) // 2
         return concatenate(
             [
-                self._encode_or_halve(texts[:half], position),
-                self._encode_or_halve(texts[half:], position + half),
+                self._encode_or_halve(engine, texts[:half], position),
+                self._encode_or_halve(engine, texts[half:], position + half),
             ]
         )
 

@@ -41,26 +41,35 @@ class Engines:
         self._verdict = verdict
         self._reference: ReferenceEngine | PythonEngine | None = None
         self._chosen: Engine | None = None
-        self._lock = threading.RLock()
+        self._lock, self._reference_lock = threading.RLock(), threading.Lock()
+        self._is_building = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engines, (self.spec, self._verdict)
 
     @property
     def reference(self) -> ReferenceEngine | PythonEngine:
-        with self._lock:
+        with self._reference_lock:
             self._reference = self._reference or reference_engine(self.spec)
             return self._reference
 
     @property
     def verdict(self) -> Verdict:
-        with self._lock:
-            self._verdict = self._verdict or self._choose()
-            return self._verdict
+        if self._verdict is None:
+            with self._lock:
+                self._verdict = self._verdict or self._choose()
+        return self._verdict
+
+    @property
+    def is_built(self) -> bool:
+        return self._chosen is not None
 
     @property
     def chosen(self) -> Engine:
+        if self._is_building and not self.is_built:
+            _ = self.reference  # The audit needs it next, so this thread builds it instead of just waiting.
         with self._lock:
+            self._is_building = True
             verdict = self.verdict  # Choosing builds the engine too.
             self._chosen = self._chosen or self._build(verdict)
             return self._chosen

@@ -1,5 +1,6 @@
 """The engines, which turn texts into bare ids: no BOS, EOS or other token is added."""
 
+import os
 import pickle
 from itertools import chain, repeat
 from operator import contains
@@ -27,6 +28,8 @@ class FastEngine:
     name = "fastokens"
 
     def __init__(self, pipeline: str, split_special_tokens: bool) -> None:
+        # Its own threads would compete with rayprep's, which already fill the cores.
+        os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
         import fastokens
 
         self._tokenizer = fastokens.Tokenizer.from_json_str(pipeline)

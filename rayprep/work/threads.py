@@ -14,7 +14,7 @@ from rayprep.work.runner import Result, Task, Worker
 
 # Starting Ray takes about ten seconds. Threads get through this much input in about that time.
 FAST_JOB_BYTES = 2_000_000_000
-SLOW_JOB_BYTES = 50_000_000
+SLOW_JOB_BYTES = 25_000_000
 SMALL_EXPORT_BYTES = 500_000_000
 COMPRESSION_RATIO = 4
 MAX_THREADS = 8  # Beyond this, they only wait for Python's global lock.
@@ -52,7 +52,8 @@ class ThreadRunner:
             with lock:
                 progress.advance(num_bytes, num_tokens)
 
-        threads = ThreadPoolExecutor(self.cpus, "rayprep-worker")
+        # The extra thread fills the gaps while another waits for the disk or for Python's lock.
+        threads = ThreadPoolExecutor(self.cpus + (self.cpus > 1), "rayprep-worker")
         try:
             # No list holds the futures, so each result is freed once it has been yielded.
             for future in as_completed(threads.submit(worker, task, report) for task in tasks):

@@ -136,3 +136,11 @@ def test_an_object_is_never_taken_from_the_cache(run):
     tokenizer.eos_token = "a"
     assert run(tokenizer=tokenizer).summary["eos_token"] == "a"
     assert rayprep.verify(run()).summary["eos_token"] == "<eos>"
+
+
+def test_only_a_tiny_job_does_without_the_fast_engine(run, tmp_path, monkeypatch):
+    run()
+    assert run().summary["num_audited"] > 0
+    monkeypatch.setattr(Engines, "_build", lambda *_: pytest.fail("the engine was built"))
+    corpus = tokenize({"a": lambda: ["One record.", ""]}, tmp_path / "tiny")
+    assert (documents(corpus), corpus.summary["num_fallbacks"]) == (ids_of(["One record.", ""]), 1)

@@ -97,7 +97,7 @@ def test_a_full_word_cache_starts_again(monkeypatch):
     for start in range(0, 40, 10):
         assert_exact(T5, real_texts()[start : start + 10])
     assert_exact(T5, ["one word"])
-    assert encoder(T5, False)._engine._ids.keys() == {"one", "word"}
+    assert encoder(T5, False).engines.chosen._ids.keys() == {"one", "word"}
 
 
 @pytest.mark.parametrize("name", [T5, BERT])
