@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import msgspec
 import numpy as np
@@ -37,8 +38,13 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def run_rayprep(job: Job) -> float:
-    """Subtract the time of a one-record job. An earlier one pays for the imports."""
+    """Subtract the time of a one-record job. Like the other contenders, load the tokenizer only once."""
     import rayprep
+    from rayprep.tokenizer.prepared import prepare_tokenizer
+    from rayprep.tokenizer.spec import EncodingOptions
+
+    prepared = prepare_tokenizer(job.tokenizer, EncodingOptions())
+    _ = prepared.engines.chosen  # A one-record job would not build it.
 
     def seconds(source: str) -> float:
         options = {"tokenizer": job.tokenizer, "workers": 0, "progress": False}
@@ -46,7 +52,8 @@ def run_rayprep(job: Job) -> float:
         gc.collect()  # Otherwise this job might pay for freeing the previous job's tokenizer.
         return timed(lambda: rayprep.tokenize(source, job.output, **options))[0]
 
-    _, set_up, whole = map(seconds, [job.one_record, job.one_record, job.source])
+    with patch("rayprep.work.inputs.prepare_tokenizer", return_value=prepared):
+        _, set_up, whole = map(seconds, [job.one_record, job.one_record, job.source])
     return whole - set_up
 
 
