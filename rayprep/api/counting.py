@@ -88,7 +88,7 @@ def count(
         save: Also store the count of each id in this `.npy` file.
         workers: Use at most this many Ray actors, or with 0 only the calling thread. By default, a small
             job on files runs on threads, and any other on one actor for each CPU.
-        address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or else a new one.
+        address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or this machine.
         progress: Show progress on stderr.
         verbose: Show Ray's own messages.
 

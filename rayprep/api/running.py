@@ -51,10 +51,11 @@ class Runners:
             return work()
         import rayprep.runtime.pool  # noqa: F401  # Two threads that import at once can deadlock.
 
-        with ThreadPoolExecutor(1) as thread:
-            result = thread.submit(work)
-            self.open(may_be_small)
-            return result.result()
+        thread = ThreadPoolExecutor(1)
+        result = thread.submit(work)
+        thread.shutdown(wait=False)  # If Ray fails to start, its error should not wait for the work.
+        self.open(may_be_small)
+        return result.result()
 
     def _needs_ray(self, is_small: bool) -> bool:
         if self._run.workers is not None:

@@ -102,7 +102,7 @@ def tokenize(
         repair: Check the finished shards against their checksums, and tokenize the damaged ones again.
         workers: Use at most this many Ray actors, or with 0 only the calling thread. By default, a small
             job on files runs on threads, and any other on one actor for each CPU.
-        address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or else a new one.
+        address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or this machine.
         progress: Show progress on stderr.
         verbose: Show Ray's own messages.
 

@@ -79,7 +79,9 @@ def is_unicode(value: Any) -> bool:
             return False
     if isinstance(value, Mapping):
         return all(map(is_unicode, value.items()))
-    return not isinstance(value, list | tuple) or holds_numbers(value) or all(map(is_unicode, value))
+    if isinstance(value, list) and holds_numbers(value):
+        return True
+    return not isinstance(value, list | tuple) or all(map(is_unicode, value))
 
 
 def holds_numbers(items: Sequence[Any]) -> bool:

@@ -1,8 +1,8 @@
 """Turn texts into exactly the ids that AutoTokenizer gives, but faster.
 
-    on the driver                              on each worker
-    name --> tokenizer --> TokenizerSpec  ==>  engine --> AuditedEngine --> ids --> loss mask
-       loading.py     spec.py          engine_choice.py    audit.py           spans.py
+    on the driver                                         on each worker
+    name --> tokenizer --> TokenizerSpec --> Verdict ==>  engine --> AuditedEngine --> ids --> loss mask
+       loading.py     spec.py       engine_choice.py    engines.py    audit.py           spans.py
 
 - The *pipeline* is the JSON of a `tokenizers.Tokenizer`: its normalizer, pre-tokenizer, model and added
   tokens.

@@ -6,6 +6,7 @@ or write one only makes the run slower.
 
 import functools
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -38,7 +39,7 @@ def locate(name: str) -> Path | None:
     return None
 
 
-def key_of(path: Path, *more: Any) -> str | None:
+def key_of(name: str, path: Path, options: Any) -> str | None:
     """Return a digest of the tokenizer's files and of the code that reads them, or None if that fails."""
     with suppress(OSError, ValueError):
         # The configs beside a tokenizer.json are read with it.
@@ -52,9 +53,23 @@ def key_of(path: Path, *more: Any) -> str | None:
                 str(file): _hash(file) if file in small else (status.st_size, status.st_mtime_ns)
                 for file, status in files.items()
             }
-            # Offline, transformers makes do with the files that happen to be downloaded.
-            return digest([str(path), contents, os.environ.get("HF_HUB_OFFLINE"), _code_versions(), *more])
+            return digest([str(path), contents, _code_versions(), _is_offline(name), name, options])
     return None
+
+
+def may_be_incomplete(name: str) -> bool:
+    """Return whether the hub is out of reach, so that transformers may have lacked some of the files."""
+    if os.path.exists(name) or _is_offline(name):  # An entry that is made offline is only used offline.
+        return False
+    from huggingface_hub import file_exists
+
+    with suppress(Exception):
+        return not any(file_exists(name, config) for config in HUB_CONFIGS)
+    return True
+
+
+def library_versions(libraries: Iterable[str]) -> list[str | None]:
+    return [*map(_version, libraries)]
 
 
 def read(key: str, type_: type[Entry]) -> Entry | None:
@@ -81,6 +96,15 @@ def write(key: str, entry: Any) -> None:
                 file.unlink()
 
 
+def _is_offline(name: str) -> bool:
+    """Offline, transformers makes do with the files that happen to be downloaded."""
+    if os.path.exists(name):
+        return False
+    from huggingface_hub import is_offline_mode
+
+    return is_offline_mode()
+
+
 def _folder() -> Path:
     return Path(default_cache_dir(), "tokenizers").expanduser().absolute()
 
@@ -98,7 +122,7 @@ def _code_versions() -> list[str | None]:
     """rayprep's own code counts by its contents, since it can change without a new version number."""
     package = Path(__file__).parent
     own = [*sorted(package.glob("*.py")), package.parent / "documents.py", package.parent / "version.py"]
-    return [*map(_version, LIBRARIES), *map(_hash, own)]
+    return [*library_versions(LIBRARIES), *map(_hash, own)]
 
 
 def _version(library: str) -> str | None:

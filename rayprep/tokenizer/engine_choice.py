@@ -6,12 +6,15 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from rayprep.tokenizer.cache import library_versions
 from rayprep.tokenizer.engines import Engine, FastEngine, PythonEngine, ReferenceEngine, reference_engine
 from rayprep.tokenizer.metaspace import MetaspaceEngine, is_metaspace_bpe, prepend_scheme, spaced_stages
 from rayprep.tokenizer.patterns import outline_of, portable_stages, steps_of
 from rayprep.tokenizer.probes import probe_texts
 from rayprep.tokenizer.spec import TokenizerSpec
 from rayprep.tokenizer.word_cache import WordCacheEngine, WordRules, has_independent_words, word_rules
+
+ENGINE_LIBRARIES = ("tokenizers", "fastokens")
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -45,7 +48,7 @@ class Engines:
         self._is_building = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Engines, (self.spec, self._verdict)
+        return _received, (self.spec, self._verdict, library_versions(ENGINE_LIBRARIES))
 
     @property
     def reference(self) -> ReferenceEngine | PythonEngine:
@@ -106,6 +109,11 @@ class Engines:
             return Verdict(ReferenceEngine.name, reason)
         self._chosen = engine
         return verdict
+
+
+def _received(spec: TokenizerSpec, verdict: Verdict | None, versions: list[str | None]) -> Engines:
+    """A verdict holds only for the libraries that were probed, so a node with others probes again."""
+    return Engines(spec, verdict if versions == library_versions(ENGINE_LIBRARIES) else None)
 
 
 def _for_fastokens(pipeline: str, outline: dict[str, Any]) -> Verdict:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import threading
 from itertools import chain, repeat
 from operator import contains
 from typing import Protocol
@@ -67,11 +68,13 @@ class PythonEngine:
 
     def __init__(self, pickled: bytes, split_special_tokens: bool) -> None:
         self.tokenizer = pickle.loads(pickled)
+        self._lock = threading.Lock()  # The tokenizer may keep state while it encodes.
         self._split_special_tokens = split_special_tokens
 
     def encode(self, texts: list[str]) -> Documents:
         split = self._split_special_tokens
-        return flatten(bare_ids(self.tokenizer, texts, split_special_tokens=split) if texts else [])
+        with self._lock:
+            return flatten(bare_ids(self.tokenizer, texts, split_special_tokens=split) if texts else [])
 
 
 def reference_engine(spec: TokenizerSpec) -> ReferenceEngine | PythonEngine:

@@ -46,7 +46,7 @@ def prepare_tokenizer(
     path = cache.locate(name) if name else None
     if name is None or path is None:
         return _load(given, options)
-    key = cache.key_of(path, name, options)
+    key = cache.key_of(name, path, options)
     if key and (entry := cache.read(key, _Entry)):
         files = entry.files
         return PreparedTokenizer(
@@ -55,11 +55,17 @@ def prepare_tokenizer(
 
     def load_and_remember() -> PreparedTokenizer:
         prepared = _load(name, options)
-        spec, files = prepared.engines.spec, prepared.files()
+        spec = prepared.engines.spec
         # Loading may download more files into the hub's folder. Other files must not have changed meanwhile.
-        new_key = cache.key_of(path, name, options)
-        if new_key and (new_key == key or not os.path.exists(name)) and spec.pickled is None:
-            cache.write(new_key, _Entry(spec, prepared.engines.verdict, prepared.chat, files))
+        new_key = cache.key_of(name, path, options)
+        is_stable = new_key == key or not os.path.exists(name)
+        if not new_key or not is_stable or spec.pickled is not None or cache.may_be_incomplete(name):
+            return prepared
+        try:
+            files = prepared.files()
+        except Exception:  # Only a run that needs the files should fail. tokenizers raises a bare Exception.
+            return prepared
+        cache.write(new_key, _Entry(spec, prepared.engines.verdict, prepared.chat, files))
         return PreparedTokenizer(prepared.engines, prepared.chat, files.copy, prepared.load)
 
     return overlap(load_and_remember) if overlap else load_and_remember()

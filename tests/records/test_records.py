@@ -129,3 +129,10 @@ def test_a_column_that_cannot_be_kept_is_refused(tmp_path, out, keep, message):
     file = write_jsonl(tmp_path / "a.jsonl", [{"text": "a", "id": 1}, {"text": "b", "id": "two"}])
     with pytest.raises(RayprepError, match=message):
         tokenize(file, out, keep=keep)
+
+
+def test_a_lone_surrogate_is_found_after_a_field_that_holds_a_number(tmp_path, out):
+    file = tmp_path / "a.jsonl"
+    file.write_text('{"text": 5, "id": "\\ud800"}\n{"text": "a", "id": "b"}\n')
+    tokenize(file, out, keep="id", on_error="skip")
+    assert pq.read_table(out / "a.parquet").to_pydict() == {"id": [None, "b"]}

@@ -1,9 +1,12 @@
 """What is remembered about a tokenizer saves time, and never changes a result."""
 
 import json
+import pickle
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from transformers import AutoTokenizer
@@ -11,6 +14,7 @@ from transformers import AutoTokenizer
 import rayprep
 from rayprep.tokenizer import cache, prepared
 from rayprep.tokenizer.engine_choice import Engines
+from rayprep.tokenizer.spec import EncodingOptions
 from tests.texts import contents, real_texts, write_jsonl
 from tests.tiny import TINY, count, documents, flip, ids_of, tokenize
 from tests.tokenizers_used import SMOLLM2
@@ -82,6 +86,33 @@ def test_a_new_commit_on_the_hub_is_seen(run, tmp_path, monkeypatch):
         assert [run(tokenizer="someone/model").summary["eos_token"] for _ in range(2)] == [eos_token] * 2
 
 
+def test_what_was_loaded_without_the_hub_is_not_used_once_it_answers(run, loads, monkeypatch):
+    monkeypatch.setattr(cache, "locate", lambda _: Path(TINY))
+    monkeypatch.setattr(
+        prepared, "load_tokenizer", lambda name: loads.append(name) or AutoTokenizer.from_pretrained(TINY)
+    )
+    # Only the last run may use the entry of an earlier one.
+    for is_offline, answers in (True, False), (False, False), (False, True), (False, True):
+        monkeypatch.setattr("huggingface_hub.is_offline_mode", Mock(return_value=is_offline))
+        monkeypatch.setattr("huggingface_hub.file_exists", Mock(side_effect=None if answers else OSError))
+        run(tokenizer="someone/model")
+    assert len(loads) == 3
+
+
+def test_a_count_needs_no_saved_copy_of_the_tokenizer(monkeypatch):
+    monkeypatch.setattr(prepared, "saved_files", Mock(side_effect=OSError("No space left on device")))
+    assert count({"a": lambda: TEXTS}).summary["num_tokens"] == sum(map(len, ids_of(TEXTS)))
+
+
+def test_a_node_with_other_libraries_probes_again(monkeypatch):
+    engines = prepared.prepare_tokenizer(TINY, EncodingOptions()).engines
+    verdict, sent = engines.verdict, pickle.dumps(engines)
+    monkeypatch.setattr(Engines, "_choose", lambda _: "probed again")
+    assert pickle.loads(sent).verdict == verdict
+    monkeypatch.setattr(cache.metadata, "version", lambda _: "99")
+    assert pickle.loads(sent).verdict == "probed again"
+
+
 def test_other_options_or_library_versions_have_entries_of_their_own(run, loads, monkeypatch):
     assert documents(run()) == ids_of(TEXTS)
     assert documents(run(no_eos=True)) == [ids[:-1] for ids in ids_of(TEXTS)]
@@ -140,7 +171,8 @@ def test_an_object_is_never_taken_from_the_cache(run):
 
 def test_only_a_tiny_job_does_without_the_fast_engine(run, tmp_path, monkeypatch):
     run()
-    assert run().summary["num_audited"] > 0
+    larger = tokenize({"a": lambda: ["One of many records."] * 2000}, tmp_path / "larger")
+    assert (larger.summary["num_audited"] > 0, larger.summary["num_fallbacks"]) == (True, 0)
     monkeypatch.setattr(Engines, "_build", lambda *_: pytest.fail("the engine was built"))
     corpus = tokenize({"a": lambda: ["One record.", ""]}, tmp_path / "tiny")
     assert (documents(corpus), corpus.summary["num_fallbacks"]) == (ids_of(["One record.", ""]), 1)

@@ -4,10 +4,12 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import nullcontext
 from functools import partial
 
 import pytest
+from transformers import ByT5Tokenizer
 
 import rayprep
 from rayprep import RayprepError
@@ -137,3 +139,17 @@ def test_ray_is_not_started_for_a_run_that_must_fail_or_has_nothing_to_do(
     tokenize(shards, out)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty cache"))
     assert (tokenize(shards, out, workers=2).summary["runner"], pools) == (None, [])
+
+
+class KeepsState(ByT5Tokenizer):
+    def _tokenize(self, text):
+        self.text = text
+        time.sleep(0.001)  # Another thread gets its turn here.
+        return super()._tokenize(self.text)
+
+
+def test_threads_take_turns_with_a_tokenizer_that_runs_in_python(tmp_path):
+    texts = [[f"Text {number} of {name}" for number in range(20)] for name in "ab"]
+    files = [write_jsonl(tmp_path / f"{name}.jsonl", lines) for name, lines in zip("ab", texts, strict=True)]
+    corpus = rayprep.tokenize(files, tmp_path / "out", tokenizer=KeepsState())
+    assert documents(corpus) == ByT5Tokenizer()([*texts[0], *texts[1]]).input_ids
