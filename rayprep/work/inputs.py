@@ -9,7 +9,7 @@ from typing import Any, Literal
 from rayprep.errors import require
 from rayprep.options import RecordOptions
 from rayprep.records.choice import encoding_options, make_processor, read_options
-from rayprep.records.ids import IDS_FIELD, MASK_FIELD, as_row
+from rayprep.records.ids import IDS_FIELD, MASK_FIELD, IdsEncoder, as_row
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.sources.discover import Inputs, discover
@@ -33,7 +33,9 @@ class PreparedInputs:
 
     @property
     def is_fast(self) -> bool:
-        """Whether little of the work is in Python, as for plain text on the fast engine."""
+        """Whether little of the work is in Python, as for ready-made ids, or text on the fast engine."""
+        if isinstance(self.processor.encoder, IdsEncoder):
+            return True
         return isinstance(self.processor.encoder, TextEncoder) and self.processor.engines.verdict.is_fast
 
     @property

@@ -88,6 +88,7 @@ def test_a_script_needs_no_main_guard(shards, out, tmp_path):
         ("a.jsonl", 20_000_000, {"tokenizer": T5}, False),
         ("a.jsonl", 30_000_000, {"tokenizer": T5}, True),
         ("a.jsonl", 30_000_000, {"prompt_field": "q", "completion_field": "text"}, True),
+        ("a.jsonl", 1_900_000_000, {"ids_field": "ids"}, False),
         ("a.jsonl", 100, {"workers": 1}, True),
         ("a.jsonl", 100, {"address": "127.0.0.1:6379"}, True),
         ("a.jsonl", 9_000_000_000, {"workers": 0}, False),
