@@ -19,14 +19,13 @@ def read_options(options: RecordOptions, keep: tuple[str, ...] = ()) -> ReadOpti
         optional = options.mask_field or MASK_FIELD, PADDING_FIELD
     elif options.messages_field:
         optional = (options.tools_field or TOOLS_FIELD,)
+    integer_lists = (options.ids_field, *optional) if options.ids_field else ()
     return ReadOptions(
         fields=tuple(filter(None, fields)),
         optional_fields=(*optional, *keep),
         field_type=list if options.messages_field else None if options.ids_field or fields[1] else str,
         field_option=main_option,
-        integer_lists=tuple(name for name in (options.ids_field, *optional) if name and name not in keep)
-        if options.ids_field
-        else (),
+        integer_lists=tuple(name for name in integer_lists if name and name not in keep),
         partition_fields=tuple(name for name in keep if name not in (*fields, *optional)),
         format=options.format,
         compression=options.compression,
