@@ -178,6 +178,20 @@ class DecontaminationOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BlendOptions(Options):
+    weights: Iterable[float] | None = None
+    tokens: int | None = None
+    seed: int = 0
+    no_shuffle: bool = False
+    shard_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, minimum in ("tokens", 1), ("seed", 0), ("shard_tokens", 1):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, whole_number(name, value, minimum=minimum))
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunOptions(Options):
     """Where a job runs, and what it prints meanwhile."""
 
@@ -212,6 +226,7 @@ _FLAGS = [
     ),
     *("tokenizer", "keep", "save", "to", "shard_tokens", "seq_len", "strategy", "long_documents"),
     *("threshold", "exact", "against", "benchmark", "fields", "ngram", "boilerplate"),
+    *("weights", "tokens", "exclude", "seed", "no_shuffle"),
 ]
 _MENTION = re.compile(rf'`({"|".join(_FLAGS)})(?:=True|="(.*?)"|=(\d+))?`')
 

@@ -25,6 +25,8 @@ class Cache:
 
     folder: Location
     limit: float | None
+    holds_shards: bool = True
+    """Whether the user asked for copies of whole shards."""
 
     def map(self, origin: Location, checksum: Checksum) -> Any:
         copy = self.folder / f"{checksum.xxh3}-{checksum.size}{SUFFIX}"

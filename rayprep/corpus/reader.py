@@ -85,7 +85,8 @@ def load(path: PathLike, *, cache_dir: PathLike | None = None, cache_limit: floa
         >>> first_document = corpus[0].tolist()
     """
     root = Location.of(path).pinned()
-    cache = Cache(Location.of(cache_dir or default_cache_dir()), cache_limit)
+    holds_shards = cache_dir is not None or cache_limit is not None
+    cache = Cache(Location.of(cache_dir or default_cache_dir()), cache_limit, holds_shards)
     require(cache.folder.is_local, "`cache_dir` must be a local folder")
     with storage_errors():
         try:
