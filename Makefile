@@ -37,7 +37,7 @@ bench: bench-setup
 	$(BIN)/python -m benchmarks.compare "$(CORPUS)" $(OPTIONS)
 
 # Everything that needs the network happens here, so that the tests run without it.
-setup: .venv/downloaded
+setup: .venv/downloaded .venv/olmo-core/installed
 
 oldest-ray-setup: setup $(OLDEST_RAY_FOLDER)/installed
 
@@ -59,6 +59,15 @@ bench-setup: .venv/bench-downloaded .venv/minhash/installed
 # This folder holds only Ray. On PYTHONPATH, it takes the place of the environment's own.
 $(OLDEST_RAY_FOLDER)/installed: .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(@D) ray==$(OLDEST_RAY)
+	@touch $@
+
+# OLMo-core asks for older versions of huggingface-hub, filelock and rich than rayprep has, but its reader
+# works with ours. So it gets a folder of its own, which only its tests put on the path.
+OLMO_PACKAGES := ai2-olmo-core==3.0.0 bettermap==1.3.1 boto3==1.45.8 cached-path==1.8.10 \
+	dataclass-extensions==0.5.0 importlib-resources==7.1.0 s3transfer==0.19.5
+
+.venv/olmo-core/installed: .venv/pyvenv.cfg
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(@D) $(OLMO_PACKAGES)
 	@touch $@
 
 .venv/bench-downloaded: .venv/downloaded benchmarks/download.py

@@ -23,7 +23,7 @@ Compression = Literal["gzip", "zstd", "bzip2", "xz", "none"]
 TextUnit = Literal["file", "line", "paragraph"]
 OnError = Literal["fail", "skip"]
 EngineChoice = Literal["auto", "reference"]
-ExportFormat = Literal["parquet", "datatrove", "megatron"]
+ExportFormat = Literal["parquet", "datatrove", "megatron", "llmc", "olmo"]
 
 TOOLS_FIELD = "tools"
 MAX_RECORD_MB = 1 << 20

@@ -45,8 +45,10 @@ def export(
     Args:
         corpus: A corpus, or its folder.
         output: The folder to write, as a path or a URI.
-        to: "parquet" for `datasets` and TRL, "datatrove" for nanotron, or "megatron" for shards of even size.
-        shard_tokens: For "megatron", the most tokens in a file. The default is a billion.
+        to: "parquet" for `datasets` and TRL, "datatrove" for nanotron, "megatron" for Megatron-LM,
+            "llmc" for llm.c and modded-nanogpt, or "olmo" for OLMo-core.
+        shard_tokens: The most tokens in a file. The default is a billion for "megatron" and "olmo", and
+            100 million for "llmc". The other formats keep the corpus's shards.
         overwrite: Start again from nothing. Only the files that rayprep wrote are deleted.
         workers: Use at most this many Ray actors, or with 0 only the calling thread. By default, a small
             job on files runs on threads, and any other on one actor for each CPU.
@@ -61,9 +63,10 @@ def export(
         >>> rayprep.export("tokens", "tokens-parquet", to="parquet")["num_shards"]
         3
     """
-    run = RunOptions.among(locals())
-    exported = export_of(stored_corpus(corpus), to=to, shard_tokens=shard_tokens)
-    return _write(exported, Location.of_output(output), overwrite, run) | {"to": to}
+    run, root = RunOptions.among(locals()), Location.of_output(output)
+    with storage_errors():
+        exported = export_of(stored_corpus(corpus), root, to=to, shard_tokens=shard_tokens)
+    return _write(exported, root, overwrite, run) | {"to": to}
 
 
 @checks_arguments
@@ -139,5 +142,5 @@ def _write(export: Export, root: Location, overwrite: bool, run: RunOptions) -> 
         "num_tokens": sum(shard.num_tokens for shard in shards),
         **{key: total[key] for key in ("num_empty", "num_skipped", "num_dropped", "dropped")},
         "runner": runners.name,
-        "warnings": export.corpus.warnings,
+        "warnings": [*export.corpus.warnings, *export.warnings()],
     }

@@ -38,6 +38,8 @@ class Export(ABC):
     """The suffix of every file that an output shard may have."""
     settings: dict[str, Any]
     """Every option that changes the output, by name, as a short JSON value."""
+    variant: tuple[Any, ...] = ()
+    """What else decides the bytes of every file. When it changes, the files are written again."""
 
     def __init__(self, corpus: StoredCorpus, *, with_kept: bool = True) -> None:
         self.corpus = corpus
@@ -46,6 +48,14 @@ class Export(ABC):
     @abstractmethod
     def write(self, output: OutputShard, drafts: ShardDrafts) -> Tally:
         """Write `drafts[suffix]` for each file, and return what was written. The caller publishes them."""
+
+    def other_files(self) -> dict[str, bytes]:
+        """Return the files that belong to no shard, by their paths in the output folder."""
+        return {}
+
+    def warnings(self) -> list[str]:
+        """Return the reasons why the trainer may fail on these files, or misread them."""
+        return []
 
     def output_shards(self) -> list[OutputShard]:
         spans = (range(*ends) for ends in pairwise(self.corpus.first_documents.tolist()))
@@ -56,7 +66,8 @@ class Export(ABC):
         size = sum(shard.size * len(numbers) // shard.num_documents for shard, numbers in overlaps)
         contents = [(shard.files, numbers.start, numbers.stop) for shard, numbers in overlaps]
         # Even the files of an empty shard show the type of the ids, and whether there are masks.
-        revision = digest([contents or [manifest.dtype, manifest.kind], str(self.scanner.kept_schema)])
+        shown: Any = contents or [manifest.dtype, manifest.kind]
+        revision = digest([shown, str(self.scanner.kept_schema), *self.variant])
         return OutputShard(name, size, revision, span)
 
     def shards_to_check(self, outputs: Iterable[OutputShard]) -> list[ShardEntry]:

@@ -1,10 +1,13 @@
-"""What the pre-training formats share. They hold ids only: no masks, and no empty documents."""
+"""What the formats of flat ids share. They hold no empty documents, and most hold no masks."""
 
+import json
 from collections.abc import Iterator
 from contextlib import nullcontext
+from typing import Any
 
-from rayprep.corpus.manifest import KEPT
+from rayprep.corpus.manifest import KEPT, TOKENIZER
 from rayprep.corpus.scanner import CorpusScanner
+from rayprep.corpus.stored import StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Documents
 from rayprep.exports.export import parquet_writer
@@ -25,4 +28,10 @@ def documents_with_tokens(scanner: CorpusScanner, span: range, drafts: ShardDraf
             has_tokens = documents.lengths > 0
             if writer and has_tokens.any():
                 writer.write_table(kept.filter(has_tokens))
-            yield Documents(documents.ids, documents.lengths[has_tokens])
+            yield Documents(documents.ids, documents.lengths[has_tokens], documents.mask)
+
+
+def tokenizer_config(corpus: StoredCorpus) -> dict[str, Any]:
+    """Read the config of the corpus's tokenizer, which is much quicker than loading the tokenizer."""
+    name = f"{TOKENIZER}/tokenizer_config.json"
+    return json.loads(corpus.read(name)) if name in corpus.manifest.files else {}

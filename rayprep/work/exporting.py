@@ -56,12 +56,13 @@ class ExportJob(Job):
 
     def __init__(self, export: Export) -> None:
         self._export = export
+        self._other_files = export.other_files()
         self.outputs = export.output_shards()
         self.record = JobRecord(
             settings=export.settings,
             shards=[output.name for output in self.outputs],
             suffixes=list(export.suffixes),
-            files=[DONE],
+            files=[DONE, *sorted(self._other_files)],
         )
 
     def phases(self, unfinished: list[OutputShard], cpus: int) -> list[Phase]:
@@ -75,4 +76,6 @@ class ExportJob(Job):
         return sum(TASK_OVERHEAD_BYTES + output.size for output in unfinished) <= SMALL_EXPORT_BYTES
 
     def finish(self, folder: OutputFolder, shards: list[ShardEntry]) -> None:
+        for name, data in self._other_files.items():
+            folder.publish(name, data)
         folder.publish_last(DONE, to_json(ExportManifest(shards=shards)))

@@ -1,12 +1,19 @@
+import shutil
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from datatrove.pipeline.tokens.merger import DocumentTokenizerMerger, load_doc_ends
 from datatrove.utils.dataset import DatatroveFolderDataset
+from transformers import AutoTokenizer
 
-from tests.analysis.storing import store
+import rayprep
+from rayprep.corpus.folder import DONE, receipt_path
+from tests.analysis.storing import WORDS, store, word_tokenizer
 from tests.corpora import write_corpus
 from tests.exports.exporting import documents_of, export, names_in, random_shards
+from tests.texts import contents
+from tests.tokenizers_used import GPT2, expected_ids
 
 
 @pytest.mark.parametrize(("vocab_size", "token_size"), [(65_536, 2), (200_000, 4)])
@@ -36,10 +43,79 @@ def test_datatrove_merges_the_files(tmp_path):
     assert [ids.tolist() for ids in documents] == [ids for ids in documents_of(shards) if ids]
 
 
-def test_the_layout_stays_and_kept_columns_follow_their_documents(tmp_path):
+def test_kept_columns_follow_their_documents(tmp_path):
     records = [{"text": text, "id": n} for n, text in enumerate(["one", "", "two three"])]
     out = export(store(tmp_path, {"a/x": records}, keep=["id"]), tmp_path / "out", "datatrove")
-    assert names_in(out) == ["a/x.ds", "a/x.ds.index", "a/x.ds.metadata", "a/x.parquet"]
-    assert (out / "a/x.ds.metadata").read_text().partition("|")[2].startswith("2\n5\n")
-    assert np.fromfile(out / "a/x.ds.index", "<u8").tolist() == [2, 5]
-    assert pq.read_table(out / "a/x.parquet").to_pydict() == {"id": [0, 2]}
+    assert (out / "a--x.ds.metadata").read_text().partition("|")[2].startswith("2\n5\n")
+    assert np.fromfile(out / "a--x.ds.index", "<u8").tolist() == [2, 5]
+    assert pq.read_table(out / "a--x.parquet").to_pydict() == {"id": [0, 2]}
+
+
+def pairs_read(folder, **options):
+    dataset = DatatroveFolderDataset(str(folder), seq_len=1, token_size=2, **options)
+    return sorted(dataset[number]["input_ids"].tolist() for number in range(len(dataset)))
+
+
+def named_tokenizer(folder):
+    (heading,) = {path.read_text().splitlines()[0] for path in folder.glob("*.metadata")}
+    name, _ = heading.split("|")
+    return name
+
+
+def test_every_shard_is_read_whatever_its_folder(tmp_path):
+    deep = "é" * 100 + "/" + "é" * 100
+    names = ["top", "en/a", "de/b", "en--a", "x/y--z", "x--y/z", f"{deep}/1", f"{deep}/2", "tokenizer/t"]
+    corpus = store(
+        tmp_path,
+        {name: [{"input_ids": [n % 5, n // 5]}] for n, name in enumerate(names)},
+        ids_field="input_ids",
+    )
+    out = export(corpus, tmp_path / "out", "datatrove")
+    expected = sorted([n % 5, n // 5] for n in range(len(names)))
+    assert pairs_read(out) == pairs_read(out, filename_pattern="*.ds", recursive=False) == expected
+    assert {"top.ds", "de--b.ds", "en--a.ds"} <= set(names_in(out))
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_an_export_with_folders_is_replaced_by_the_flat_one(tmp_path, monkeypatch, is_finished):
+    files = {"top": [{"text": "a"}], "en/a": [{"text": "b"}], "de/b": [{"text": "c"}]}
+    corpus, out = store(tmp_path, files, tokenizer=GPT2), tmp_path / "out"
+    with monkeypatch.context() as patch:  # The first release kept the corpus's folders.
+        patch.setattr("rayprep.exports.datatrove._flat_names", list)
+        export(corpus, out, "datatrove")
+    if not is_finished:
+        (out / DONE).unlink()
+        (out / receipt_path("en/a")).unlink()
+    written = (out / "top.ds").stat().st_mtime_ns
+
+    export(corpus, out, "datatrove")
+    assert contents(out) == contents(export(corpus, tmp_path / "fresh", "datatrove"))
+    assert pairs_read(out, filename_pattern="**/*.ds") == expected_ids(GPT2, "abc")
+    assert (out / "top.ds").stat().st_mtime_ns == written
+    assert named_tokenizer(out) == GPT2
+
+
+@pytest.mark.parametrize("given", ["folder", "object"])
+def test_the_name_of_a_local_tokenizer_loads_from_anywhere(tmp_path, monkeypatch, given):
+    monkeypatch.chdir(tmp_path)
+    word_tokenizer().save_pretrained("mine")
+    corpus = store(tmp_path, {"a": [{"text": "one"}]}, tokenizer="mine" if given == "folder" else None)
+    export(corpus, "out", "datatrove")
+    out = export(corpus, (tmp_path / "out").rename(tmp_path / "moved"), "datatrove")
+    shutil.rmtree("mine")
+    shutil.rmtree(corpus.path)
+    monkeypatch.chdir("/")
+    assert AutoTokenizer.from_pretrained(named_tokenizer(out)).get_vocab() == WORDS
+
+
+def test_an_old_name_on_the_hub_is_kept(tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(GPT2)
+    tokenizer.name_or_path = "gpt2"
+    out = export(store(tmp_path, {"a": [{"text": "a"}]}, tokenizer=tokenizer), tmp_path / "out", "datatrove")
+    assert named_tokenizer(out) == "gpt2"
+
+
+def test_a_path_that_nanotron_cannot_load_gets_a_warning(tmp_path):
+    corpus, out = store(tmp_path, {"a": [{"text": "one"}]}), tmp_path / "o|t"
+    (warning,) = rayprep.export(corpus, out, to="datatrove", workers=0)["warnings"]
+    assert "nanotron cannot load the tokenizer" in warning

@@ -8,6 +8,7 @@ import pytest
 
 from rayprep import RayprepError
 from rayprep.exports.formats import FORMATS, export_of
+from rayprep.storage import Location
 from tests.analysis.storing import store
 from tests.corpora import write_corpus
 from tests.exports.exporting import export, names_in, random_shards
@@ -20,9 +21,11 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("to", "shard_tokens", "message"),
     [
-        ("arrow", None, "`to` must be .parquet., .datatrove. or .megatron., not 'arrow'"),
+        ("arrow", None, "`to` must be .parquet., .datatrove., .megatron., .llmc. or .olmo., not 'arrow'"),
         ("parquet", 10, "`shard_tokens` is only for `to=.megatron"),
         ("megatron", 0, "`shard_tokens` must be a whole number, 1 or more"),
+        ("llmc", 2**31, "at most 2,147,483,647 tokens from a file"),
+        ("olmo", 2**32, "at most 4,294,967,295 tokens from a file"),
     ],
 )
 def test_bad_options_are_refused(tmp_path, to, shard_tokens, message):
@@ -30,7 +33,7 @@ def test_bad_options_are_refused(tmp_path, to, shard_tokens, message):
         export(write_corpus(tmp_path / "c", [[[1]]]), tmp_path / "out", to, shard_tokens=shard_tokens)
 
 
-@pytest.mark.parametrize("to", ["datatrove", "megatron"])
+@pytest.mark.parametrize("to", ["datatrove", "megatron", "llmc"])
 def test_masks_are_refused_where_the_trainer_would_ignore_them(tmp_path, to):
     with pytest.raises(RayprepError, match=r"no loss masks.*--to parquet"):
         export(write_corpus(tmp_path / "c", [[[1, 2]]], masks=[[[0, 1]]]), tmp_path / "out", to)
@@ -49,9 +52,8 @@ def test_an_export_follows_a_changed_corpus(tmp_path, to):
 
 @pytest.mark.parametrize("to", FORMATS)
 def test_an_export_travels_to_an_actor(tmp_path, to):
-    original = export_of(
-        store(tmp_path, {"a": [{"text": "one", "id": 1}]}, keep=["id"])._stored, to=to, shard_tokens=None
-    )
+    corpus = store(tmp_path, {"a": [{"text": "one", "id": 1}]}, keep=["id"])
+    original = export_of(corpus._stored, Location.of(tmp_path / "out"), to=to)
     assert pickle.loads(pickle.dumps(original)).output_shards() == original.output_shards()
 
 

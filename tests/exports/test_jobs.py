@@ -64,9 +64,11 @@ def test_other_rows_need_another_folder_or_overwrite(tmp_path):
         lambda corpus, out: export(corpus, out, "parquet"),
         lambda corpus, out: export(corpus, out, "datatrove"),
         lambda corpus, out: export(corpus, out, "megatron", shard_tokens=300),
+        lambda corpus, out: export(corpus, out, "llmc", shard_tokens=300),
+        lambda corpus, out: export(corpus, out, "olmo", shard_tokens=300),
         lambda corpus, out: rayprep.pack(corpus, out, seq_len=10, workers=0),
     ],
-    ids=["parquet", "datatrove", "megatron", "pack"],
+    ids=["parquet", "datatrove", "megatron", "llmc", "olmo", "pack"],
 )
 def test_a_failed_job_resumes_and_keeps_what_it_had_written(tmp_path, monkeypatch, job):
     monkeypatch.setattr("rayprep.exports.packed.FILE_TOKENS", 200)

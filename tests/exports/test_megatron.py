@@ -6,10 +6,11 @@ import pytest
 from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegatronDatasetBuilder
 from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
 from megatron.core.datasets.indexed_dataset import IndexedDataset
+from megatron.core.datasets.utils import get_blend_from_list
 
 from rayprep import RayprepError
 from rayprep.exports import megatron
-from rayprep.exports.megatron import data_path
+from rayprep.exports.megatron import blend_weights, data_path
 from tests.analysis.storing import store
 from tests.corpora import write_corpus
 from tests.exports.exporting import documents_of, export, names_in, random_shards
@@ -24,11 +25,11 @@ def files_in(folder):
     return [[dataset[n].tolist() for n in range(len(dataset))] for dataset in datasets]
 
 
-def blend(prefixes, *, seq_len, split):
+def blend(arguments, *, seq_len, split, sizes=(None, None, None)):
     config = GPTDatasetConfig(
         random_seed=0,
         sequence_length=seq_len,
-        blend=(prefixes, None),
+        blend=get_blend_from_list(arguments),
         split=split,
         tokenizer=SimpleNamespace(vocab_size=200_000, eod=0, unique_identifiers={}),
         reset_position_ids=False,
@@ -36,7 +37,7 @@ def blend(prefixes, *, seq_len, split):
         eod_mask_loss=False,
         create_attention_mask=False,
     )
-    return BlendedMegatronDatasetBuilder(GPTDataset, [None] * 3, lambda: True, config).build()
+    return BlendedMegatronDatasetBuilder(GPTDataset, list(sizes), lambda: True, config).build()
 
 
 @pytest.mark.parametrize("vocab_size", [65_536, 200_000])
@@ -101,6 +102,15 @@ def test_megatron_blends_the_smallest_shards_that_data_path_lists(tmp_path):
     assert [len(split) for split in splits] == [1938, 60, 2]
 
 
+def test_the_weights_give_each_shard_its_share_of_the_tokens_over_several_epochs(tmp_path, monkeypatch):
+    monkeypatch.setattr(megatron, "MIN_TOKENS", 1)
+    corpus = write_corpus(tmp_path / "c", [[[1] * 4] * 1000, [[]], [[2] * 12] * 1000])._stored
+    pairs = zip(blend_weights(corpus), data_path(corpus)[0], strict=True)
+    arguments = [str(word) for pair in pairs for word in pair]
+    train, _, _ = blend(arguments, seq_len=100, split="100,0,0", sizes=(400, 0, 0))
+    assert np.bincount([train[n]["tokens"][0] for n in range(len(train))]).tolist() == [0, 100, 300]
+
+
 def test_one_small_shard_needs_no_blending(tmp_path):
     assert data_path(write_corpus(tmp_path, [[], [[1, 2]]])._stored) == ([f"{tmp_path}/part-00001"], None)
 
@@ -116,6 +126,7 @@ def test_one_small_shard_needs_no_blending(tmp_path):
 )
 def test_data_path_says_why_it_has_none(tmp_path, monkeypatch, shards, masks, why):
     monkeypatch.setattr(megatron, "MAX_FILES", 3)
-    prefixes, reason = data_path(write_corpus(tmp_path, shards, masks=masks)._stored)
-    assert prefixes == []
+    corpus = write_corpus(tmp_path, shards, masks=masks)._stored
+    prefixes, reason = data_path(corpus)
+    assert prefixes == blend_weights(corpus) == []
     assert why in reason

@@ -1,0 +1,81 @@
+"""OLMo-core's files: a bare array of ids, a table of the documents' bounds, and perhaps a label mask."""
+
+import csv
+import gzip
+import io
+from dataclasses import replace
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from rayprep.corpus.manifest import KEPT, MASK
+from rayprep.corpus.stored import CHUNK_DOCUMENTS, StoredCorpus
+from rayprep.corpus.writer import ShardDrafts
+from rayprep.documents import Tally, offsets_of
+from rayprep.exports.even import EvenExport
+from rayprep.exports.export import OutputShard
+from rayprep.exports.pretraining import documents_with_tokens
+from rayprep.storage import digest
+from rayprep.terminal import printable
+
+SHARD_TOKENS = 1_000_000_000
+TOKENS, BOUNDS = ".npy", ".csv.gz"
+
+
+class OlmoExport(EvenExport):
+    """A mask's name does not end in `.npy`, so that a glob for the ids cannot match it."""
+
+    suffixes = (TOKENS, BOUNDS, MASK, KEPT)
+    trainer = "OLMo-core"
+    most_tokens = 2**32 - 1  # It keeps the documents' bounds as uint32.
+
+    def __init__(self, corpus: StoredCorpus, shard_tokens: int = SHARD_TOKENS) -> None:
+        self.settings = {"to": "olmo", "shard_tokens": shard_tokens}
+        # The file does not say its type. OLMo-core assumes the smallest that holds the vocabulary.
+        self._dtype = np.min_scalar_type(corpus.manifest.tokenizer.vocab_size - 1).newbyteorder("<")
+        self.variant = (self._dtype.name,)
+        super().__init__(corpus, shard_tokens)
+
+    def warnings(self) -> list[str]:
+        if self.corpus.manifest.tokenizer.suffix and not self.corpus.manifest.has_masks:
+            return []
+        return [
+            "By default, OLMo-core ends a document of a local file at each EOS, which may not fit these "
+            f"documents. Give it use_array_if_local=False, so that it takes their bounds from the {BOUNDS}."
+        ]
+
+    def output_shard(self, name: str, span: range) -> OutputShard:
+        """The table names each document's place, which can change while its tokens do not."""
+        output = super().output_shard(name, span)
+        names = [shard.name for shard, _ in self.scanner.overlaps(span)]
+        return replace(output, revision=digest([output.revision, span.start, names]))
+
+    def write(self, output: OutputShard, drafts: ShardDrafts) -> Tally:
+        tally = Tally()
+        for documents in documents_with_tokens(self.scanner, output.span, drafts):
+            drafts[TOKENS].write(documents.ids.astype(self._dtype, copy=False))
+            if documents.mask is not None:
+                drafts[MASK].write(documents.mask)
+            tally += Tally.of(documents)
+        # Without a time and a name in its header, the same table always gives the same bytes.
+        draft: Any = drafts[BOUNDS]
+        with gzip.GzipFile("", "wb", compresslevel=1, fileobj=draft, mtime=0) as table:
+            self._write_bounds(output.span, table)
+        return tally
+
+    def _write_bounds(self, span: range, table: Any) -> None:
+        """Write each document's start and end, its number in the corpus, its shard, and its number there."""
+        num_tokens, first = 0, span.start
+        for shard, numbers in self.scanner.overlaps(span):
+            lengths = self.scanner.lengths(shard)[numbers.start : numbers.stop]
+            source = printable(shard.name, keep="")  # The reader splits on lines.
+            for start in range(0, len(lengths), CHUNK_DOCUMENTS):
+                found = start + np.flatnonzero(lengths[start : start + CHUNK_DOCUMENTS])
+                offsets = (num_tokens + offsets_of(lengths[found])).tolist()
+                places = (first + found).tolist(), repeat(source), (numbers.start + found).tolist()
+                rows, text = zip(offsets, offsets[1:], *places, strict=False), io.StringIO()
+                csv.writer(text, lineterminator="\n").writerows(rows)
+                table.write(text.getvalue().encode())
+                num_tokens = offsets[-1]
+            first += len(numbers)
