@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rayprep.analysis.report import report as report
     from rayprep.analysis.untrained import UntrainedToken as UntrainedToken
     from rayprep.analysis.untrained import untrained as untrained
+    from rayprep.api.blending import blend as blend
     from rayprep.api.cleaning import decontaminate as decontaminate
     from rayprep.api.cleaning import dedup as dedup
     from rayprep.api.counting import count as count
@@ -40,6 +41,7 @@ _MODULES = {
     "stream": "api.streaming",
     "dedup": "api.cleaning",
     "decontaminate": "api.cleaning",
+    "blend": "api.blending",
     "export": "api.exporting",
     "pack": "api.exporting",
     "report": "analysis.report",

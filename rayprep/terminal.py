@@ -9,6 +9,9 @@ REASONS = {
     "duplicate": "duplicates",
     "in_other_corpus": "already in another corpus",
     "contaminated": "shared words with a benchmark",
+    "empty": "had no tokens",
+    "excluded": "in an excluded corpus",
+    "not_drawn": "not drawn",
 }
 
 

@@ -10,6 +10,7 @@ from rayprep.corpus.folder import JOB, JobRecord
 from rayprep.corpus.reader import Corpus, load, stored_corpus
 from rayprep.corpus.removals import Contaminated, Duplicate, item_hits, removals
 from rayprep.corpus.stored import StoredCorpus
+from rayprep.corpus.subfolder import Subfolder
 from rayprep.corpus.versioned import read_metadata
 from rayprep.errors import RayprepError
 
@@ -18,6 +19,11 @@ def explain_removal(
     corpus: StoredCorpus, index: int, decode: Callable[[list[int]], str]
 ) -> dict[str, Any] | None:
     """Return None unless `dedup` or `decontaminate` removed this document."""
+    if isinstance(corpus, Subfolder):
+        found = explain_removal(corpus.whole, corpus.first_in_whole + index, decode)
+        if found and (match := found["match"]):
+            match["corpus"] = match["corpus"] or corpus.root.name  # Its number counts the whole corpus.
+        return found
     shard, document = corpus.shard_of(index)
     listed = chain(removals(corpus.root, shard, Duplicate), removals(corpus.root, shard, Contaminated))
     if not (removal := next((removal for removal in listed if removal.document == document), None)):

@@ -52,7 +52,7 @@ def _facts(corpus: StoredCorpus) -> dict[str, Any]:
     manifest, counts = corpus.manifest, corpus.counts
     total, info = manifest.total, manifest.tokenizer
     facts = {
-        "name": corpus.root.name,
+        "name": corpus.location.name,
         "manifest": manifest,
         "total": total,
         "counts": counts,

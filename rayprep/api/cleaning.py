@@ -1,15 +1,15 @@
 """`dedup` and `decontaminate`."""
 
-import os
+import functools
 import time
 from collections.abc import Iterable
 
-from rayprep.api.running import Runners, shard_ray_dataset
+from rayprep.api.deriving import Corpora, derive, stored_corpora
+from rayprep.api.running import shard_ray_dataset
 from rayprep.api.summary import cleaning_summary
 from rayprep.api.types import InputsLike
 from rayprep.arguments import checks_arguments
-from rayprep.corpus.reader import Corpus, load, stored_corpus
-from rayprep.errors import require
+from rayprep.corpus.reader import Corpus, stored_corpus
 from rayprep.options import (
     DecontaminationOptions,
     DedupOptions,
@@ -23,8 +23,6 @@ from rayprep.work.benchmarks import read_benchmarks
 from rayprep.work.cleaning import CleaningJob
 from rayprep.work.decontaminating import ContaminationSearch
 from rayprep.work.deduplicating import DuplicateSearch
-from rayprep.work.driver import run_job
-from rayprep.work.progress import Progress, displayed
 from rayprep.work.searching import Search
 
 
@@ -35,7 +33,7 @@ def dedup(
     *,
     exact: bool = DedupOptions.exact,
     threshold: float = DedupOptions.threshold,
-    against: Corpus | PathLike | Iterable[Corpus | PathLike] | None = None,
+    against: Corpora | None = None,
     overwrite: bool = ResumeOptions.overwrite,
     prune: bool = ResumeOptions.prune,
     repair: bool = ResumeOptions.repair,
@@ -72,9 +70,8 @@ def dedup(
     """
     arguments, started, root = locals(), time.monotonic(), Location.of_output(output)
     DedupOptions.among(arguments)
-    others = [against] if isinstance(against, Corpus | str | os.PathLike) else list(against or ())
     search = DuplicateSearch(
-        stored_corpus(corpus), list(map(stored_corpus, others)), None if exact else float(threshold)
+        stored_corpus(corpus), stored_corpora(against), None if exact else float(threshold)
     )
     return _clean(search, root, arguments, started)
 
@@ -136,16 +133,5 @@ def decontaminate(
 
 
 def _clean(search: Search, root: Location, arguments: dict[str, object], started: float) -> Corpus:
-    resume, run = ResumeOptions.among(arguments), RunOptions.among(arguments)
-    for corpus in search.corpora:
-        inner, outer = sorted((f"{it.resolved()}/" for it in (root, corpus.root)), key=len, reverse=True)
-        require(not inner.startswith(outer), f"the output must be a folder apart from {corpus.root}")
-    with storage_errors(), Runners(run) as runners, displayed(Progress("starting"), run.progress) as state:
-        _, num_reused = run_job(CleaningJob(search, root), root, resume, runners.open, state)
-    cleaned = load(root.uri)
-    cleaned.summary = cleaning_summary(cleaned, search.corpus) | {
-        "num_shards_reused": num_reused,
-        "runner": runners.name,
-        "seconds": round(time.monotonic() - started, 2),
-    }
-    return cleaned
+    summarize = functools.partial(cleaning_summary, source=search.corpus)
+    return derive(CleaningJob(search, root), search.corpora, root, arguments, started, summarize)

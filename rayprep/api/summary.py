@@ -2,6 +2,7 @@
 
 import functools
 import time
+from collections import Counter
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +58,7 @@ def corpus_summary(corpus: Corpus) -> dict[str, Any]:
         "dtype": manifest.dtype,
         "shards": [{"name": shard.name, **shard.tally.summary()} for shard in corpus.shards],
         "folders": _folders(stored),
+        "sources": _sources(stored),
         "steps": [{"command": step.command, **step.settings} for step in manifest.steps or ()],
         "megatron_data_path": prefixes,
         "megatron_obstacle": obstacle,
@@ -77,10 +79,27 @@ def cleaning_summary(cleaned: Corpus, source: StoredCorpus) -> dict[str, Any]:
     }
 
 
+def blend_summary(blended: Corpus) -> dict[str, Any]:
+    """The dropped documents are those of the sources that the blend does not have."""
+    stored = stored_corpus(blended)
+    manifest, sources = stored.manifest, _sources(stored)
+    dropped = sum((Counter(source["dropped"]) for source in sources), Counter[str]())
+    return {
+        **totals_summary(blended),
+        **_token_summary(blended.counts.per_id, manifest.total, manifest.tokenizer, manifest.kind),
+        "output": blended.path,
+        "num_dropped": dropped.total(),
+        "dropped": dict(sorted(dropped.items())),
+        "sources": sources,
+    }
+
+
 def document_summary(corpus: Corpus, index: int) -> dict[str, Any]:
     stored, ids, mask = stored_corpus(corpus), corpus[index].tolist(), corpus.mask(index)
     decode = functools.partial(stored.load_tokenizer().decode, clean_up_tokenization_spaces=False)
     summary = {"index": index, "shard": stored.shard_of(index)[0].name, "ids": ids, "text": decode(ids)}
+    # A kept column can hold what JSON cannot, such as a date, bytes or NaN.
+    summary["origin"] = msgspec.json.decode(msgspec.json.encode(corpus.origin(index), enc_hook=str))
     if not ids and (removal := explain_removal(stored, index, decode)):
         summary["removed"] = removal
     if stored.manifest.has_masks:
@@ -95,6 +114,11 @@ def document_summary(corpus: Corpus, index: int) -> dict[str, Any]:
 
 def _folders(corpus: StoredCorpus) -> list[dict[str, Any]]:
     return [{"name": name, **tally.summary()} for name, tally in folder_totals(corpus).items()]
+
+
+def _sources(corpus: StoredCorpus) -> list[dict[str, Any]]:
+    uses = [use for step in corpus.manifest.steps or () for use in step.sources]
+    return [msgspec.to_builtins(use) | {"epochs": use.epochs} for use in uses]
 
 
 def _token_summary(

@@ -14,8 +14,10 @@ import rayprep
 from rayprep.cli import summaries
 from rayprep.cli.flags import CorpusPath, Inputs, Json, Output, Tokenizer, with_flags
 from rayprep.cli.usage import PlainCommand
+from rayprep.cli.values import numbers, size
 from rayprep.errors import require
 from rayprep.options import (
+    BlendOptions,
     CountOptions,
     DecontaminationOptions,
     DedupOptions,
@@ -125,6 +127,48 @@ def decontaminate(
 
 
 @command()
+@with_flags(ResumeOptions, RunOptions, without=("prune",))
+def blend(
+    corpora: Annotated[list[str], Argument(metavar="CORPUS", help="Corpora, or folders inside them.")],
+    output: Output,
+    weights: Annotated[
+        Any,
+        Option(metavar="W,W", parser=numbers, help="Each source's share of the tokens. Default: its size."),
+    ] = None,
+    tokens: Annotated[
+        int | None, Option(metavar="N", parser=size, help="Take N tokens at random, as in 10M or 20B.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="CORPUS", help="Leave out what this corpus has. May be repeated.")
+    ] = None,
+    seed: Annotated[
+        int, Option(metavar="N", min=0, help="The seed of the subset and the order.")
+    ] = BlendOptions.seed,
+    no_shuffle: Annotated[bool, Option("--no-shuffle", help="Keep the documents in their order.")] = False,
+    shard_tokens: Annotated[
+        int | None,
+        Option(metavar="N", parser=size, help="Put about N tokens in a shard. Default: 100M to 1B."),
+    ] = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Shuffle, sample and combine corpora into one. Run it again to resume."""
+    _check_usage(options)
+    summary = rayprep.blend(
+        corpora,
+        output,
+        weights=weights,
+        tokens=tokens,
+        exclude=exclude,
+        seed=seed,
+        no_shuffle=no_shuffle,
+        shard_tokens=shard_tokens,
+        **options,
+    ).summary
+    _print(summary, summaries.of_blend(summary), as_json)
+
+
+@command()
 def info(corpus: CorpusPath, as_json: Json = False) -> None:
     """Say what a corpus holds, and how to give it to Megatron."""
     from rayprep.api.summary import corpus_summary
@@ -140,7 +184,7 @@ def show(
     full: Annotated[bool, Option("--full", help="Print all of a long document, not only its start.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Print one document, as text and as ids."""
+    """Print one document as text and as ids, and where it came from."""
     from rayprep.api.summary import document_summary
 
     loaded = rayprep.load(corpus)
@@ -197,7 +241,7 @@ def export(
     output: Output,
     to: Annotated[ExportFormat, Option(help="The format to write.")],
     shard_tokens: Annotated[
-        int | None, Option(metavar="N", help="For megatron: put at most N tokens in a file.")
+        int | None, Option(metavar="N", parser=size, help="For megatron: put at most N tokens in a file.")
     ] = None,
     as_json: Json = False,
     **options: Any,

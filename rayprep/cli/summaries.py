@@ -1,5 +1,6 @@
 """A summary, as lines for a person to read."""
 
+import json
 import shlex
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,7 @@ LISTED = 10
 MOST_ROWS = 40
 SHOWN_CHARACTERS = 1500
 SHOWN_IDS = 100
+SHOWN_VALUE = 300
 
 
 def totals(summary: Summary) -> str:
@@ -74,10 +76,23 @@ def of_cleaning(summary: Summary) -> Iterator[str]:
     yield from _of_warnings(summary)
 
 
+def of_blend(summary: Summary) -> Iterator[str]:
+    yield f"Wrote {totals(summary)}, in {summary['seconds']:.1f} s"
+    yield _row("output", summary["output"])
+    if summary["num_shards_reused"]:
+        yield _row("resumed", f"{plural(summary['num_shards_reused'], 'shard')} already done")
+    yield from _of_sources(summary)
+    yield from _of_dropped(summary)
+    if summary["runner"]:
+        yield _row("ran on", RUNNERS[summary["runner"]])
+    yield from _of_warnings(summary)
+
+
 def of_corpus(summary: Summary) -> Iterator[str]:
     yield f"{summary['path']}: {totals(summary)}"
     yield from _of_tokens(summary)
     yield from _of_folders(summary)
+    yield from _of_sources(summary)
     yield _row("stored as", f"{summary['dtype']}, format version {summary['format_version']}")
     yield _row("Megatron", summary["megatron_obstacle"] or _for_megatron(summary))
     yield from _of_warnings(summary)
@@ -86,6 +101,7 @@ def of_corpus(summary: Summary) -> Iterator[str]:
 def of_document(summary: Summary, full: bool) -> Iterator[str]:
     ids, text = summary["ids"], summary["text"]
     yield f"Document {summary['index']}, in {summary['shard']}: {plural(len(ids), 'token')}"
+    yield from _of_origin(summary["origin"], full)
     if "removed" in summary:
         yield from _of_removal(summary["removed"], full)
         return
@@ -168,6 +184,21 @@ def _of_folders(summary: Summary) -> Iterator[str]:
         for it in sorted(summary["folders"], key=lambda it: -it["num_tokens"])
     ]
     return _listed("folder", lines)
+
+
+def _of_sources(summary: Summary) -> Iterator[str]:
+    whole = {"num_tokens": sum(source["num_tokens"] for source in summary["sources"])}
+    lines = [f"{it['name']}: {_share(it, whole)}; {it['epochs']:.4g} epochs" for it in summary["sources"]]
+    return _listed("source", lines)
+
+
+def _of_origin(origin: Summary, full: bool) -> Iterator[str]:
+    place = origin["input"] or f"shard {origin['shard']}"
+    source = f", by way of {origin['corpus']}" if origin["corpus"] else ""
+    yield _row("origin", f"record {origin['record']} of {place}{source}")
+    for name, value in origin["columns"].items():
+        text = f"{name} = {json.dumps(value, ensure_ascii=False)}"
+        yield _row("kept", text if full or len(text) <= SHOWN_VALUE else f"{text[:SHOWN_VALUE]}…")
 
 
 def _share(part: Summary, whole: Summary) -> str:

@@ -4,8 +4,7 @@ A task writes one file with its records in the order of their buckets, and a tab
 later task reads its own bucket from every such file. So the number of files is the number of tasks.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -23,24 +22,36 @@ ROW = np.dtype([("start", "<i8"), ("size", "<i8"), ("xxh3", "<u8")])
 
 
 class BucketWriter:
+    """Appends to the buckets in their order."""
+
     def __init__(self, drafts: ShardDrafts, num_buckets: int) -> None:
         self._records, self._table = drafts[RECORDS], drafts[TABLE]
         self._rows = np.zeros(num_buckets, ROW)
-        self._hashes: dict[int, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
+        self._hash = xxhash.xxh3_64()
+        self._rows["xxh3"] = self._hash.intdigest()
 
     def write(self, records: NDArray[Any], buckets: Ids) -> None:
-        """Append records. Their buckets must not decrease, also from one call to the next."""
-        starts = np.flatnonzero(np.diff(buckets, prepend=-1)).tolist()
-        for start, stop in pairwise([*starts, len(records)]):
-            data, bucket = records[start:stop].view(np.uint8), int(buckets[start])
-            self._records.write(data)
-            self._hashes[bucket].update(data.data)
-            self._rows["size"][bucket] += len(data)
+        for bucket, run in runs_of(buckets):
+            self.append(bucket, records[run].view(np.uint8).data)
+
+    def append(self, bucket: int, data: memoryview) -> None:
+        if not self._rows["size"][bucket]:
+            self._hash.reset()
+        self._records.write(data)
+        self._hash.update(data)
+        self._rows["size"][bucket] += len(data)
+        self._rows["xxh3"][bucket] = self._hash.intdigest()
 
     def finish(self) -> None:
         self._rows["start"] = offsets_of(self._rows["size"])[:-1]
-        self._rows["xxh3"] = [self._hashes[bucket].intdigest() for bucket in range(len(self._rows))]
         self._table.write(self._rows.view(np.uint8))
+
+
+def runs_of(buckets: Ids) -> Iterator[tuple[int, slice]]:
+    """Yield each of these sorted buckets once, with its positions."""
+    starts = np.flatnonzero(np.diff(buckets, prepend=-1)).tolist()
+    for start, stop in pairwise([*starts, len(buckets)]):
+        yield int(buckets[start]), slice(start, stop)
 
 
 def write_buckets(drafts: ShardDrafts, records: NDArray[Any], buckets: Ids, num_buckets: int) -> None:
@@ -54,10 +65,19 @@ def write_buckets(drafts: ShardDrafts, records: NDArray[Any], buckets: Ids, num_
 
 def read_bucket(root: Location, names: Sequence[str], bucket: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return the records of one bucket from each of these outputs, in their order."""
+    return np.frombuffer(b"".join(next(read_buckets(root, names, range(bucket, bucket + 1)))), dtype)
 
-    def read(name: str) -> bytes:
-        row = (root / (name + TABLE)).read(bucket * ROW.itemsize, ROW.itemsize)
-        start, size, xxh3 = np.frombuffer(row.ljust(ROW.itemsize, b"\0"), ROW).item()
+
+def read_buckets(root: Location, names: Sequence[str], buckets: range) -> Iterator[Iterator[bytes]]:
+    """For each bucket in turn, yield its bytes from each of these outputs."""
+
+    def read_table(name: str) -> NDArray[Any]:
+        size = len(buckets) * ROW.itemsize
+        rows = (root / (name + TABLE)).read(buckets.start * ROW.itemsize, size)
+        return np.frombuffer(rows.ljust(size, b"\0"), ROW)
+
+    def read(place: tuple[str, Any]) -> bytes:
+        name, (start, size, xxh3) = place[0], place[1].item()
         data = (root / (name + RECORDS)).read(start, size) if start >= 0 and 0 < size < 1 << 36 else b""
         require(
             xxhash.xxh3_64_intdigest(data) == xxh3,
@@ -65,4 +85,6 @@ def read_bucket(root: Location, names: Sequence[str], bucket: int, dtype: np.dty
         )
         return data
 
-    return np.frombuffer(b"".join(root.each(read, names)), dtype)
+    tables = list(root.each(read_table, names))
+    for number in range(len(buckets)):
+        yield root.each(read, [(name, table[number]) for name, table in zip(names, tables, strict=True)])

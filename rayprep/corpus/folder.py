@@ -10,7 +10,7 @@ import msgspec
 import xxhash
 
 from rayprep.corpus.counts import SparseCounts
-from rayprep.corpus.manifest import ShardEntry
+from rayprep.corpus.manifest import ShardEntry, SourceUse
 from rayprep.corpus.versioned import DamagedMetadataError, Versioned, read_metadata
 from rayprep.documents import Tally
 from rayprep.errors import RayprepError
@@ -72,6 +72,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     num_lines: int = 0
     rules_version: int = 0
     """The `RULES_VERSION` of the rayprep that wrote it."""
+    sources: list[SourceUse] | msgspec.UnsetType = msgspec.UNSET
+    """A blend's first shard keeps these for the manifest, since the phases that found them leave no files."""
 
     @property
     def entry(self) -> ShardEntry:
@@ -141,20 +143,21 @@ class OutputFolder:
                 "delete the output folder, or choose another."
             ) from error
 
-    def read_receipt(self, name: str) -> Receipt | None:
-        """Return None if the receipt is missing or damaged. Its shard then counts as unfinished."""
-        try:
-            stored = read_metadata(self.root / receipt_path(name), _Envelope, msgspec.msgpack)
-        except DamagedMetadataError:
-            return None
-        if stored is None or stored.xxh3 != xxhash.xxh3_64_hexdigest(stored.receipt):
-            return None
-        return msgspec.msgpack.decode(stored.receipt, type=Receipt)
-
     def write_receipt(self, receipt: Receipt) -> None:
         data = msgspec.msgpack.encode(receipt)
         envelope = _Envelope(xxh3=xxhash.xxh3_64_hexdigest(data), receipt=data)
         self.publish(receipt_path(receipt.name), msgspec.msgpack.encode(envelope))
+
+
+def read_receipt(root: Location, name: str) -> Receipt | None:
+    """Return None if the receipt is missing or damaged. Its shard then counts as unfinished."""
+    try:
+        stored = read_metadata(root / receipt_path(name), _Envelope, msgspec.msgpack)
+    except DamagedMetadataError:
+        return None
+    if stored is None or stored.xxh3 != xxhash.xxh3_64_hexdigest(stored.receipt):
+        return None
+    return msgspec.msgpack.decode(stored.receipt, type=Receipt)
 
 
 def is_intermediate(name: str) -> bool:

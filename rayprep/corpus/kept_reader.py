@@ -1,7 +1,9 @@
 """Reading the kept columns that are stored beside each shard."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import pairwise
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -18,19 +20,12 @@ def kept_schema(corpus: StoredCorpus) -> Any:
     shards = [shard for shard in corpus.shards if KEPT in shard.files]
     if not shards:
         return None
-    import pyarrow.parquet as pq
 
     def schema_of(shard: ShardEntry) -> Any:
-        location = corpus.root / (shard.name + KEPT)
-        with naming_damage(corpus.root, shard.name), location.open() as file:
-            try:
-                schema = pq.read_schema(file)
-                if schema.names != corpus.manifest.settings["keep"]:
-                    shard.files[KEPT].check(location)
-                return schema
-            except (pa.ArrowException, OSError, UnicodeError):
-                shard.files[KEPT].check(location)
-                raise
+        with _opened(corpus.root, shard) as file:
+            if file.schema_arrow.names != corpus.manifest.settings["keep"]:
+                shard.files[KEPT].check(corpus.root / (shard.name + KEPT))
+            return file.schema_arrow
 
     schemas = list(concurrently(schema_of, shards))
     try:
@@ -60,3 +55,28 @@ def read_kept(location: Location, schema: Any, bounds: list[int]) -> Iterator[An
                 group += 1
             table = table.slice(len(table) - (position - first))
             yield table.slice(0, end - first)
+
+
+def read_kept_row(root: Location, shard: ShardEntry, row: int) -> dict[str, Any]:
+    """Return one document's kept columns. Only its row group is read."""
+    if KEPT not in shard.files:
+        return {}
+    with _opened(root, shard) as file:
+        sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+        firsts = list(accumulate(sizes, initial=0))
+        group = bisect_right(firsts, row) - 1
+        return dict(file.read_row_group(group).slice(row - firsts[group], 1).to_pylist()[0])
+
+
+@contextmanager
+def _opened(root: Location, shard: ShardEntry) -> Iterator[Any]:
+    """Open the shard's Parquet file. If reading it fails, say whether it is damaged."""
+    import pyarrow.parquet as pq
+
+    location = root / (shard.name + KEPT)
+    with naming_damage(root, shard.name), location.open() as stream:
+        try:
+            yield pq.ParquetFile(stream)
+        except (pa.ArrowException, OSError, UnicodeError):
+            shard.files[KEPT].check(location)
+            raise

@@ -12,18 +12,22 @@ MANIFEST = "manifest.json"
 COUNTS = "counts.npy"
 TOKENIZER = "tokenizer"
 CONTAMINATION = "contamination.jsonl"
+FIRST_SHARDS = "origins.jsonl"
 
 BIN, IDX, MASK, KEPT, SKIPPED = ".bin", ".idx", ".mask", ".parquet", ".skipped.jsonl"
 DUPLICATES, CONTAMINATED = ".duplicates.jsonl", ".contaminated.jsonl"
+ORIGINS = ".origins"
 
 
-class ShardEntry(msgspec.Struct, frozen=True):
+class ShardEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     """One stored shard."""
 
     name: str
     tally: Tally
     files: dict[str, Checksum]
     """The checksum of each of its files, by suffix."""
+    input: str | None = None
+    """The file that it was made from, relative to the input of `tokenize`."""
 
     @property
     def num_documents(self) -> int:
@@ -39,6 +43,32 @@ class ShardEntry(msgspec.Struct, frozen=True):
         return sum(checksum.size for checksum in self.files.values())
 
 
+class FirstShard(msgspec.Struct, frozen=True):
+    """A shard that `tokenize` wrote, and from which a blend has documents."""
+
+    corpus: str | None
+    """The name of the source that had it. It is None for a corpus's own shard."""
+    input: str | None
+    shard: str
+
+
+class SourceUse(msgspec.Struct, frozen=True):
+    """What a blend took from one source."""
+
+    name: str
+    num_documents: int
+    num_tokens: int
+    """The documents and tokens in the blend, repeats included."""
+    num_available_tokens: int
+    """The tokens of the source that were not excluded."""
+    dropped: dict[str, int]
+    """How many of the source's documents are not in the blend, for each reason."""
+
+    @property
+    def epochs(self) -> float:
+        return self.num_tokens / max(self.num_available_tokens, 1)
+
+
 class BenchmarkHits(msgspec.Struct, frozen=True):
     name: str
     num_items: int
@@ -49,15 +79,16 @@ class BenchmarkHits(msgspec.Struct, frozen=True):
 
 
 class Step(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A command that made this corpus from another, by removing documents."""
+    """A command that made this corpus from others."""
 
     command: str
     settings: dict[str, Any]
     corpora: list[str]
-    """The digest of the corpus that it cleaned, and then of each one that it compared that with."""
+    """The digest of each corpus that it took documents from, and then of each that it compared them with."""
     against: list[str] = []
     """The names of those others' folders."""
     benchmarks: list[BenchmarkHits] = []
+    sources: list[SourceUse] = []
 
 
 class Manifest(Versioned, frozen=True, kw_only=True):

@@ -12,8 +12,10 @@ from rayprep.corpus.cache import Cache
 from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.folder import DONE, JOB
 from rayprep.corpus.manifest import BIN, MANIFEST, MASK, Manifest
+from rayprep.corpus.origins import Origin, origin_of
 from rayprep.corpus.scanner import CorpusScanner
 from rayprep.corpus.stored import StoredCorpus
+from rayprep.corpus.subfolder import Subfolder
 from rayprep.corpus.versioned import DamagedMetadataError, read_metadata
 from rayprep.documents import Ids
 from rayprep.errors import RayprepError, require
@@ -22,7 +24,7 @@ from rayprep.storage import Location, default_cache_dir, storage_errors
 
 
 class Corpus:
-    """A sequence of tokenized documents. `tokenize`, `dedup`, `decontaminate` and `load` return one.
+    """A sequence of tokenized documents. `load` returns one, as does each function that writes a corpus.
 
     `corpus[i]` is the array of ids of record i, counting through the shards in order. Iterating gives every
     document, and checks each shard against its checksums.
@@ -35,7 +37,7 @@ class Corpus:
     """
 
     def __init__(self, stored: StoredCorpus) -> None:
-        self.path = stored.root.uri
+        self.path = stored.location.uri
         self.shards = stored.shards
         self.num_tokens = stored.manifest.total.num_tokens
         self.summary: dict[str, Any] = {}
@@ -64,6 +66,14 @@ class Corpus:
             return np.ones(length, np.uint8)
         return np.frombuffer(self._stored.files.read(shard, MASK, start, length), np.uint8)
 
+    def origin(self, document: int) -> Origin:
+        """Return the record that the document was made from, through any number of later steps.
+
+        The result has the `input` file, the `shard` that `tokenize` wrote, the number of the `record` there,
+        and the kept `columns`. After a blend, `corpus` names the source that it was first taken from.
+        """
+        return origin_of(self._stored, document)
+
     @property
     def counts(self) -> TokenCounts:
         """How often each token id occurs."""
@@ -75,7 +85,8 @@ def load(path: PathLike, *, cache_dir: PathLike | None = None, cache_limit: floa
     """Open a finished corpus. No token is read until it is needed.
 
     Args:
-        path: The output folder of `tokenize`, as a path or a URI.
+        path: The folder of a corpus, as a path or a URI. A folder inside one, such as "tokens/web", gives
+            only the shards there.
         cache_dir: Training from an object store copies each shard to this local folder on first use.
             The default is `~/.cache/rayprep`.
         cache_limit: The most bytes to keep in that folder. By default there is no limit.
@@ -93,9 +104,12 @@ def load(path: PathLike, *, cache_dir: PathLike | None = None, cache_limit: floa
             manifest = read_metadata(root / MANIFEST, Manifest)
         except DamagedMetadataError as error:
             raise RayprepError(f"{error}\nTo rebuild it, run the command that made it again.") from error
-        if manifest is None:
+        stored = StoredCorpus(root, manifest, cache) if manifest else None
+        if not stored and not (root / JOB).stat():
+            stored = Subfolder.find(root, cache)
+        if stored is None:
             raise RayprepError(f"{root} {_why_no_corpus(root)}")
-    return Corpus(StoredCorpus(root, manifest, cache))
+    return Corpus(stored)
 
 
 def stored_corpus(corpus: Corpus | PathLike) -> StoredCorpus:

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from rayprep.corpus import index
@@ -13,8 +14,19 @@ from rayprep.corpus.cache import Cache
 from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.damage import naming_damage
 from rayprep.corpus.files import ShardFiles
-from rayprep.corpus.manifest import BIN, COUNTS, IDX, MASK, TOKENIZER, Manifest, ShardEntry
+from rayprep.corpus.manifest import (
+    BIN,
+    COUNTS,
+    FIRST_SHARDS,
+    IDX,
+    MASK,
+    TOKENIZER,
+    FirstShard,
+    Manifest,
+    ShardEntry,
+)
 from rayprep.documents import Documents, Ids, batches_of, describe_warnings, offsets_of
+from rayprep.errors import require
 from rayprep.storage import Location, digest
 from rayprep.tokenizer.loading import load_saved
 
@@ -27,6 +39,9 @@ class StoredCorpus:
 
     def __init__(self, root: Location, manifest: Manifest, cache: Cache) -> None:
         self.root = root
+        """The folder that the shards' names are relative to."""
+        self.location = root
+        """What `load` was given. For a folder inside a corpus, that is below the root."""
         self.manifest = manifest
         self.shards = manifest.shards
         self.files = ShardFiles(root, manifest.tokenizer.dtype, cache)
@@ -43,10 +58,34 @@ class StoredCorpus:
         checksums = [[shard.files.get(suffix) for suffix in (BIN, IDX, MASK)] for shard in self.shards]
         return digest([[checksum and checksum.xxh3 for checksum in of_shard] for of_shard in checksums])
 
+    @functools.cached_property
+    def shard_numbers(self) -> dict[str, int]:
+        return {shard.name: number for number, shard in enumerate(self.shards)}
+
+    @functools.cached_property
+    def first_shards(self) -> list[FirstShard]:
+        """The shards that `tokenize` wrote its documents to. Unless it is a blend, those are its own."""
+        if FIRST_SHARDS in self.manifest.files:
+            return msgspec.json.Decoder(FirstShard).decode_lines(self.read(FIRST_SHARDS))
+        return [FirstShard(None, shard.input, shard.name) for shard in self.shards]
+
     @property
     def warnings(self) -> list[str]:
         about_records = describe_warnings({shard.name: shard.tally for shard in self.shards})
         return [*(self.manifest.warnings or ()), *about_records]
+
+    def overlaps(self, other: "StoredCorpus") -> bool:
+        """Return whether the two have a stored shard in common."""
+        is_shared = self.root.resolved() == other.root.resolved()
+        return is_shared and not self.shard_numbers.keys().isdisjoint(other.shard_numbers)
+
+    def require_same_tokenizer(self, other: "StoredCorpus") -> None:
+        mine, theirs = self.manifest.tokenizer, other.manifest.tokenizer
+        require(
+            mine.vocabulary_digest == theirs.vocabulary_digest,
+            f"{other.location} was made with {theirs.name}, and {self.location} with {mine.name}, so their "
+            "ids mean different things; use one tokenizer",
+        )
 
     def read(self, name: str) -> bytes:
         """Read and check one of the files that belong to no shard."""

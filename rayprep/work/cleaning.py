@@ -11,14 +11,7 @@ from rayprep.corpus.counts import SparseCounts, add_counts
 from rayprep.corpus.damage import naming_damage
 from rayprep.corpus.finish import finish_corpus
 from rayprep.corpus.folder import JobRecord, OutputFolder, Receipt
-from rayprep.corpus.manifest import (
-    BIN,
-    CONTAMINATION,
-    IDX,
-    MANIFEST,
-    MASK,
-    ShardEntry,
-)
+from rayprep.corpus.manifest import BIN, CONTAMINATION, FIRST_SHARDS, IDX, MANIFEST, MASK, ShardEntry
 from rayprep.corpus.scanner import CorpusScanner
 from rayprep.corpus.writer import Layout, ShardDrafts, ShardWriter
 from rayprep.documents import Tally, totals_by_source
@@ -28,7 +21,8 @@ from rayprep.work.driver import Job, Phase
 from rayprep.work.planning import TASK_OVERHEAD_BYTES
 from rayprep.work.publishing import Outcome
 from rayprep.work.runner import Report
-from rayprep.work.searching import CallingWriter, NumberedTask, Search
+from rayprep.work.searching import Search
+from rayprep.work.stages import CallingWriter, NumberedTask
 from rayprep.work.threads import FAST_JOB_BYTES
 
 
@@ -47,7 +41,7 @@ class CleaningJob(Job):
             shards=[shard.name for shard in manifest.shards],
             suffixes=sorted({*suffixes, search.suffix}),
             files=[MANIFEST, *sorted({*manifest.files, CONTAMINATION})],
-            corpora=[_path_from(root, corpus.root) for corpus in search.corpora],
+            corpora=[_path_from(root, corpus.location) for corpus in search.corpora],
         )
 
     def phases(self, unfinished: list[NumberedTask], cpus: int) -> list[Phase]:
@@ -66,11 +60,14 @@ class CleaningJob(Job):
     def finish(self, folder: OutputFolder, shards: list[ShardEntry]) -> None:
         before = self._corpus.manifest
         step, additions, warnings = self._search.describe(folder.root, shards)
-        earlier = {name: self._corpus.read(name) for name in before.files.keys() & {CONTAMINATION}}
+        earlier = {
+            name: self._corpus.read(name) for name in (CONTAMINATION, FIRST_SHARDS) if name in before.files
+        }
         finish_corpus(
             folder,
             shards,
             self._per_id,
+            inputs={shard.name: shard.input for shard in before.shards},
             kind=before.kind,
             settings=before.settings,
             tokenizer=before.tokenizer,
@@ -84,7 +81,9 @@ class CleaningJob(Job):
 def _copy_shard(search: Search, task: NumberedTask, drafts: ShardDrafts, report: Report) -> Outcome:
     corpus, manifest = search.corpus, search.corpus.manifest
     shard, first = corpus.shards[task.number], int(corpus.first_documents[task.number])
-    verdict = search.verdict(search.read(drafts, search.settle, range(1), task.number, search.found), first)
+    verdict = search.verdict(
+        search.read(drafts.folder.root, search.settle, range(1), task.number, search.found), first
+    )
     stays = np.ones(shard.num_documents, bool)
     stays[[removal.document for removal in verdict.removals]] = False
 

@@ -14,6 +14,7 @@ import numpy as np
 from rayprep.corpus.buckets import write_buckets
 from rayprep.corpus.manifest import CONTAMINATED, CONTAMINATION, BenchmarkHits, ShardEntry, Step
 from rayprep.corpus.removals import Contaminated, ItemHits, removals
+from rayprep.corpus.scanner import CorpusScanner
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.curation.contamination import SHORTEST_RUN, BenchmarkIndex, most_documents
@@ -24,8 +25,9 @@ from rayprep.terminal import plural, some
 from rayprep.work.benchmarks import Benchmark
 from rayprep.work.driver import Phase
 from rayprep.work.runner import Report
-from rayprep.work.searching import NumberedTask, Search, Verdict, tokenizer_of
+from rayprep.work.searching import Search, Verdict, tokenizer_of
 from rayprep.work.spans import read_span, spans_of
+from rayprep.work.stages import NumberedTask
 
 BOILERPLATE = -1
 """This stands in for any run that too many documents have."""
@@ -66,7 +68,8 @@ class ContaminationSearch(Search):
 
     def look(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
         counts, found = np.zeros(len(self._index.runs), np.int32), [np.zeros(0, PAIR)]
-        for first, chunk in read_span(self.corpus, self._spans[task.number], report, checks=True):
+        span = self._spans[task.number]
+        for first, (chunk, _) in read_span(CorpusScanner(self.corpus), span, report, checks=True):
             for start, documents in chunk.batches(BATCH_TOKENS, BATCH_DOCUMENTS):
                 hits = self._index.search(self.vocabulary.words(documents))
                 hits["document"] += first + start
@@ -80,7 +83,10 @@ class ContaminationSearch(Search):
 
     def settled(self, drafts: ShardDrafts) -> Iterator[Records]:
         def spans_hits() -> Iterator[Records]:
-            return (self.read(drafts, self.look, range(n, n + 1), 0, PAIR) for n in range(len(self._spans)))
+            return (
+                self.read(drafts.folder.root, self.look, range(n, n + 1), 0, PAIR)
+                for n in range(len(self._spans))
+            )
 
         counts = np.zeros(len(self._index.runs) + 1, np.int64)
         counts[BOILERPLATE] = self._most_documents

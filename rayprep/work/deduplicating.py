@@ -12,18 +12,21 @@ import numpy as np
 from rayprep.corpus.buckets import write_buckets
 from rayprep.corpus.manifest import DUPLICATES, ShardEntry, Step
 from rayprep.corpus.removals import Duplicate
+from rayprep.corpus.scanner import CorpusScanner
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.curation.comparisons import Comparison, ExactComparison, NearComparison
 from rayprep.curation.duplicates import DUPLICATE, ENTRY, Removed, candidates, entries_of
+from rayprep.curation.hashes import bucket_of
 from rayprep.curation.pairs import PAIR, Records, distinct, records_of
 from rayprep.documents import Documents, Ids, offsets_of
 from rayprep.errors import require
 from rayprep.storage import Location
 from rayprep.work.driver import Phase
 from rayprep.work.runner import Report
-from rayprep.work.searching import NumberedTask, Search, Verdict, tokenizer_of
+from rayprep.work.searching import Search, Verdict, tokenizer_of
 from rayprep.work.spans import read_span, spans_of
+from rayprep.work.stages import NumberedTask
 
 TASK_KEYS = 1 << 22
 """A span or a partition has about this many keys at most. It bounds a worker's memory."""
@@ -70,18 +73,20 @@ class DuplicateSearch(Search):
     def sign(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
         number, span = self._spans[task.number]
         entries, count = np.empty(len(span.documents) * self._comparison.num_keys, ENTRY), 0
-        for first, chunk in read_span(self._ordered[number], span, report, checks=True):
+        for first, (chunk, _) in read_span(CorpusScanner(self._ordered[number]), span, report, checks=True):
             places = np.flatnonzero(chunk.lengths)
             filled = Documents(chunk.ids, chunk.lengths[places], chunk.mask)
             for start, documents in filled.batches(BATCH_TOKENS, BATCH_DOCUMENTS):
                 numbers = self._bases[number] + first + places[start : start + len(documents)]
                 new = entries_of(self._comparison.keys(documents), numbers)
                 entries[count : (count := count + len(new))] = new
-        partitions = ((entries["key"][:count] >> 32) * self._num_partitions >> 32).astype(np.int32)
+        partitions = bucket_of(entries["key"][:count], self._num_partitions)
         write_buckets(drafts, entries[:count], partitions, self._num_partitions)
 
     def pair(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
-        pairs = candidates(self.read(drafts, self.sign, range(len(self._spans)), task.number, ENTRY))
+        pairs = candidates(
+            self.read(drafts.folder.root, self.sign, range(len(self._spans)), task.number, ENTRY)
+        )
         pairs["document"] -= self._bases[-2]
         pairs = pairs[pairs["document"] >= 0]
         starts = [span.documents.start for span in self._own_spans]
@@ -91,10 +96,13 @@ class DuplicateSearch(Search):
         report(task.size, 0)
 
     def verify(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
-        pairs = distinct(self.read(drafts, self.pair, range(self._num_partitions), task.number, PAIR))
+        pairs = distinct(
+            self.read(drafts.folder.root, self.pair, range(self._num_partitions), task.number, PAIR)
+        )
         span, found = self._own_spans[task.number], [np.zeros(0, DUPLICATE)]
         numbers = np.ascontiguousarray(pairs["document"])
-        for first, chunk in read_span(self.corpus, span, report, checks=False) if len(pairs) else ():
+        chunks = read_span(CorpusScanner(self.corpus), span, report, checks=False)
+        for first, (chunk, _) in chunks if len(pairs) else ():
             if len(some := pairs[slice(*numbers.searchsorted([first, first + len(chunk)]))]):
                 found += self._similar(some, first, chunk)
         report(0 if len(pairs) else task.size, 0)
@@ -104,7 +112,7 @@ class DuplicateSearch(Search):
     def settled(self, drafts: ShardDrafts) -> Iterator[Records]:
         removed = Removed(int(self._bases[-1]))
         for number in range(len(self._own_spans)):
-            pairs = self.read(drafts, self.verify, range(number, number + 1), 0, DUPLICATE).copy()
+            pairs = self.read(drafts.folder.root, self.verify, range(number, number + 1), 0, DUPLICATE).copy()
             pairs["document"] += self._bases[-2]
             pairs = removed.settle(pairs)
             pairs["document"] -= self._bases[-2]
@@ -127,7 +135,7 @@ class DuplicateSearch(Search):
         return Verdict(removals, reasons, {})
 
     def describe(self, root: Location, shards: list[ShardEntry]) -> tuple[Step, dict[str, bytes], list[str]]:
-        digests, names = [it.digest for it in self.corpora], [it.root.name for it in self.corpora[1:]]
+        digests, names = [it.digest for it in self.corpora], [it.location.name for it in self.corpora[1:]]
         return Step(self.command, self.settings, digests, against=names), {}, []
 
     def _similar(self, pairs: Records, first: int, chunk: Documents) -> Iterator[Records]:
@@ -154,13 +162,10 @@ class DuplicateSearch(Search):
 def _require_comparable(corpus: StoredCorpus, other: StoredCorpus, *, is_exact: bool) -> None:
     mine, theirs = corpus.manifest.tokenizer, other.manifest.tokenizer
     require(
-        other.root.resolved() != corpus.root.resolved(),
-        f"`against` names {other.root} itself, which would remove every document",
+        not other.overlaps(corpus),
+        f"`against` names {other.location}, so each document there would be removed as a copy of itself",
     )
-    require(
-        mine.vocabulary_digest == theirs.vocabulary_digest,
-        f"{other.root} was made with {theirs.name}, and {corpus.root} with {mine.name}; use one tokenizer",
-    )
+    corpus.require_same_tokenizer(other)
     require(
         corpus.manifest.has_masks == other.manifest.has_masks,
         f"only one of {corpus.root} and {other.root} has loss masks, so their documents cannot be compared",

@@ -1,7 +1,7 @@
 """The driver of every resumable job. It skips what is already done, and runs the rest phase by phase."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -42,8 +42,11 @@ class Job(ABC):
     """The shards of the finished folder, each with the revision of its input."""
 
     @abstractmethod
-    def phases(self, unfinished: list[Any], cpus: int) -> list[Phase]:
-        """Plan the work that writes these outputs. Intermediate results of an earlier run are reused."""
+    def phases(self, unfinished: list[Any], cpus: int) -> Iterable[Phase]:
+        """Plan the work that writes these outputs. Intermediate results of an earlier run are reused.
+
+        A generator can plan each phase from what `collect` has learnt in those before it.
+        """
 
     @abstractmethod
     def is_small(self, unfinished: list[Any]) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayprep.corpus.counts import SparseCounts
-from rayprep.corpus.folder import Receipt, receipt_path
+from rayprep.corpus.folder import Receipt, read_receipt, receipt_path
 from rayprep.corpus.writer import Layout, ShardDrafts, ShardWriter
 from rayprep.documents import Tally
 from rayprep.errors import RayprepError
@@ -49,7 +49,7 @@ class Joiner(TaskWriter[JoinTask]):
         per_id, tally, num_lines = np.zeros(self.vocab_size, np.int64), Tally(), 0
         for name in task.parts:
             try:
-                part = drafts.folder.read_receipt(name)
+                part = read_receipt(drafts.folder.root, name)
                 if part is None:
                     raise DamagedFileError(name)
                 writer.append_part(part.entry, num_lines)

@@ -99,7 +99,7 @@ class PublishingWorker(Worker[OutputTask, Outcome]):
                 rules_version=RULES_VERSION,
                 files=drafts.publish(),
             )
-        if receipt.files:
+        if receipt.files or receipt.revision:
             self.writer.confirm_input(task)
             self.folder.write_receipt(receipt)
         return replace(outcome, receipt=receipt)

@@ -13,6 +13,7 @@ from rayprep.corpus.folder import (
     Receipt,
     folders_of,
     is_intermediate,
+    read_receipt,
     receipt_path,
 )
 from rayprep.corpus.manifest import ShardEntry
@@ -100,7 +101,7 @@ class ResumeState:
             root.object_store.abort_uploads(root.uri, lambda name: name in ours or is_intermediate(name))
 
     def _valid(self, name: str, revision: str | None) -> Receipt | None:
-        receipt = self.folder.read_receipt(name)
+        receipt = read_receipt(self.folder.root, name)
         if receipt is None or (receipt.revision, receipt.settings_digest) != (revision, self.settings_digest):
             return None
         try:

@@ -1,43 +1,28 @@
-"""A search of a corpus for the documents to remove, in phases that pass records on through storage."""
+"""A search of a corpus for the documents to remove."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from rayprep.corpus.buckets import BucketWriter, read_bucket
-from rayprep.corpus.folder import PARTS, Receipt
-from rayprep.corpus.manifest import (
-    MANIFEST,
-    TOKENIZER,
-    ShardEntry,
-    Step,
-)
+from rayprep.corpus.buckets import BucketWriter
+from rayprep.corpus.manifest import TOKENIZER, ShardEntry, Step
 from rayprep.corpus.removals import Removal
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.curation.pairs import Records
 from rayprep.curation.vocabulary import Vocabulary
-from rayprep.documents import Occurrences, Tally
+from rayprep.documents import Occurrences
 from rayprep.errors import require
 from rayprep.storage import Location, digest
 from rayprep.tokenizer.token_bytes import token_bytes
 from rayprep.work.driver import Phase
-from rayprep.work.publishing import Outcome, TaskWriter
 from rayprep.work.runner import Report
-
-
-@dataclass(frozen=True)
-class NumberedTask:
-    name: str
-    size: int
-    number: int
-    output_name: str
-    revision: str
+from rayprep.work.stages import NumberedTask, Stages
 
 
 @dataclass(frozen=True)
@@ -49,8 +34,8 @@ class Verdict:
     warnings: dict[str, Occurrences]
 
 
-class Search(ABC):
-    """Finds the documents to remove. It is pickled to each actor, and its methods are the phases' tasks."""
+class Search(Stages, ABC):
+    """Finds the documents to remove."""
 
     command: str
     suffix: str
@@ -83,24 +68,6 @@ class Search(ABC):
     def describe(self, root: Location, shards: list[ShardEntry]) -> tuple[Step, dict[str, bytes], list[str]]:
         """Return the manifest's step, what to append to the corpus's own files, and any warnings."""
 
-    def output_name(self, stage: str, number: int) -> str:
-        return f"{PARTS}/{self.revision}-{stage}-{number}"
-
-    def phase(self, action: str, run: "TaskFunction", tasks: Sequence[tuple[str, int]]) -> Phase:
-        """Return a phase that calls a method for each task, given by its name and size."""
-        numbered = [
-            NumberedTask(name, size, number, self.output_name(run.__name__, number), self.revision)
-            for number, (name, size) in enumerate(tasks)
-        ]
-        return Phase(action, CallingWriter(self.corpora, run), numbered, is_light=len(tasks) == 1)
-
-    def read(
-        self, drafts: ShardDrafts, run: "TaskFunction", tasks: range, bucket: int, dtype: Any
-    ) -> Records:
-        """Read one bucket of what these tasks of an earlier phase wrote."""
-        names = [self.output_name(run.__name__, number) for number in tasks]
-        return read_bucket(drafts.folder.root, names, bucket, dtype)
-
     @abstractmethod
     def settled(self, drafts: ShardDrafts) -> Iterator[Records]:
         """Yield the records of all removals, in the order of the documents."""
@@ -110,23 +77,6 @@ class Search(ABC):
         for found in self.settled(drafts):
             writer.write(found, self.corpus.first_documents.searchsorted(found["document"], side="right") - 1)
         writer.finish()
-
-
-TaskFunction = Callable[[NumberedTask, ShardDrafts, Report], Outcome | None]
-
-
-@dataclass(frozen=True)
-class CallingWriter(TaskWriter[NumberedTask]):
-    """Gives each task to a function, which needs these corpora."""
-
-    corpora: list[StoredCorpus]
-    run: TaskFunction
-
-    def needs(self, task: NumberedTask) -> list[str]:
-        return [(corpus.root / MANIFEST).uri for corpus in self.corpora]
-
-    def write(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> Outcome:
-        return self.run(task, drafts, report) or Outcome(Receipt(name=task.output_name, tally=Tally()))
 
 
 def tokenizer_of(corpus: StoredCorpus) -> Tokenizer:

@@ -1,12 +1,11 @@
-"""Cutting a corpus into spans of documents, each of which one task searches."""
+"""Cutting a corpus into spans of documents, each of which one task reads."""
 
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from rayprep.corpus.scanner import CorpusScanner
+from rayprep.corpus.scanner import CorpusScanner, StoredChunk
 from rayprep.corpus.stored import StoredCorpus
-from rayprep.documents import Documents
 from rayprep.work.runner import Report
 
 SPAN_TOKENS = 1 << 25
@@ -20,9 +19,9 @@ class Span(NamedTuple):
     documents: range
 
 
-def spans_of(corpus: StoredCorpus, most_documents: int) -> list[Span]:
+def spans_of(corpus: StoredCorpus, most_documents: int, most_tokens: int | None = None) -> list[Span]:
     """Join small shards and cut large ones. The cuts depend on the corpus alone, so any run can resume."""
-    most_tokens = max(SPAN_TOKENS, corpus.manifest.total.num_tokens // MANY_SPANS)
+    most_tokens = most_tokens or max(SPAN_TOKENS, corpus.manifest.total.num_tokens // MANY_SPANS)
     spans: list[Span] = []
     filled = 1.0
     for shard, first in zip(corpus.shards, corpus.first_documents.tolist(), strict=False):
@@ -39,17 +38,17 @@ def spans_of(corpus: StoredCorpus, most_documents: int) -> list[Span]:
 
 
 def read_span(
-    corpus: StoredCorpus, span: Span, report: Report, *, checks: bool
-) -> Iterator[tuple[int, Documents]]:
+    scanner: CorpusScanner, span: Span, report: Report, *, checks: bool
+) -> Iterator[tuple[int, StoredChunk]]:
     """Yield the span in chunks, each with the number of its first document.
 
     With `checks`, the first span of a shard that was cut compares all of that shard with its checksums.
     """
-    scanner, first = CorpusScanner(corpus), span.documents.start
+    first = span.documents.start
     for shard, numbers in scanner.overlaps(span.documents):
         if checks and numbers.start == 0 and len(numbers) < shard.num_documents:
             scanner.check(shard, scanner.suffixes)
-        for documents, _ in scanner.shard_chunks(shard, numbers):
-            yield first, documents
-            first += len(documents)
-            report(span.size * len(documents) // len(span.documents), len(documents.ids))
+        for chunk in scanner.shard_chunks(shard, numbers):
+            yield first, chunk
+            first += len(chunk.documents)
+            report(span.size * len(chunk.documents) // len(span.documents), len(chunk.documents.ids))

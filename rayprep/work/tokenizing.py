@@ -1,6 +1,7 @@
 """The jobs of `tokenize` and `count`."""
 
 import functools
+import posixpath
 from collections import defaultdict
 from contextlib import closing
 
@@ -8,6 +9,7 @@ from rayprep.corpus.finish import finish_corpus
 from rayprep.corpus.folder import JobRecord, OutputFolder, Receipt
 from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER, ShardEntry
 from rayprep.records.filters import nothing_left
+from rayprep.sources.files import FileShard
 from rayprep.sources.shard import InputShard
 from rayprep.tokenizer.patterns import has_uncommon_pattern
 from rayprep.work.driver import Job, OpenRunner, Phase
@@ -80,6 +82,7 @@ class TokenizeJob(Job):
             folder,
             shards,
             self.totals.per_id,
+            inputs={shard.name: _file_of(shard) for shard in self._inputs.found.shards},
             kind=self._inputs.processor.encoder.kind,
             settings=self.record.settings,
             tokenizer=self._tokenizer,
@@ -102,6 +105,13 @@ def count_shards(
         for outcome in outcomes:
             totals.add(tasks[outcome.receipt.name], outcome)
     return totals
+
+
+def _file_of(shard: InputShard) -> str | None:
+    """The path is relative, so the manifest does not depend on where the inputs were."""
+    if not isinstance(shard, FileShard):
+        return None
+    return posixpath.join(posixpath.dirname(shard.name), shard.file.location.name)
 
 
 def _tasks(inputs: PreparedInputs, shards: list[InputShard], cpus: int) -> list[ShardTask]:

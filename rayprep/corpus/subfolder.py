@@ -1,0 +1,81 @@
+"""A folder inside a corpus, such as `clean/web`, as a corpus of its own."""
+
+from contextlib import suppress
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from rayprep.corpus.cache import Cache
+from rayprep.corpus.counts import SparseCounts, add_counts
+from rayprep.corpus.folder import JOB, read_receipt
+from rayprep.corpus.manifest import CONTAMINATED, CONTAMINATION, DUPLICATES, MANIFEST, Manifest, ShardEntry
+from rayprep.corpus.scanner import CorpusScanner
+from rayprep.corpus.stored import StoredCorpus
+from rayprep.corpus.versioned import DamagedMetadataError, read_metadata
+from rayprep.documents import Tally
+from rayprep.errors import require
+from rayprep.storage import Location
+
+
+class Subfolder(StoredCorpus):
+    """Its shards keep their full names, and its documents are numbered from 0.
+
+    The records of removals are left out, since they use the whole corpus's numbers.
+    """
+
+    def __init__(self, whole: StoredCorpus, folder: str, cache: Cache) -> None:
+        shards = [
+            msgspec.structs.replace(shard, files=_without(shard.files, DUPLICATES, CONTAMINATED))
+            for shard in whole.shards
+            if shard.name.startswith(f"{folder}/")
+        ]
+        require(shards, f'the corpus {whole.root} has no folder "{folder}"; rayprep info lists its folders')
+        manifest = msgspec.structs.replace(
+            whole.manifest,
+            shards=shards,
+            total=sum((shard.tally for shard in shards), Tally()),
+            files=_without(whole.manifest.files, CONTAMINATION),
+            steps=msgspec.UNSET,
+        )
+        super().__init__(whole.root, manifest, cache)
+        self.location = whole.root / folder
+        self.whole = whole
+        self.first_in_whole = int(whole.first_documents[whole.shard_numbers[shards[0].name]])
+        """Its first document's number in the whole corpus, where a folder's shards are consecutive."""
+
+    @classmethod
+    def find(cls, location: Location, cache: Cache) -> Self | None:
+        """Return None unless a folder above this one is a corpus."""
+        root = location
+        while len(root.uri) > len(root.top):
+            root = root.parent
+            # A folder further up may be closed to the user, or hold another program's manifest.
+            with suppress(OSError, DamagedMetadataError):
+                if manifest := read_metadata(root / MANIFEST, Manifest):
+                    folder = location.uri.removeprefix(root.uri).lstrip("/")
+                    return cls(StoredCorpus(root, manifest, cache), folder, cache)
+                require(
+                    not (root / JOB).stat(), f"{location} is inside {root}, which is not a finished corpus"
+                )
+        return None
+
+    def read_counts(self) -> Any:
+        per_id = np.zeros(self.manifest.tokenizer.vocab_size, np.int64)
+        for counts in self.root.each(self._counts_of, self.shards):
+            counts.add_to(per_id)
+        return per_id
+
+    def _counts_of(self, shard: ShardEntry) -> SparseCounts:
+        """A shard's receipt has its counts. A corpus that was copied without receipts is counted again."""
+        receipt = read_receipt(self.root, shard.name)
+        if receipt and shard.files.items() <= receipt.files.items():
+            return receipt.counts
+        per_id = np.zeros(self.manifest.tokenizer.vocab_size, np.int64)
+        for documents, _ in CorpusScanner(self).shard_chunks(shard, range(shard.num_documents)):
+            add_counts(per_id, documents.ids)
+        return SparseCounts.of(per_id)
+
+
+def _without(files: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: checksum for name, checksum in files.items() if name not in names}
