@@ -2,7 +2,8 @@
 
     inputs.py      ->  a Job                ->  driver.py           ->  a Runner
     finds shards       tokenizing.py,           skips what is done      runs the tasks, on threads or on Ray
-                       cleaning.py or           (resume.py)
+                       cleaning.py,             (resume.py)
+                       blending/ or
                        exporting.py
 
 A *job* fills one output folder, in *phases*. A phase is a list of *tasks*, each of which writes one shard
