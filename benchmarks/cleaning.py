@@ -9,11 +9,8 @@ scale   Gives one worker ten times the documents, and ten times the copies of on
 Each figure is the median of the rounds, and each command starts with an empty cache.
 """
 
-import argparse
-import math
-import tempfile
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -27,10 +24,20 @@ from benchmarks.cleaning_inputs import (
     write_benchmark,
     write_ids,
 )
-from benchmarks.download import GPT2
+from benchmarks.commands import (
+    NO_RAY,
+    Job,
+    costs_of,
+    job,
+    print_costs,
+    ratio,
+    run_sections,
+    tokenize,
+    tokenized,
+)
 from benchmarks.duplicates import CLOSE, THRESHOLD, judge, similar_pairs
 from benchmarks.inputs import Inputs, Texts, write_texts
-from benchmarks.measure import CPUS, Cost, measure, median, python
+from benchmarks.measure import CPUS, Cost, python
 
 REAL_MEGABYTES = 12
 """The planted documents bring the sample to about 15 MB."""
@@ -39,23 +46,6 @@ SCALE_ITEMS = 10_000
 """A large benchmark would be a fixed cost, which would hide how the time grows with the documents."""
 SCALE_DOCUMENTS = 600_000, 6_000_000
 SCALE_COPIES = 100_000, 1_000_000
-NO_RAY = "--workers", 0
-
-
-@dataclass(frozen=True)
-class Job:
-    command: list[str]
-    output: Path
-
-
-def job(verb: str, source: Path, *options: object, suffix: str = "") -> Job:
-    """Return a rayprep command that writes beside its source."""
-    output = source.with_name(f"{source.name}-{verb}{suffix}")
-    return Job(python("-m", "rayprep", verb, source, "-o", output, *options), output)
-
-
-def tokenize(source: Path, *options: object) -> Job:
-    return job("tokenize", source, "--tokenizer", GPT2, *options)
 
 
 def decontaminate(corpus: Path, benchmark: Path, *options: object) -> Job:
@@ -68,26 +58,9 @@ def datatrove(source: Path) -> Job:
     return Job(["env", f"PYTHONPATH={minhash_peer.PACKAGES}", *command], output)
 
 
-def tokenized(source: Path, *options: object) -> Path:
-    preparation = tokenize(source, *NO_RAY, *options)
-    measure(preparation.command, preparation.output)
-    return preparation.output
-
-
-def costs_of(jobs: Sequence[Job], rounds: int) -> list[Cost]:
-    """Run the jobs in turn in each round, so that a slow minute does not fall on only one of them."""
-    measured = [[measure(each.command, each.output) for each in jobs] for _ in range(rounds)]
-    return [median(costs) for costs in zip(*measured, strict=True)]
-
-
 def emptied(corpus: Path) -> set[int]:
     """Return the positions of the removed documents. No input of this benchmark has an empty one."""
     return {position for position, ids in enumerate(rayprep.load(corpus)) if len(ids) == 0}
-
-
-def ratio(value: float, base: float) -> float:
-    """Return NaN if the base is too small to have been measured."""
-    return value / base if base > 0 else math.nan
 
 
 def peer(inputs: Inputs, rounds: int) -> None:
@@ -159,7 +132,7 @@ def whole(inputs: Inputs, rounds: int) -> None:
     costs = costs_of(list(jobs.values()), rounds)
     corpus = f"{len(rayprep.load(tokens.output)):,} documents of {inputs.whole.megabytes:,.0f} MB"
     print(f"{corpus} on {CPUS} CPUs, and {BENCHMARK_ITEMS:,} benchmark items")
-    print_costs(jobs, costs)
+    print_removals(jobs, costs)
 
 
 def scale(inputs: Inputs, rounds: int) -> None:
@@ -182,39 +155,12 @@ def scale(inputs: Inputs, rounds: int) -> None:
         },
         {f"dedup, {count:,} copies": job("dedup", path, *NO_RAY) for count, path in copies.items()},
     ]:
-        print_costs(jobs, costs_of(list(jobs.values()), rounds))
+        print_removals(jobs, costs_of(list(jobs.values()), rounds))
 
 
-def print_costs(jobs: dict[str, Job], costs: Sequence[Cost]) -> None:
-    """Print each job's cost, and its ratio to the cost of the first job."""
-    print(f"{'':<26}{'wall time':>18}{'CPU time':>18}{'peak memory':>19}{'removed':>11}")
-    first = costs[0]
-    for (name, each), cost in zip(jobs.items(), costs, strict=True):
-        wall = f"{cost.seconds:8.1f} s{cost.seconds / first.seconds:7.2f}x"
-        cpu = f"{cost.cpu_seconds:8.1f} s{cost.cpu_seconds / first.cpu_seconds:7.2f}x"
-        memory = f"{cost.memory / 1e6:8.0f} MB{ratio(cost.memory, first.memory):7.2f}x"
-        print(f"{name:<26}{wall}{cpu}{memory}{len(emptied(each.output)):11,}", flush=True)
-
-
-SECTIONS = {"peer": peer, "whole": whole, "scale": scale}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("corpus", metavar="CORPUS", type=Path)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument(
-        "--only", choices=SECTIONS, action="append", help="Run this section. It can be repeated."
-    )
-    arguments = parser.parse_args()
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    with tempfile.TemporaryDirectory() as scratch:
-        inputs = Inputs(arguments.corpus, Path(scratch))
-        for name in dict.fromkeys(arguments.only or SECTIONS):
-            print(f"\n{name}", flush=True)
-            SECTIONS[name](inputs, arguments.rounds)
+def print_removals(jobs: dict[str, Job], costs: Sequence[Cost]) -> None:
+    print_costs(jobs, costs, "removed", lambda output: len(emptied(output)))
 
 
 if __name__ == "__main__":
-    main()
+    run_sections(__doc__, {"peer": peer, "whole": whole, "scale": scale})

@@ -45,7 +45,8 @@ def removed_by_source(corpus: StoredCorpus) -> list[tuple[str, Loss]]:
         dropped = Counter(tally.dropped)
         removed = dropped["duplicate"] + dropped["in_other_corpus"], dropped["contaminated"]
         losses[name] = Loss(tally.num_tokenized + sum(removed), *removed)
-    return largest(losses, lambda loss: loss.share) if corpus.manifest.steps else []
+    is_cleaned = any(not step.sources for step in corpus.manifest.steps or ())
+    return largest(losses, lambda loss: loss.share) if is_cleaned else []
 
 
 class Cluster(NamedTuple):

@@ -58,6 +58,8 @@ def _facts(corpus: StoredCorpus) -> dict[str, Any]:
         "counts": counts,
         "warnings": [as_flags(warning) for warning in corpus.warnings],
         "folders": largest(folder_totals(corpus), lambda tally: tally.num_tokens),
+        "blended": largest({use.name: use for use in manifest.sources}, lambda use: use.num_tokens),
+        "num_blended_tokens": sum(use.num_tokens for use in manifest.sources),
         "sources": removed_by_source(corpus),
         "benchmarks": [benchmark for step in manifest.steps or () for benchmark in step.benchmarks],
         "items": sorted(item_hits(corpus), key=lambda hits: -hits.num_documents)[:NUM_LISTED],

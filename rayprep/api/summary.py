@@ -117,8 +117,7 @@ def _folders(corpus: StoredCorpus) -> list[dict[str, Any]]:
 
 
 def _sources(corpus: StoredCorpus) -> list[dict[str, Any]]:
-    uses = [use for step in corpus.manifest.steps or () for use in step.sources]
-    return [msgspec.to_builtins(use) | {"epochs": use.epochs} for use in uses]
+    return [msgspec.to_builtins(use) | {"epochs": use.epochs} for use in corpus.manifest.sources]
 
 
 def _token_summary(

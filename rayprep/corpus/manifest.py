@@ -122,3 +122,8 @@ class Manifest(Versioned, frozen=True, kw_only=True):
     @property
     def has_masks(self) -> bool:
         return self.kind.has_masks
+
+    @property
+    def sources(self) -> list[SourceUse]:
+        """What was taken from each source, if this is a blend or was cleaned from one."""
+        return [use for step in self.steps or () for use in step.sources]

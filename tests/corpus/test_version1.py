@@ -101,14 +101,16 @@ def test_the_unfinished_folder_is_finished(tmp_path, out, monkeypatch, reuses_pa
     assert [name for name in stable if contents(out)[name] != contents(STORED / "text")[name]] == []
 
 
-def test_the_manifest_is_written_as_the_release_wrote_it(tmp_path, out):
+def test_the_manifest_is_the_releases_apart_from_the_inputs_names(tmp_path, out):
     def without_checksums(folder):
         return re.sub(
             r'"size": \d+,\s+"xxh3": "\w+"|"name": "\w+"', "", (folder / "manifest.json").read_text()
         )
 
     tokenize(STORED / "text-inputs", out, keep="id", on_error="skip")
-    assert without_checksums(out) == without_checksums(STORED / "text")
+    assert re.sub(r',\s+"input": "[\w./-]+"', "", without_checksums(out)) == without_checksums(
+        STORED / "text"
+    )
 
 
 def test_the_export_resumes(out):
