@@ -166,13 +166,3 @@ def test_the_command(run, tmp_path):
     for flags in "--tokens 1,5M", "--tokens 1.5", "--tokens 10MB", "--weights 1;2", "--shard-tokens 0":
         assert result(f"blend web -o bad {flags}").returncode == 2
     assert "--weights must be finite" in result("blend web -o bad --weights 0").stderr
-
-
-def test_the_report_lists_the_sources(run, tmp_path, out):
-    blended = run(out)
-    rayprep.report(blended, tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text()
-    for source in blended.summary["sources"]:
-        assert f"<code>{source['name']}</code></td><td>{source['num_documents']:,}</td>" in page
-        assert f"<td>{source['epochs']:.4g}</td>" in page
-    assert "Removed from each source" not in page

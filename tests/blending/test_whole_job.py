@@ -5,6 +5,7 @@ import random
 import re
 import shlex
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -17,34 +18,8 @@ from tests.tokenizers_used import GPT2
 
 README = Path(__file__).parents[2] / "README.md"
 WORDS = {
-    "web": [
-        "river",
-        "stone",
-        "cloud",
-        "field",
-        "morning",
-        "winter",
-        "garden",
-        "bridge",
-        "letter",
-        "window",
-        "market",
-        "candle",
-    ],
-    "code": [
-        "return",
-        "import",
-        "class",
-        "while",
-        "value",
-        "index",
-        "buffer",
-        "thread",
-        "stack",
-        "parse",
-        "token",
-        "queue",
-    ],
+    "web": "river stone cloud field morning winter garden bridge letter window market candle",
+    "code": "return import class while value index buffer thread stack parse token queue",
 }
 QUESTION = "Which of the eight planets of the solar system takes the longest time to go round the sun?"
 SMALLER = {"10M": "3000", "20B": "30000"}
@@ -59,16 +34,12 @@ def record(folder, number, text, score=4, language="en"):
 def crawl(tmp_path):
     """Write each file's good records, and after them one record for each reason to drop it."""
     rng, files = random.Random(0), {}
-    for folder, words in WORDS.items():
-        for part in range(2):
-            *good, low, foreign, leak = (
-                " ".join(rng.choices(words, k=rng.randint(60, 90))) for _ in range(153)
-            )
-            bad = [(low, 1), (foreign, 4, "de"), (words[0],), (good[0] + " again",), (f"{leak} {QUESTION}",)]
-            rows = [*zip(good), *bad]
-            files[f"{folder}/{part}.jsonl"] = [
-                record(folder, 1000 * part + n, *it) for n, it in enumerate(rows)
-            ]
+    for folder, part in product(WORDS, range(2)):
+        words = WORDS[folder].split()
+        *good, low, foreign, leak = (" ".join(rng.choices(words, k=rng.randint(60, 90))) for _ in range(153))
+        bad = [(low, 1), (foreign, 4, "de"), (words[0],), (f"{good[0]} again",), (f"{leak} {QUESTION}",)]
+        rows = enumerate([*zip(good, strict=True), *bad], start=1000 * part)
+        files[f"{folder}/{part}.jsonl"] = [record(folder, number, *row) for number, row in rows]
     quiz = {"evals/quiz.jsonl": [{"question": QUESTION, "answer": "Neptune"}]}
     for name, records in ({f"crawl/{name}": it for name, it in files.items()} | quiz).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -98,6 +69,11 @@ def test_the_whole_job_trains_a_model(crawl, tmp_path):
     assert not ids_of["val"].keys() & ids_of["train"].keys()
     for folder, quota in ("web", 21_000), ("code", 9000):
         assert 0 <= sum(n for id_, n in ids_of["train"].items() if id_.startswith(folder)) - quota < 100
+
+    rayprep.report(tmp_path / "train", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert re.search(r"<code>clean/code</code>.*\s+<td>(29|30)\.\d%</td>", page)
+    assert "Removed from each source" not in page
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}

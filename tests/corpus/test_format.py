@@ -63,7 +63,7 @@ def test_what_is_no_corpus_is_explained(shards, out, tmp_path):
     for path, message in [
         (tmp_path / "export", "is an export, not a corpus"),
         (tmp_path / "nothing", "has no manifest.json"),
-        (out / "part-000.bin", "has no manifest.json"),
+        (out / "part-000.bin", 'has no folder "part-000.bin"'),
     ]:
         with pytest.raises(RayprepError, match=message):
             rayprep.load(path)

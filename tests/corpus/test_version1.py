@@ -108,9 +108,8 @@ def test_the_manifest_is_the_releases_apart_from_the_inputs_names(tmp_path, out)
         )
 
     tokenize(STORED / "text-inputs", out, keep="id", on_error="skip")
-    assert re.sub(r',\s+"input": "[\w./-]+"', "", without_checksums(out)) == without_checksums(
-        STORED / "text"
-    )
+    written = re.sub(r',\s+"input": "[\w./-]+"', "", without_checksums(out))
+    assert written == without_checksums(STORED / "text")
 
 
 def test_the_export_resumes(out):
