@@ -89,8 +89,8 @@ def test_info_gives_megatrons_data_path_or_the_way_to_one(rayprep, tmp_path):
 def test_show(rayprep, shards, out, texts):
     tokenize(shards, out)
     facts = {"index": 11, "shard": "part-002", "ids": ids_of(texts)[11], "text": texts[11] + "<eos>"}
-    facts["origin"] = dict(corpus=None, input="part-002.jsonl", shard="part-002", record=3, columns={})
-    assert json.loads(rayprep("show", out, -1, "--json").out) == facts
+    origin = {"corpus": None, "input": "part-002.jsonl", "shard": "part-002", "record": 3, "columns": {}}
+    assert json.loads(rayprep("show", out, -1, "--json").out) == facts | {"origin": origin}
     assert f"{texts[0]}<eos>\n\n{ids_of(texts)[0]}" in rayprep("show", out, 0, "--full").out
     assert rayprep("show", out, 12) == (1, "", "error: no document 12 among 12 documents\n")
 
