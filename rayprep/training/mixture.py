@@ -1,13 +1,11 @@
 """`mix` combines packed datasets by weight. Saved loader states depend on the order defined here."""
 
-import math
 from collections.abc import Iterable, Sequence
-from fractions import Fraction
 from itertools import accumulate, groupby
-from numbers import Real
 from operator import itemgetter
 
 from rayprep.arguments import checks_arguments
+from rayprep.curation.shares import apportion, shares_of
 from rayprep.errors import require, whole_number
 from rayprep.packing.rows import Rows
 from rayprep.storage import digest
@@ -93,7 +91,7 @@ def mix(
     require(
         not isinstance(datasets, PackedRows), "`datasets` must be a list, as in mix([web, code], weights=...)"
     )
-    datasets, shares = list(datasets), _shares(list(weights))
+    datasets, shares = list(datasets), shares_of(list(weights))
     require(len(datasets) == len(shares), f"there are {len(datasets)} datasets but {len(shares)} weights")
     for dataset, share in zip(datasets, shares, strict=True):
         require(
@@ -107,28 +105,8 @@ def mix(
         num_rows = min(
             len(dataset) // share for dataset, share in zip(datasets, shares, strict=True) if share
         )
-    counts = _apportion(whole_number("num_rows", num_rows, minimum=1), shares)
+    counts = apportion(whole_number("num_rows", num_rows, minimum=1), shares)
     return Mixture(datasets, counts, whole_number("seed", seed, minimum=0))
-
-
-def _shares(weights: list[float]) -> list[Fraction]:
-    require(
-        all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights)
-        and any(weights),
-        f"`weights` must be finite numbers, 0 or more, with at least one above 0, not {weights}",
-    )
-    exact = [Fraction(str(float(weight))) for weight in weights]  # 0.7 means exactly 7/10.
-    total = sum(exact)
-    return [weight / total for weight in exact]
-
-
-def _apportion(total: int, shares: list[Fraction]) -> list[int]:
-    """Divide `total` by the shares. Round each count down, then add 1 to those that lost the most."""
-    counts = [math.floor(total * share) for share in shares]
-    by_remainder = sorted(range(len(shares)), key=lambda index: counts[index] - total * shares[index])
-    for index in by_remainder[: total - sum(counts)]:
-        counts[index] += 1
-    return counts
 
 
 def _require_alike(first: PackedRows, other: PackedRows) -> None:
