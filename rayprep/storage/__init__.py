@@ -7,7 +7,7 @@ A *location* is a path or a URI, and a *store* is what serves it. `remote_file.p
 is a file that appears whole or not at all. A run has a *hold* on its output folder while it writes there.
 """
 
-from rayprep.storage.concurrency import concurrently
+from rayprep.storage.concurrency import RequestPool, concurrently
 from rayprep.storage.draft import Draft
 from rayprep.storage.hashing import Checksum, DamagedFileError, Hasher, digest
 from rayprep.storage.location import SMALL_FILE_BYTES, WHOLE, Location, default_cache_dir, storage_errors
@@ -30,6 +30,7 @@ __all__ = [
     "Hasher",
     "Location",
     "LostHoldError",
+    "RequestPool",
     "RunMarker",
     "StoreError",
     "concurrently",

@@ -17,7 +17,7 @@ from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from rayprep.storage.concurrency import REQUESTS, concurrently
+from rayprep.storage.concurrency import CONNECTIONS, concurrently
 from rayprep.storage.remote import (
     BINARY,
     RETRY_SECONDS,
@@ -47,7 +47,8 @@ class GcsStore(ObjectStore):
             client = storage.Client.create_anonymous_client()
         # Otherwise it asks for the bucket's own metadata, for tracing, which a reader may have no right to.
         client._bucket_metadata_cache = None
-        client._http.adapters["https://"].init_poolmanager(1, 2 * REQUESTS)  # It would keep only ten.
+        for adapter in client._http.adapters.values():
+            adapter.init_poolmanager(1, CONNECTIONS)  # It would keep only ten.
         self._bucket = client.bucket(bucket, user_project=settings.get("GOOGLE_CLOUD_QUOTA_PROJECT"))
 
     def stat(self, uri: str) -> Entry | None:

@@ -160,8 +160,8 @@ class Location:
         """
         return self.store.open(self.uri, plan, entry, buffer_bytes)
 
-    def read(self, start: int = 0, size: int | None = None) -> bytes:
-        return self.store.read(self.uri, start, size)
+    def read(self, start: int = 0, size: int | None = None, version: str = "") -> bytes:
+        return self.store.read(self.uri, start, size, version)
 
     def buffers(self, expected_size: int) -> Iterator[bytes]:
         if (

@@ -16,7 +16,7 @@ class RemoteFile(io.RawIOBase):
     ) -> None:
         self._read, self._size, self._ahead = read, size, ahead
         self._position = 0
-        self._ranges = list(_cut(_joined(plan, size, sizes.stop // 16), sizes))
+        self._ranges = list(_cut(joined(plan, size, sizes.stop // 16), sizes))
         self._unrequested = set(self._ranges)
         self._fetches: OrderedDict[range, Future[bytes]] = OrderedDict()
         """The most recently used are last."""
@@ -64,7 +64,7 @@ class RemoteFile(io.RawIOBase):
         return self._fetches[wanted].result()
 
 
-def _joined(plan: Sequence[range], size: int, gap: int) -> list[range]:
+def joined(plan: Sequence[range], size: int, gap: int) -> list[range]:
     """Sort the spans, and end them where the file does. Join those whose gap is not worth a request."""
     spans: list[range] = []
     for span in sorted(plan, key=lambda span: span.start):

@@ -19,7 +19,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from urllib3.exceptions import HTTPError as TransferError
 
 from rayprep.errors import require
-from rayprep.storage.concurrency import REQUESTS, concurrently
+from rayprep.storage.concurrency import CONNECTIONS, concurrently
 from rayprep.storage.remote import (
     BINARY,
     RETRY_SECONDS,
@@ -34,7 +34,7 @@ from rayprep.storage.store import Entry, Guard, StoreError, unguarded
 DELETES_PER_REQUEST = 1000
 CONFIG = Config(
     connect_timeout=10,
-    max_pool_connections=2 * REQUESTS,
+    max_pool_connections=CONNECTIONS,
     # botocore's retries share a quota that one outage uses up, and do not cover reading a response's body.
     retries={"total_max_attempts": 1},
     # Many other services refuse AWS's newer checksums. The signature covers each request's body.
