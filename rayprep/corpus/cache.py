@@ -1,6 +1,7 @@
-"""Local copies of a remote corpus's files, shared by the processes of one machine."""
+"""Files that the processes of one machine share: copies of a remote corpus's files, and best-fit plans."""
 
 import os
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -20,33 +21,56 @@ def map_file(path: str) -> Any:
 
 
 @dataclass(frozen=True)
+class CachedFile:
+    """A file that any process can make again. Its name says what it holds, so it is never stale."""
+
+    name: str
+    size: int
+    """The room to make for it. This may be an estimate."""
+    contents: Callable[[], Iterable[Any]]
+    is_whole: Callable[[Any], bool]
+
+    @classmethod
+    def copy_of(cls, origin: Location, checksum: Checksum) -> "CachedFile":
+        size = checksum.size
+        return cls(
+            f"{checksum.xxh3}-{size}", size, lambda: checksum.checked(origin), lambda b: len(b) == size
+        )
+
+
+@dataclass(frozen=True)
 class Cache:
-    """A copy is named by its checksum, so it is never stale. The least recently opened is evicted first."""
+    """A local folder of such files. To stay within the limit, the least recently opened is evicted first."""
 
     folder: Location
     limit: float | None
     holds_shards: bool = True
     """Whether the user asked for copies of whole shards."""
 
-    def map(self, origin: Location, checksum: Checksum) -> Any:
-        copy = self.folder / f"{checksum.xxh3}-{checksum.size}{SUFFIX}"
-        with FileLock(f"{copy}.lock"):
-            while True:  # Another process may evict the copy before it is mapped.
-                with suppress(FileNotFoundError):
-                    os.utime(copy.path)
-                    if len(buffer := map_file(copy.path)) == checksum.size:
-                        return buffer
-                self._make_room(checksum.size)
-                self._download(origin, checksum, copy)
+    def has_room_for(self, size: int) -> bool:
+        return self.limit is None or size <= self.limit
 
-    def _download(self, origin: Location, checksum: Checksum, copy: Location) -> None:
-        scratch = Location(f"{copy}.scratch")
-        scratch.delete_folder()  # A killed process may have left it. The lock makes it ours.
-        with Draft(copy, scratch) as draft:
-            for buffer in checksum.checked(origin):
-                draft.write(buffer)
-            draft.publish()
-        scratch.delete_folder()
+    def find(self, file: CachedFile) -> Any:
+        """Map the file, or return None if it is missing or damaged. This works in a read-only folder."""
+        path = self._place(file).path
+        with suppress(OSError):
+            os.utime(path)
+        with suppress(FileNotFoundError):
+            if file.is_whole(buffer := map_file(path)):
+                return buffer
+        return None
+
+    def map(self, file: CachedFile) -> Any:
+        """Map the file. If it is not there, one process makes it while the others wait."""
+        if (buffer := self.find(file)) is None:
+            with FileLock(f"{self._place(file)}.lock"):
+                while (buffer := self.find(file)) is None:  # It may be evicted before it is mapped.
+                    self._make_room(file.size)
+                    _write(self._place(file), file.contents())
+        return buffer
+
+    def _place(self, file: CachedFile) -> Location:
+        return self.folder / (file.name + SUFFIX)
 
     def _make_room(self, size: int) -> None:
         if self.limit is None:
@@ -57,3 +81,13 @@ class Cache:
             if excess > 0:
                 (self.folder / entry.name).delete()
                 excess -= entry.size
+
+
+def _write(target: Location, contents: Iterable[Any]) -> None:
+    scratch = Location(f"{target}.scratch")
+    scratch.delete_folder()  # A killed process may have left it. The lock makes it ours.
+    with Draft(target, scratch) as draft:
+        for buffer in contents:
+            draft.write(buffer)
+        draft.publish()
+    scratch.delete_folder()

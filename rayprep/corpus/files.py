@@ -1,6 +1,9 @@
-"""The arrays in a finished corpus's files, memory-mapped on first use."""
+"""Random access to the arrays in a finished corpus's files, through memory maps or ranged reads."""
 
+import functools
+import os
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,37 +11,46 @@ from numpy.typing import NDArray
 
 from rayprep.corpus import index
 from rayprep.corpus.cache import Cache, map_file
+from rayprep.corpus.copies import Copies
 from rayprep.corpus.damage import naming_damage
+from rayprep.corpus.fetched import FetchedRanges
 from rayprep.corpus.manifest import BIN, IDX, MASK, ShardEntry
 from rayprep.documents import Ids
-from rayprep.errors import require
-from rayprep.storage import Hasher, Location, storage_errors
+from rayprep.errors import RayprepError, require
+from rayprep.storage import ChangedError, Hasher, Location, RequestPool, storage_errors
 
 MAX_MAPS = 16_384  # Linux allows a process 65,530 by default.
 
 
 class ShardFiles:
-    """Random access to the shards, as whole arrays. A remote file is first copied to the cache.
+    """A whole array is mapped on first use, from a copy if it is remote. `read` and `fetch` make no copy.
 
-    Local files are not checked against their checksums here. It pickles without its maps.
+    Only a copy is checked against its checksum here. The object pickles without its maps.
     """
 
     def __init__(self, root: Location, dtype: np.dtype[Any], cache: Cache) -> None:
         self.root = root
         self.dtype = dtype
-        self._cache = cache
+        self.cache = cache
+        self.copies = Copies(root, cache)
+        self._versions: dict[str, str] = {}
         self._maps: dict[str, Any] = {}
         self._mapped_bytes = 0
-        self._lock = threading.Lock()
+        self._in_memory: dict[str, bytes] = {}
+        self._locks: dict[tuple[int, str], threading.Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ShardFiles, (self.root, self.dtype, self._cache)
+        kept = {"copies": self.copies, "_versions": self._versions.copy()}
+        return ShardFiles, (self.root, self.dtype, self.cache), kept
 
     def ids(self, shard: ShardEntry) -> Ids:
         return np.frombuffer(self._mapped(shard, BIN), self.dtype)
 
     def mask(self, shard: ShardEntry) -> NDArray[np.uint8]:
         return np.frombuffer(self._mapped(shard, MASK), np.uint8)
+
+    def load_index(self, shard: ShardEntry) -> None:
+        self._mapped(shard, IDX)
 
     def check_index(self, shard: ShardEntry) -> None:
         hasher = Hasher()
@@ -50,37 +62,84 @@ class ShardFiles:
         """Return where each document starts in the `.bin`. The format leaves this array unaligned."""
         return index.read_byte_offsets(self._mapped(shard, IDX))
 
+    def fetch(
+        self, shard: ShardEntry, suffix: str, tokens: Sequence[range], pool: RequestPool
+    ) -> FetchedRanges:
+        """Begin to fetch the ids or the mask of these ranges of the shard's tokens."""
+        dtype = np.dtype(np.uint8) if suffix == MASK else self.dtype
+        return FetchedRanges(functools.partial(self.read, shard, suffix), dtype, tokens, pool)
+
     def read(self, shard: ShardEntry, suffix: str, start: int, size: int) -> Any:
         """Read a range of a file's bytes, without fetching the rest of a remote one."""
         if self.root.is_local:
             return memoryview(self._mapped(shard, suffix))[start : start + size]
+        if not size:
+            return b""
+        location = self.root / (shard.name + suffix)
         with storage_errors():
-            data = (self.root / (shard.name + suffix)).read(start, size) if size else b""
-        self._require_size(len(data) == size, shard.name + suffix)
+            try:
+                data = location.read(start, size, self._version(shard, suffix))
+            except (ChangedError, FileNotFoundError):
+                raise RayprepError(
+                    f"{location} was changed or removed while it was being read; "
+                    "wait until nothing writes to the corpus, and load it again"
+                ) from None
+        require(
+            len(data) == size,
+            f"{location} gave only {len(data):,} of the {size:,} bytes at {start:,}; run rayprep verify",
+        )
         return data
+
+    def _version(self, shard: ShardEntry, suffix: str) -> str:
+        """A range has no checksum, so every read insists on the version whose size was checked here."""
+        name = shard.name + suffix
+        with self._lock(name):
+            if name not in self._versions:
+                if not (entry := (self.root / name).stat()):
+                    raise RayprepError(f"{self.root / name} is missing; run rayprep verify")
+                self._require_size(entry.size == shard.files[suffix].size, name)
+                self._versions[name] = entry.version
+            return self._versions[name]
 
     def _mapped(self, shard: ShardEntry, suffix: str) -> Any:
         name = shard.name + suffix
-        buffer = self._maps.get(name)
-        if buffer is None:
-            with self._lock, storage_errors():
-                if name not in self._maps:  # Another thread may have been first.
-                    self._maps[name] = self._map(name, shard, suffix)
-                buffer = self._maps[name]
+        if (buffer := self._maps.get(name)) is None:
+            with self._lock(name), storage_errors():
+                # Another thread may have been first.
+                if (buffer := self._maps.get(name, self._in_memory.get(name))) is None:
+                    buffer = self._map(name, shard, suffix)
         return buffer
 
     def _map(self, name: str, shard: ShardEntry, suffix: str) -> Any:
         checksum, location = shard.files[suffix], self.root / name
         if checksum.size == 0:
             return b""
-        # A map keeps an evicted file on the disk, so the cache's limit binds the maps too.
-        limit = float("inf") if location.is_local or self._cache.limit is None else self._cache.limit
-        while self._maps and (len(self._maps) >= MAX_MAPS or self._mapped_bytes + checksum.size > limit):
-            self._mapped_bytes -= len(self._maps.pop(next(iter(self._maps))))
-        buffer = map_file(location.path) if location.is_local else self._cache.map(location, checksum)
+        self._make_room(checksum.size)
+        if location.is_local:
+            buffer = map_file(location.path)
+        else:
+            buffer = (self.copies.index if suffix == IDX else self.copies.shard)(location, checksum)
         self._require_size(len(buffer) == checksum.size, name)
-        self._mapped_bytes += checksum.size
+        if isinstance(buffer, bytes):
+            self._in_memory[name] = buffer
+        else:
+            with self._lock():
+                self._maps[name] = buffer
+                self._mapped_bytes += checksum.size
         return buffer
+
+    def _make_room(self, size: int) -> None:
+        """A map keeps an evicted file on the disk, so the cache's limit binds the maps too."""
+        with self._lock():
+            while self._maps and (
+                len(self._maps) >= MAX_MAPS
+                or not (self.root.is_local or self.cache.has_room_for(self._mapped_bytes + size))
+            ):
+                self._mapped_bytes -= len(self._maps.pop(next(iter(self._maps))))
+
+    def _lock(self, name: str = "") -> threading.Lock:
+        """Return a file's lock, or else that of the maps. A forked process must not inherit a held one."""
+        return self._locks.setdefault((os.getpid(), name), threading.Lock())
 
     def _require_size(self, right: bool, name: str) -> None:
         require(right, f"{self.root / name} is not the size that the manifest says; run rayprep verify")

@@ -87,9 +87,11 @@ def load(path: PathLike, *, cache_dir: PathLike | None = None, cache_limit: floa
     Args:
         path: The folder of a corpus, as a path or a URI. A folder inside one, such as "tokens/web", gives
             only the shards there.
-        cache_dir: Training from an object store copies each shard to this local folder on first use.
-            The default is `~/.cache/rayprep`.
-        cache_limit: The most bytes to keep in that folder. By default there is no limit.
+        cache_dir: The local folder for best-fit plans and for copies of remote files. The default is
+            `~/.cache/rayprep`. Training from S3 or Google Cloud copies only the indexes, and fetches its own
+            rows. If you give this or `cache_limit`, it copies each whole shard on first use instead.
+        cache_limit: The most bytes of copies to keep in that folder. By default there is no limit. If the
+            shards would be downloaded again and again, training warns and fetches only its rows.
 
     Example:
         >>> corpus = rayprep.load("tokens")

@@ -8,7 +8,8 @@ import msgspec
 class PackingStats(msgspec.Struct, frozen=True, kw_only=True):
     """These counts say what packing did with the tokens.
 
-    The kept, truncated and dropped tokens add up to the input. The kept and padding tokens fill the rows.
+    The kept, truncated, dropped and earlier tokens add up to the input. The kept and padding tokens fill
+    the rows.
     """
 
     num_rows: int = 0
@@ -18,6 +19,8 @@ class PackingStats(msgspec.Struct, frozen=True, kw_only=True):
     dropped_tokens: int = 0
     truncated_documents: int = 0
     dropped_documents: int = 0
+    earlier_tokens: int = 0
+    """The tokens that `start_token` leaves to an earlier phase of training."""
 
     @classmethod
     def of_concat(cls, num_tokens: int, seq_len: int) -> Self:

@@ -9,6 +9,7 @@
 - A *rank* is one of the processes that train together.
 - An epoch's *order* lists every row once, and a *place* is an index into that order.
 - In a *step*, every rank gets one batch. Together these batches take the next places of the order.
+- A *stretch* is a run of steps with one batch size and number of ranks. An epoch's *history* lists them.
 - A *pass* is one iteration over a loader. It covers a whole epoch, or after a resume the rest of one.
 
 The `packing` package defines rows, pieces and batches.

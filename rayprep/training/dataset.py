@@ -1,7 +1,7 @@
 """`PackedDataset` presents a stored corpus as rows of one length, without copying it."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Self
 
@@ -10,11 +10,11 @@ from rayprep.corpus.reader import Corpus, stored_corpus
 from rayprep.errors import require, whole_number
 from rayprep.options import PathLike
 from rayprep.packing.options import BatchFormat, LongDocuments, PackingOptions, Strategy
-from rayprep.packing.plan import Plan, plan_rows
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
-from rayprep.storage import digest
-from rayprep.training.rows import PackedRows
+from rayprep.storage import RequestPool, digest
+from rayprep.training.rows import DocumentPath, PackedRows
+from rayprep.training.shared_plan import SharedPlan
 from rayprep.training.split import split_documents
 from rayprep.training.token_view import Span, TokenView
 
@@ -33,12 +33,14 @@ class PackedDataset(PackedRows):
         corpus: A corpus, or its folder.
         seq_len: The number of tokens in a row.
         strategy: "concat" joins all documents and cuts them into rows, which needs no set-up. It is the
-            default for text. "best-fit" cuts no document that fits in a row; it first reads every index, and
-            keeps a plan of up to 20 bytes for each piece. It is the default for fine-tuning data.
+            default for text. "best-fit" cuts no document that fits in a row; it first reads every index to
+            make a plan, which the processes of a machine share. It is the default for fine-tuning data.
         long_documents: What best-fit does with a document that is longer than a row: "split" (the default
             for text), "truncate" (the default for fine-tuning data) or "drop".
         reset_positions: Start `position_ids` again at each document, instead of only at each row.
         segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
+        start_token: Leave out this many tokens at the start, to go on where an earlier phase of training
+            stopped. Best-fit also leaves out the rest of a document that this cuts.
 
     Example:
         >>> rows = rayprep.PackedDataset("tokens", seq_len=128)
@@ -47,7 +49,7 @@ class PackedDataset(PackedRows):
     """
 
     stats: PackingStats
-    _plan: Plan | None
+    _plan: SharedPlan | None
 
     @checks_arguments
     def __init__(
@@ -59,6 +61,7 @@ class PackedDataset(PackedRows):
         long_documents: LongDocuments | None = PackingOptions.long_documents,
         reset_positions: bool = BatchFormat.reset_positions,
         segment_ids: bool = BatchFormat.segment_ids,
+        start_token: int = 0,
     ) -> None:
         packing = PackingOptions(seq_len=seq_len, strategy=strategy, long_documents=long_documents)
         self._format = BatchFormat(reset_positions=reset_positions, segment_ids=segment_ids)
@@ -68,13 +71,18 @@ class PackedDataset(PackedRows):
         self._tokenizer = stored.manifest.tokenizer
         self._has_masks = stored.manifest.has_masks
         self._packing = packing = packing.resolved(has_masks=self._has_masks)
-        self._digest = digest([stored.digest, self.seq_len, packing.strategy, packing.long_documents])
-        self._pack(TokenView.of(stored))
+        self._split = None
+        self._pack(
+            TokenView.of(stored),
+            digest([stored.digest, self.seq_len, packing.strategy, packing.long_documents]),
+            whole_number("start_token", start_token, minimum=0),
+        )
 
     def __repr__(self) -> str:
+        start = f"start_token={self._start_token}, " if self._start_token else ""
         return (
             f"PackedDataset({self._path!r}, seq_len={self.seq_len}, "
-            f"strategy={self._packing.strategy!r}, num_rows={len(self)})"
+            f"strategy={self._packing.strategy!r}, {start}num_rows={len(self)})"
         )
 
     def __len__(self) -> int:
@@ -83,7 +91,8 @@ class PackedDataset(PackedRows):
     def split(self, *, validation: float, seed: int = 0) -> tuple[Self, Self]:
         """Split the documents at random, and return a training dataset and a validation dataset.
 
-        No document is on both sides, and the choice does not depend on how the rows are packed.
+        No document is on both sides, and the choice does not depend on how the rows are packed. Nor does it
+        depend on `start_token`, which then counts the training side's tokens and leaves validation whole.
 
         Args:
             validation: The approximate share of the documents that go to validation, between 0 and 1.
@@ -96,22 +105,50 @@ class PackedDataset(PackedRows):
         share, seed = float(validation), whole_number("seed", seed, minimum=0)
         sides = copy.copy(self), copy.copy(self)
         for number, tokens in enumerate(split_documents(self._tokens, share, seed)):
-            sides[number]._digest = digest([self._digest, share.hex(), seed, number])
-            sides[number]._pack(tokens)
+            side_digest = digest([self._whole_digest, share.hex(), seed, number])
+            sides[number]._split = tokens.layout
+            sides[number]._pack(tokens, side_digest, 0 if number else self._start_token)
         return sides
 
-    def _pack(self, tokens: TokenView) -> None:
-        self._tokens = tokens
+    def _pack(self, tokens: TokenView, whole_digest: str, start_token: int) -> None:
+        """Make the rows of these tokens. `whole_digest` is their digest without `start_token`."""
+        require(
+            start_token <= tokens.num_tokens,
+            f"`start_token` is {start_token:,}, but {'the training side of ' if self._split else ''}"
+            f"{self._path} has only {tokens.num_tokens:,} tokens",
+        )
+        self._tokens, self._views = tokens, [tokens]
+        self._whole_digest, self._start_token = whole_digest, start_token
+        self._digest = digest([whole_digest, start_token]) if start_token else whole_digest
         if self._packing.strategy == "concat":
-            self._plan, self.stats = None, PackingStats.of_concat(tokens.num_tokens, self.seq_len)
+            stats = PackingStats.of_concat(tokens.num_tokens - start_token, self.seq_len)
+            self._plan, self.stats = None, stats + PackingStats(earlier_tokens=start_token)
         else:
-            self._plan = plan_rows(tokens.offsets(), self._packing, WINDOW_TOKENS)
-            self.stats = self._plan.stats
+            self._plan = SharedPlan(tokens, self._packing, start_token, WINDOW_TOKENS)
+            self.stats = self._plan.get().stats
 
-    def _rows(self, numbers: Sequence[int], epoch: int = 0) -> Rows:
+    def _request(self, numbers: Sequence[int], epoch: int, pool: RequestPool) -> Callable[[], Rows]:
+        spans, blank = list(map(self._spans, numbers)), self._blank(len(numbers))
+        return self._tokens.request(spans, blank, pool, are_pieces=self._plan is not None)
+
+    def _rows(self, numbers: Sequence[int]) -> Rows:
+        """Read rows for a job that goes through all of them.
+
+        With best-fit, that would take a request for every document, so remote shards are copied instead.
+        """
+        if self._plan is None:
+            return self._read(numbers)
+        return self._tokens.read(list(map(self._spans, numbers)), self._blank(len(numbers)), are_pieces=True)
+
+    def _documents(self, number: int, epoch: int) -> Iterator[DocumentPath]:
+        return ((document,) for span in self._spans(number) for document in self._tokens.documents(span))
+
+    def _spans(self, row: int) -> list[Span]:
+        if self._plan:
+            return self._plan.get().spans(row)
+        start = self._start_token + row * self.seq_len
+        return [(start, min(start + self.seq_len, self._tokens.num_tokens))]
+
+    def _blank(self, count: int) -> Rows:
         dtype, pad_id = self._tokenizer.dtype, self._tokenizer.pad_id
-        blank = Rows.blank(len(numbers), self.seq_len, dtype, pad_id, has_masks=self._has_masks)
-        return self._tokens.read(map(self._plan.spans if self._plan else self._concat_spans, numbers), blank)
-
-    def _concat_spans(self, row: int) -> Iterable[Span]:
-        return [(row * self.seq_len, min((row + 1) * self.seq_len, self._tokens.num_tokens))]
+        return Rows.blank(count, self.seq_len, dtype, pad_id, has_masks=self._has_masks)

@@ -1,6 +1,6 @@
 """`mix` combines packed datasets by weight. Saved loader states depend on the order defined here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 from operator import itemgetter
 
@@ -8,9 +8,9 @@ from rayprep.arguments import checks_arguments
 from rayprep.curation.shares import apportion, shares_of
 from rayprep.errors import require, whole_number
 from rayprep.packing.rows import Rows
-from rayprep.storage import digest
+from rayprep.storage import RequestPool, digest
 from rayprep.training.order import Permutation
-from rayprep.training.rows import PackedRows
+from rayprep.training.rows import DocumentPath, PackedRows
 
 
 class Mixture(PackedRows):
@@ -35,6 +35,11 @@ class Mixture(PackedRows):
         self._datasets = datasets
         self._orders = [Permutation(len(dataset), f"mix {seed} {n}") for n, dataset in enumerate(datasets)]
         self._totals = list(accumulate(counts, initial=0))
+        splits = [dataset._split for dataset in datasets]
+        self._split = digest(splits) if any(splits) else None
+        drawn = (dataset for dataset, count in zip(datasets, counts, strict=True) if count)
+        self._views = [view for dataset in drawn for view in dataset._views]
+        self._expect_random_reads()
 
     def __repr__(self) -> str:
         return f"Mixture(counts={self.counts}, seq_len={self.seq_len})"
@@ -42,13 +47,17 @@ class Mixture(PackedRows):
     def __len__(self) -> int:
         return self._totals[-1]
 
-    def _rows(self, numbers: Sequence[int], epoch: int = 0) -> Rows:
+    def _request(self, numbers: Sequence[int], epoch: int, pool: RequestPool) -> Callable[[], Rows]:
         draws = [self._draw(number, epoch) for number in numbers]
         runs = [
-            self._datasets[index]._rows([row for _, _, row in group], passes)
+            self._datasets[index]._request([row for _, _, row in group], passes, pool)
             for (index, passes), group in groupby(draws, itemgetter(0, 1))
-        ]
-        return Rows.join(runs or [self._datasets[0]._rows([])])
+        ] or [self._datasets[0]._request([], 0, pool)]
+        return lambda: Rows.join([wait() for wait in runs])
+
+    def _documents(self, number: int, epoch: int) -> Iterator[DocumentPath]:
+        index, passes, row = self._draw(number, epoch)
+        return ((index, *path) for path in self._datasets[index]._documents(row, passes))
 
     def _draw(self, number: int, epoch: int) -> tuple[int, int, int]:
         """Find where a row of the mixture comes from.

@@ -2,12 +2,18 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 from rayprep.documents import TokenizerInfo
 from rayprep.packing.batch import Batch, to_batch
 from rayprep.packing.options import BatchFormat
 from rayprep.packing.rows import Rows
+from rayprep.storage import Checksum, Location, RequestPool
+from rayprep.training.token_view import TokenView
+
+DocumentPath = tuple[int, ...]
+"""A document's number in its corpus, after the index of its dataset in each mixture that it is in."""
 
 
 class PackedRows(ABC):
@@ -18,20 +24,46 @@ class PackedRows(ABC):
     _tokenizer: TokenizerInfo
     _digest: str
     """A digest of everything that decides which tokens are in which row."""
+    _split: str | None
+    """A digest of the documents that `split` chose, or None if it chose none of these rows."""
+    _views: list[TokenView]
+    """The tokens of every dataset that these rows come from."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def _rows(self, numbers: Sequence[int], epoch: int = 0) -> Rows:
-        """Read the rows that have these numbers. Only a mixture's rows depend on the epoch."""
+    def _request(self, numbers: Sequence[int], epoch: int, pool: RequestPool) -> Callable[[], Rows]:
+        """Ask for the rows that have these numbers, and return a function that waits for them.
+
+        Only a mixture's rows depend on the epoch.
+        """
+
+    @abstractmethod
+    def _documents(self, number: int, epoch: int) -> Iterator[DocumentPath]:
+        """Yield the documents in a row, without reading any token."""
 
     def __getitem__(self, row: int) -> Batch:
         row = operator.index(row)
         if not -len(self) <= row < len(self):
             raise IndexError(f"row {row} is out of range for {len(self)} rows")
-        batch = to_batch(self._rows([row % len(self)]), 1, self._format)
+        batch = to_batch(self._read([row % len(self)]), 1, self._format)
         return {name: values[0] for name, values in batch.items()}
 
     def __iter__(self) -> Iterator[Batch]:
         return map(self.__getitem__, range(len(self)))
+
+    def _read(self, numbers: Sequence[int]) -> Rows:
+        with RequestPool() as pool:
+            return self._request(numbers, 0, pool)()
+
+    def _expect_random_reads(self) -> None:
+        """Tell each remote corpus how many bytes of shards compete for its cache folder."""
+        remote = [
+            view for view in self._views if not view.files.root.is_local and view.files.copies.of_shards
+        ]
+        wanted: dict[Location, set[Checksum]] = defaultdict(set)
+        for view in remote:
+            wanted[view.files.cache.folder] |= view.checksums
+        for files in (view.files for view in remote):
+            files.copies.expect_random_reads(sum(checksum.size for checksum in wanted[files.cache.folder]))

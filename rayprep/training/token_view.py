@@ -2,19 +2,26 @@
 
 import functools
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rayprep.corpus.copies import ThrashingError
 from rayprep.corpus.files import ShardFiles
-from rayprep.corpus.manifest import MASK, ShardEntry
+from rayprep.corpus.manifest import BIN, IDX, MASK, ShardEntry
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.packing.rows import Rows
+from rayprep.storage import Checksum, RequestPool, digest
 
 Span = tuple[int, int]
+RowSpans = Sequence[Sequence[Span]]
+"""The spans of each of several rows."""
+Arrays = Callable[[int], tuple[Any, Any]]
+"""Given an extent's number, this returns its shard's ids and mask, as things that can be sliced."""
 
 OPEN_EXTENTS = 4096
 
@@ -23,6 +30,8 @@ class Extent(NamedTuple):
     """An extent is a run of whole documents in one shard. `start` and `stop` count that shard's tokens."""
 
     shard: ShardEntry
+    first_document: int
+    """The number in the corpus of the shard's first document."""
     start: int
     stop: int
 
@@ -30,51 +39,116 @@ class Extent(NamedTuple):
 class TokenView:
     """A view lays extents end to end. A position in it counts tokens from the start of the first extent.
 
-    Only `read` opens `.bin` files, and only those that hold the requested tokens. A pickled view contains
-    no tokens.
+    Only reading rows opens `.bin` files, and only those that hold the requested tokens. A pickled view
+    contains no tokens.
     """
 
     def __init__(self, files: ShardFiles, extents: list[Extent]) -> None:
-        self._files = files
-        self._extents = extents
-        self._origins = list(accumulate((stop - start for _, start, stop in extents), initial=0))
+        self.files = files
+        self.extents = extents
+        self._origins = list(accumulate((extent.stop - extent.start for extent in extents), initial=0))
         self.num_tokens = self._origins[-1]
         # An open extent keeps its file on the disk, which would defeat the limit of a remote corpus's cache.
         cached = functools.lru_cache(OPEN_EXTENTS if files.root.is_local else 0)
-        self._open = cached(lambda number: _open(files, extents[number]))
+        self._arrays = cached(lambda number: _arrays(files, extents[number].shard))
+        self._index = cached(lambda number: _index(files, extents[number].shard))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TokenView, (self._files, self._extents)
+        return TokenView, (self.files, self.extents)
 
     @classmethod
     def of(cls, corpus: StoredCorpus) -> Self:
-        extents = [Extent(shard, 0, shard.num_tokens) for shard in corpus.shards if shard.num_tokens]
+        shards = zip(corpus.shards, corpus.first_documents.tolist(), strict=False)
+        extents = [Extent(shard, first, 0, shard.num_tokens) for shard, first in shards if shard.num_tokens]
         return cls(corpus.files, extents)
+
+    @property
+    def shards(self) -> list[ShardEntry]:
+        return list({extent.shard.name: extent.shard for extent in self.extents}.values())
+
+    @property
+    def checksums(self) -> set[Checksum]:
+        """The checksums of the files that rows are read from."""
+        return {shard.files[name] for shard in self.shards for name in shard.files.keys() & {BIN, IDX, MASK}}
+
+    @property
+    def layout(self) -> str:
+        """A digest of where the view's documents start and end. Saved loader states depend on it."""
+        return digest([[shard.files[IDX].xxh3, start, stop] for shard, _, start, stop in self.extents])
 
     def select(self, spans: Iterable[Span]) -> "TokenView":
         """Return a view of only these spans, which must hold whole documents."""
         found = (each for span in spans for each in self._locate(*span))
-        return TokenView(self._files, [Extent(self._extents[n].shard, first, end) for n, first, end in found])
+        return TokenView(self.files, [self.extents[n]._replace(start=a, stop=b) for n, a, b in found])
+
+    def check_indexes(self) -> None:
+        """Check the indexes before all are read. This also fetches remote ones, many at once."""
+        list(self.files.root.each(self.files.check_index, self.shards))
 
     def count_documents(self) -> int:
-        return sum(len(_byte_offsets(self._files, extent)) for extent in self._extents)
+        return sum(len(self._byte_offsets(number)) for number in range(len(self.extents)))
 
     def offsets(self, every: int = 1) -> NDArray[np.int64]:
         """Return the position of each document, or of one in `every`, followed by the position of the end."""
-        for shard in {extent.shard.name: extent.shard for extent in self._extents}.values():
-            self._files.check_index(shard)  # The check is cheap, since the index is about to be read.
         positions, skip = [], 0
-        for extent, origin in zip(self._extents, self._origins, strict=False):
-            offsets = np.asarray(_byte_offsets(self._files, extent))
-            positions.append(offsets[skip::every] // self._files.dtype.itemsize + (origin - extent.start))
+        for number, extent in enumerate(self.extents):
+            offsets, shift = np.asarray(self._byte_offsets(number)), self._origins[number] - extent.start
+            positions.append(offsets[skip::every] // self.files.dtype.itemsize + shift)
             skip = (skip - len(offsets)) % every
         return np.concatenate([*positions, [self.num_tokens]], dtype=np.int64)
 
-    def read(self, rows: Iterable[Iterable[Span]], blank: Rows) -> Rows:
-        """Fill each blank row with the tokens of its spans.
+    def documents(self, span: Span) -> Iterator[int]:
+        """Yield the number in the corpus of each document that has tokens in the span."""
+        width = self.files.dtype.itemsize
+        for number, first, end in self._locate(*span):
+            offsets = self._index(number)
+            last = bisect_left(offsets, end * width) - 1
+            for document in range(bisect_right(offsets, first * width) - 1, last + 1):
+                if document == last or offsets[document] < offsets[document + 1]:
+                    yield self.extents[number].first_document + document
 
-        This loop runs for every row of training, so it uses memoryviews, which slice faster than arrays.
+    def request(
+        self, rows: RowSpans, blank: Rows, pool: RequestPool, *, are_pieces: bool
+    ) -> Callable[[], Rows]:
+        """Return a function that does as `read` does. Any ranges that it will need are requested now."""
+        if self.files.root.is_local or self.files.copies.of_shards:
+            return lambda: self.read(rows, blank, are_pieces=are_pieces)
+        return self._fetch(rows, blank, pool, are_pieces)
+
+    def read(self, rows: RowSpans, blank: Rows, *, are_pieces: bool) -> Rows:
+        """Fill each blank row with the tokens of its spans, from whole shards if the cache can hold them.
+
+        If the spans `are_pieces`, no document starts inside one, so no index is needed.
         """
+        try:
+            return self._fill(rows, blank, self._arrays, are_pieces)
+        except ThrashingError:
+            with RequestPool() as pool:
+                return self._fetch(rows, blank, pool, are_pieces)()
+
+    def _fetch(self, rows: RowSpans, blank: Rows, pool: RequestPool, are_pieces: bool) -> Callable[[], Rows]:
+        wanted = defaultdict(list)
+        for spans in rows:
+            for span in spans:
+                for number, first, end in self._locate(*span):
+                    wanted[number].append(range(first, end))
+        arrays, indexes = {}, []
+        for number, tokens in wanted.items():
+            shard = self.extents[number].shard
+            mask = None if blank.mask is None else self.files.fetch(shard, MASK, tokens, pool)
+            arrays[number] = self.files.fetch(shard, BIN, tokens, pool), mask
+            if not are_pieces:
+                indexes.append(pool.submit(self.files.load_index, shard))
+
+        def finish() -> Rows:
+            for index in indexes:
+                index.result()
+            return self._fill(rows, blank, arrays.__getitem__, are_pieces)
+
+        return finish
+
+    def _fill(self, rows: RowSpans, blank: Rows, arrays: Arrays, are_pieces: bool) -> Rows:
+        """This runs for every row of training, so it uses memoryviews, which slice faster than arrays."""
         seq_len, width = blank.seq_len, blank.ids.itemsize
         row_ids, row_mask = blank.ids.ravel().data, None if blank.mask is None else blank.mask.ravel().data
         starts, filled = [], []
@@ -82,12 +156,13 @@ class TokenView:
             target = row * seq_len
             for start, stop in spans:
                 for number, first, end in self._locate(start, stop):
-                    ids, mask, offsets = self._open(number)
+                    ids, mask = arrays(number)
                     shift = target - first
                     row_ids[target : end + shift] = ids[first:end]
                     if row_mask is not None:
                         row_mask[target : end + shift] = mask[first:end]
                     starts.append(target)
+                    offsets = () if are_pieces else self._index(number)
                     document = bisect_right(offsets, first * width)
                     while document < len(offsets) and (offset := offsets[document] // width) < end:
                         if offset + shift != starts[-1]:  # Empty documents repeat an offset.
@@ -103,19 +178,21 @@ class TokenView:
         """Yield the number of each extent that the span overlaps, and the overlap's range in its shard."""
         number = bisect_right(self._origins, start) - 1
         while start < stop:
-            shift = self._extents[number].start - self._origins[number]
+            shift = self.extents[number].start - self._origins[number]
             end = min(stop, self._origins[number + 1])
             yield number, start + shift, end + shift
             start, number = end, number + 1
 
+    def _byte_offsets(self, number: int) -> memoryview:
+        """Return the byte offsets of the documents that start in an extent."""
+        offsets, extent, width = self._index(number), self.extents[number], self.files.dtype.itemsize
+        return offsets[bisect_left(offsets, extent.start * width) : bisect_left(offsets, extent.stop * width)]
 
-def _open(files: ShardFiles, extent: Extent) -> tuple[memoryview, memoryview, memoryview]:
-    mask = files.mask(extent.shard).data if MASK in extent.shard.files else memoryview(b"")
-    return files.ids(extent.shard).data, mask, _byte_offsets(files, extent)
+
+def _arrays(files: ShardFiles, shard: ShardEntry) -> tuple[memoryview, memoryview | None]:
+    return files.ids(shard).data, files.mask(shard).data if MASK in shard.files else None
 
 
-def _byte_offsets(files: ShardFiles, extent: Extent) -> memoryview:
-    """Return the byte offsets of the documents that start in the extent."""
+def _index(files: ShardFiles, shard: ShardEntry) -> memoryview:
     # The index is not aligned, so np.searchsorted would copy all of it on every call.
-    offsets, width = files.byte_offsets(extent.shard).view(np.uint8).data.cast("q"), files.dtype.itemsize
-    return offsets[bisect_left(offsets, extent.start * width) : bisect_left(offsets, extent.stop * width)]
+    return files.byte_offsets(shard).view(np.uint8).data.cast("q")

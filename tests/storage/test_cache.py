@@ -1,7 +1,10 @@
 """The local copies of a remote corpus."""
 
 import os
+import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -9,6 +12,8 @@ import pytest
 import rayprep
 from rayprep import RayprepError
 from tests.corpora import write_corpus
+from tests.storage.ranges import fetched_bytes
+from tests.training.batches import numbers
 
 SHARDS = [[[number + 1] * 5000] for number in range(4)]
 SHARD_BYTES = 10_000
@@ -21,9 +26,9 @@ def remote(store, prefix, tmp_path):
     return prefix
 
 
-def rows(remote, folder, limit=None):
-    """Row i is shard i."""
-    return rayprep.PackedDataset(rayprep.load(remote, cache_dir=folder, cache_limit=limit), seq_len=5000)
+def rows(remote, folder, limit=None, seq_len=5000):
+    """By default, row i is shard i."""
+    return rayprep.PackedDataset(rayprep.load(remote, cache_dir=folder, cache_limit=limit), seq_len=seq_len)
 
 
 def downloads(store):
@@ -40,17 +45,60 @@ def test_one_document_is_read_without_a_copy(remote, tmp_path):
     assert not (tmp_path / "cache").exists()
 
 
-def test_the_default_folder_is_the_users_cache(remote):
+def test_the_default_folder_is_the_users_cache_and_holds_shards_only_on_request(remote):
+    folder = Path(os.environ["XDG_CACHE_HOME"], "rayprep")
     rayprep.PackedDataset(remote, seq_len=5000)[0]
-    assert any(name.endswith(".cached") for name in os.listdir(f"{os.environ['XDG_CACHE_HOME']}/rayprep"))
+    assert (len(list(folder.glob("*.cached"))), len(copies(folder))) == (1, 0)
+    rows(remote, None, 10**9)[0]
+    assert len(copies(folder)) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*`cache_limit`")
 @pytest.mark.parametrize("limit", [1, 25_000])
 def test_the_limit_holds_but_for_the_file_in_use(remote, tmp_path, limit):
     dataset = rows(remote, tmp_path / "cache", limit)
     for number in [0, 1, 2, 3, 0, 2, 1]:
         assert dataset[number]["input_ids"].tolist() == SHARDS[number][0]
         assert sum(path.stat().st_size for path in (tmp_path / "cache").iterdir()) <= max(limit, SHARD_BYTES)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("shuffle", "limit"), [(False, 25_000), (True, 50_000)])
+def test_a_cache_that_is_large_enough_gets_each_shard_once(store, remote, tmp_path, shuffle, limit):
+    dataset = rows(remote, tmp_path / "cache", limit, seq_len=500)
+    assert len(list(rayprep.Loader(dataset, batch_size=2, shuffle=shuffle))) == 20
+    assert sorted(downloads(store)) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_random_rows_are_fetched_alone_if_the_shards_do_not_fit(store, remote, tmp_path, is_mixed):
+    def loader(dataset):
+        dataset = rayprep.mix([dataset], weights=[1]) if is_mixed else dataset
+        return rayprep.Loader(dataset, batch_size=2, shuffle=not is_mixed)
+
+    expected = numbers(loader(rayprep.PackedDataset(tmp_path / "corpus", seq_len=500)))
+    with pytest.warns(UserWarning, match="thrashes: rows are read at random.*Raise the limit") as caught:
+        found = numbers(pickle.loads(pickle.dumps(loader(rows(remote, tmp_path / "cache", 25_000, 500)))))
+    assert (found, len(caught)) == (expected, 1)
+    assert fetched_bytes(store, ".bin") == 4 * SHARD_BYTES
+    assert not copies(tmp_path / "cache")
+
+
+def test_mixed_corpora_must_fit_together(store, remote, tmp_path):
+    write_corpus(tmp_path / "other", [[[9] * 20_000]])
+    store.upload(tmp_path / "other", f"{remote}-other")
+    datasets = [rows(uri, tmp_path / "cache", 50_000) for uri in (remote, f"{remote}-other")]
+    with pytest.warns(UserWarning, match="thrashes"):
+        assert len(list(rayprep.mix(datasets, weights=[1, 1]))) == 8
+    assert not copies(tmp_path / "cache")
+
+
+def test_a_trainers_own_shuffle_never_downloads_a_shard_twice(store, remote, tmp_path):
+    dataset, order = rows(remote, tmp_path / "cache", 15_000, seq_len=500), Random(0).sample(range(40), 40)
+    with pytest.warns(UserWarning, match="thrashes: a shard was evicted and is needed again") as caught:
+        found = [dataset[number]["input_ids"].tolist() for number in order]
+    assert (found, len(caught)) == ([[number // 10 + 1] * 500 for number in order], 1)
+    assert fetched_bytes(store, ".bin") <= 2 * 4 * SHARD_BYTES
 
 
 def test_the_least_recently_opened_goes_first(store, remote, tmp_path):

@@ -1,7 +1,7 @@
 import pickle
 import subprocess
 import sys
-from itertools import pairwise
+from itertools import accumulate, islice
 from pathlib import Path
 from random import Random
 
@@ -18,19 +18,11 @@ from rayprep.training import dataset
 from tests.corpora import write_corpus
 from tests.packing import reference
 from tests.packing.chunks import MODES, chunk, packer_for
+from tests.training.random_corpus import write_random
 
 
 def stacked(rows):
     return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
-
-
-def write_random(path, random, has_masks):
-    documents = [[9999], *reference.random_documents(random, 50, 20)]
-    masks = reference.random_masks(random, documents) if has_masks else None
-    cuts = list(pairwise([0, *sorted(random.choices(range(52), k=5)), 51]))
-    shards, shard_masks = [documents[a:b] for a, b in cuts], masks and [masks[a:b] for a, b in cuts]
-    vocab_size = random.choice([10_000, 70_000])
-    return write_corpus(path, shards, masks=shard_masks, vocab_size=vocab_size, pad_id=7), documents, masks
 
 
 def ids_of(rows):
@@ -154,3 +146,56 @@ class TestSplit:
     def test_one_document_cannot_be_split(self, numbered):
         with pytest.raises(RayprepError, match="at least two documents"):
             numbered(1).split(validation=0.5)
+
+
+class TestStartToken:
+    @pytest.mark.parametrize(("strategy", "long_documents", "has_masks"), MODES)
+    def test_it_packs_what_is_left(self, tmp_path, strategy, long_documents, has_masks):
+        corpus, documents, masks = write_random(tmp_path, Random(2), has_masks)
+        starts = list(accumulate(map(len, documents), initial=0))
+        for start in (1, 37, starts[20], starts[20] + 1, corpus.num_tokens - 1, corpus.num_tokens):
+            if strategy == "concat":
+                left = [ids[max(start - at, 0) :] for ids, at in zip(documents, starts, strict=False)]
+            else:
+                left = [ids if at >= start else [] for ids, at in zip(documents, starts, strict=False)]
+            left_masks = masks and [mask[: len(ids)] for ids, mask in zip(left, masks, strict=True)]
+            expected = reference.pack(left, 7, strategy, long_documents, left_masks)
+            rows = PackedDataset(
+                corpus, seq_len=7, strategy=strategy, long_documents=long_documents, start_token=start
+            )
+            batch = to_batch(rows._rows(range(len(rows))), len(rows), BatchFormat())
+            reference.assert_same(batch, reference.fields(expected, 7, pad_id=7))
+            earlier = corpus.num_tokens - sum(map(len, left))
+            stats = reference.stats(left, expected, 7, long_documents)
+            assert rows.stats == PackingStats(**stats, earlier_tokens=earlier)
+
+    def test_phases_see_each_training_token_once_and_share_their_validation(self, tmp_path):
+        corpus, start, seen = write_random(tmp_path, Random(3), has_masks=False)[0], 0, []
+        whole, held_out = PackedDataset(corpus, seq_len=5).split(validation=0.2)
+        for seq_len, steps in (3, 7), (8, 2), (16, None):
+            train, validation = PackedDataset(corpus, seq_len=seq_len, start_token=start).split(
+                validation=0.2
+            )
+            assert ids_of(validation) == ids_of(held_out)
+            loader = rayprep.Loader(train, batch_size=2, shuffle=False)
+            seen += [token for batch in islice(loader, steps) for token in batch["input_ids"].ravel()]
+            start += loader.state_dict()["position"] * seq_len
+        assert seen[: whole.stats.kept_tokens] == ids_of(whole)
+
+    def test_a_state_belongs_to_its_start(self, numbered):
+        def fingerprints(**options):
+            rows = PackedDataset(path, seq_len=2, **options)
+            return [side._digest for side in (rows, *rows.split(validation=0.5))]
+
+        path = numbered(10)._path
+        assert fingerprints(start_token=0) == fingerprints()
+        same = [a == b for a, b in zip(fingerprints(start_token=2), fingerprints(start_token=4), strict=True)]
+        assert same == [False, False, True]
+
+    def test_a_start_outside_the_tokens_is_refused(self, numbered):
+        path = numbered(10)._path
+        for start, message in {21: "has only 20 tokens", -1: "0 or more", 1.5: "a whole number"}.items():
+            with pytest.raises(RayprepError, match=message):
+                PackedDataset(path, seq_len=2, start_token=start)
+        with pytest.raises(RayprepError, match=r"the training side of .* has only 10 tokens"):
+            PackedDataset(path, seq_len=2, start_token=11).split(validation=0.5)

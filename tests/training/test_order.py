@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from rayprep import Loader, PackedDataset, mix
+from rayprep import Loader, PackedDataset, RayprepError, mix
 from rayprep.packing import row_packer
-from rayprep.training import dataset
+from rayprep.training import dataset, split
 from rayprep.training.order import Permutation
 from tests.corpora import write_corpus
 from tests.training.batches import numbers
@@ -58,6 +58,7 @@ def test_the_split_is_pinned(numbered):
     loader = Loader(small, batch_size=5, shuffle=False)
     assert numbers(loader) == [3, 7, 14, 16, 20]
     assert loader.state_dict()["fingerprint"] == "01e07f2a6e74ff434760e39d1b483dd3"
+    assert loader.state_dict()["split"] == "73a4f13bce1c5cf59914869753a66822"
     _, large = numbered(40_000).split(validation=0.25, seed=1)
     assert (len(large), large[-1]["input_ids"][0]) == (9999, 39978)
 
@@ -72,3 +73,33 @@ def test_best_fit_is_pinned(tmp_path):
         4096,
         2**25,
     )
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_state_is_refused_if_split_now_chooses_other_documents(numbered, monkeypatch, is_mixed):
+    def loader():
+        train, _ = rows.split(validation=0.25)
+        return Loader(mix([rows, train], weights=[1, 1]) if is_mixed else train, batch_size=1)
+
+    rows = numbered(20)
+    state = loader().state_dict(num_delivered=1)
+    loader().load_state_dict(state)
+    monkeypatch.setattr(split, "Permutation", lambda size, key: Permutation(size, "another algorithm"))
+    assert loader().state_dict()["fingerprint"] == state["fingerprint"]
+    with pytest.raises(RayprepError, match="`split` chose other documents"):
+        loader().load_state_dict(state)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("missing", [(), ("split", "history")])
+def test_a_distributed_checkpoint_loads_with_or_without_the_optional_keys(numbered, tmp_path, missing):
+    from torch.distributed import checkpoint
+
+    train, _ = numbered(20).split(validation=0.25)
+    loader, resumed = Loader(train, batch_size=1), Loader(train, batch_size=1)
+    state = loader.state_dict(num_delivered=3)
+    for key in missing:
+        del state[key]
+    checkpoint.save({"loader": state}, checkpoint_id=tmp_path)
+    checkpoint.load({"loader": resumed}, checkpoint_id=tmp_path)
+    assert numbers(resumed) == numbers(loader)[3:]

@@ -1,0 +1,36 @@
+"""Some ranges of a remote array, fetched in the background."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rayprep.storage import RequestPool
+from rayprep.storage.remote_file import joined
+
+
+class FetchedRanges:
+    """These ranges are sliced as the whole array would be. A slice waits for the request that holds it.
+
+    Ranges that touch share a request, and no other byte is fetched.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[int, int], Any],
+        dtype: np.dtype[Any],
+        ranges: Sequence[range],
+        pool: RequestPool,
+    ) -> None:
+        def fetch(span: range) -> memoryview:
+            return np.frombuffer(read(span.start * dtype.itemsize, len(span) * dtype.itemsize), dtype).data
+
+        spans = joined(ranges, max(span.stop for span in ranges), gap=0)
+        self._starts = [span.start for span in spans]
+        self._answers = [pool.submit(fetch, span) for span in spans]
+
+    def __getitem__(self, items: slice) -> memoryview:
+        number = bisect_right(self._starts, items.start) - 1
+        start = self._starts[number]
+        return self._answers[number].result()[items.start - start : items.stop - start]

@@ -1,0 +1,102 @@
+"""A large best-fit plan is built by one process of a machine, stored in the cache, and mapped by all.
+
+The file holds a header of int64 (the format version, the number of pieces and the `PackingStats`), then the
+plan's three arrays, and last a hash of all that.
+"""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+import numpy as np
+import xxhash
+
+from rayprep.corpus.cache import Cache, CachedFile
+from rayprep.packing.options import PackingOptions
+from rayprep.packing.plan import Plan, plan_rows
+from rayprep.packing.stats import PackingStats
+from rayprep.storage import StoreError, digest
+from rayprep.training.token_view import TokenView
+
+PLAN_VERSION = 1  # Increase this with any change to the file or to best-fit. It is part of the file's name.
+FOLDER = "plans"
+FOLDER_BYTES = 64 * 10**9
+MIN_PIECES = 100_000  # A smaller plan takes a few hundredths of a second to build, so it is not stored.
+HEADER_FIELDS = 2 + len(PackingStats.__struct_fields__)
+HASH_BYTES = 8
+
+
+@dataclass
+class SharedPlan:
+    """This holds what decides a plan. It pickles without the plan, which each process finds or builds."""
+
+    tokens: TokenView
+    packing: PackingOptions
+    start_token: int
+    window: int
+    _plan: Plan | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedPlan, (self.tokens, self.packing, self.start_token, self.window)
+
+    def get(self) -> Plan:
+        self._plan = self._plan or self._find()
+        return self._plan
+
+    def _find(self) -> Plan:
+        tokens, packing = self.tokens, self.packing
+        num_rows = (tokens.num_tokens - self.start_token) // packing.seq_len
+        # This estimate needs no index. It takes a shard's documents to be equally long.
+        num_pieces = num_rows + sum(
+            s.num_documents * (b - a) // s.num_tokens for s, _, a, b in tokens.extents
+        )
+        if num_pieces < MIN_PIECES:
+            return self._build()
+        build = functools.cache(self._build)  # A plan that could not be written is not built again.
+        key = [tokens.layout, packing.seq_len, packing.long_documents, self.start_token, self.window]
+        name, size = f"{digest(key)}-v{PLAN_VERSION}", 12 * num_pieces + 8 * num_rows
+        cache = Cache(tokens.files.cache.folder / FOLDER, FOLDER_BYTES)
+        try:
+            stored = cache.map(CachedFile(name, size, lambda: _encoded(build()), _is_whole))
+        except StoreError:
+            raise
+        except OSError as error:
+            warnings.warn(
+                f"the best-fit plan cannot be kept in {cache.folder} ({error}), so each process builds its "
+                "own. Set XDG_CACHE_HOME to a folder that can be written.",
+                stacklevel=1,
+            )
+            return build()
+        return _decoded(stored, packing.seq_len)
+
+    def _build(self) -> Plan:
+        self.tokens.check_indexes()
+        offsets = self.tokens.offsets()
+        offsets = offsets[offsets.searchsorted(self.start_token) :]
+        plan = plan_rows(offsets, self.packing, self.window)
+        return replace(plan, stats=plan.stats + PackingStats(earlier_tokens=int(offsets[0])))
+
+
+def _encoded(plan: Plan) -> Iterator[Any]:
+    header = np.array([PLAN_VERSION, len(plan.origins), *msgspec.structs.astuple(plan.stats)], np.int64)
+    hasher = xxhash.xxh3_64()
+    for array in header, plan.origins, plan.first_pieces, plan.lengths:
+        hasher.update(array.data)
+        yield array
+    yield hasher.digest()
+
+
+def _is_whole(file: Any) -> bool:
+    data = memoryview(file)
+    return xxhash.xxh3_64_digest(data[:-HASH_BYTES]) == bytes(data[-HASH_BYTES:])
+
+
+def _decoded(file: Any, seq_len: int) -> Plan:
+    _, num_pieces, *counts = np.frombuffer(file, np.int64, HEADER_FIELDS).tolist()
+    stats = PackingStats(**dict(zip(PackingStats.__struct_fields__, counts, strict=True)))
+    wide = np.frombuffer(file, np.int64, HEADER_FIELDS + num_pieces + stats.num_rows + 1)
+    origins, first_pieces = np.split(wide[HEADER_FIELDS:], [num_pieces])
+    return Plan(seq_len, origins, np.frombuffer(file, np.int32, num_pieces, wide.nbytes), first_pieces, stats)
