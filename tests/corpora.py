@@ -16,13 +16,14 @@ def flat(rows, dtype):
     return np.concatenate([np.asarray(row, dtype) for row in [[], *rows]])
 
 
-def write_corpus(path, shards, *, masks=None, vocab_size=50_000, pad_id=0, tokenizer="made-up"):
+def write_corpus(path, shards, *, masks=None, names=None, vocab_size=50_000, pad_id=0, tokenizer="made-up"):
     """`shards`, and `masks` if given, hold a list of documents for each shard."""
     info = TokenizerInfo(tokenizer, tokenizer, vocab_size, (), (), None, pad_id, {})
     entries, per_id = [], np.zeros(vocab_size, np.int64)
     with held(Location.of(path), Progress()) as folder:
         for number, rows in enumerate(shards):
-            name, lengths = f"part-{number:05}", np.array([len(row) for row in rows], np.int64)
+            name = names[number] if names else f"part-{number:05}"
+            lengths = np.array([len(row) for row in rows], np.int64)
             documents = Documents(flat(rows, np.int64), lengths, masks and flat(masks[number], np.uint8))
             with ShardDrafts(folder, name) as drafts:
                 writer = ShardWriter(drafts, Layout(info.dtype, masks is not None))

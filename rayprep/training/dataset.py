@@ -67,7 +67,7 @@ class PackedDataset(PackedRows):
         self._format = BatchFormat(reset_positions=reset_positions, segment_ids=segment_ids)
         stored = stored_corpus(corpus)
         self.seq_len = packing.seq_len
-        self._path = stored.root.uri
+        self._path = stored.location.uri
         self._tokenizer = stored.manifest.tokenizer
         self._has_masks = stored.manifest.has_masks
         self._packing = packing = packing.resolved(has_masks=self._has_masks)
