@@ -1,0 +1,100 @@
+"""These tests check the table of models in docs/distributed.md, on tiny models with random weights."""
+
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+import rayprep
+from tests.corpora import write_corpus
+from tests.training import documented
+
+SIZES = {
+    "vocab_size": 64,
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "initializer_range": 0.5,  # Large weights make a leak far larger than rounding error.
+    "pad_token_id": 0,
+}
+LINEAR_ATTENTION = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+}
+APART = {
+    **{
+        name: {}
+        for name in ("llama", "mistral", "mixtral", "qwen2", "qwen3", "phi3", "olmo2", "gpt2", "gpt_neox")
+    },
+    "gemma3_text": {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 4},
+    "gpt_oss": {"num_local_experts": 4},
+}
+MIXED = {
+    "qwen3_5_text": LINEAR_ATTENTION,
+    "qwen3_next": LINEAR_ATTENTION | {"num_experts": 2, "num_experts_per_tok": 1},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "mamba": {},
+    "mamba2": {"num_heads": 4, "n_groups": 1, "chunk_size": 4, "state_size": 4},
+    "bloom": {},
+    "mpt": {},
+}
+MODELS = APART | MIXED
+NO_SDPA = {"gpt_oss", "mamba", "mamba2", "bloom", "mpt"}
+FIRST, OTHER_FIRST, SECOND = [1, 2, 3, 4, 5], [21, 22, 23, 24, 25], [9, 10, 11, 12, 13, 14]
+
+
+@pytest.fixture(scope="module")
+def batches(tmp_path_factory):
+    """Two batches of one row. They differ only in the first of their two documents."""
+    corpus = write_corpus(tmp_path_factory.mktemp("leaks"), [[FIRST, SECOND, OTHER_FIRST, SECOND]])
+    rows = rayprep.PackedDataset(corpus, seq_len=len(FIRST + SECOND))
+    return list(rayprep.Loader(rows, batch_size=1, shuffle=False, return_tensors="pt"))
+
+
+def tiny(name, attention="eager"):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(name, **SIZES, **MODELS[name])
+    return (
+        AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval().requires_grad_(False)
+    )
+
+
+def movement(model, batches, **options):
+    before, after = (model(**batch, **options).logits[0, len(FIRST) :] for batch in batches)
+    return (before - after).abs().max()
+
+
+@pytest.mark.parametrize(
+    ("name", "attention"),
+    [(name, "eager") for name in MODELS] + [(name, "sdpa") for name in MODELS if name not in NO_SDPA],
+)
+def test_which_models_keep_documents_apart(batches, name, attention):
+    model = tiny(name, attention)
+    found = movement(model, batches, use_cache=False), documented.function("leak")(model)
+    if name in MIXED:
+        assert min(found) > 0.1
+    else:
+        assert max(found) < 1e-4
+        assert movement(model, batches) > 0.1
+        mask = torch.ones_like(batches[0]["input_ids"])
+        assert movement(model, batches, use_cache=False, attention_mask=mask) > 0.1
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_unpacked_batch_has_the_loss_of_each_document_alone(tmp_path, name):
+    documents = [FIRST, SECOND, OTHER_FIRST[:3], [30, 31]]
+    rows = rayprep.PackedDataset(write_corpus(tmp_path, [documents]), seq_len=9, strategy="best-fit")
+    (batch,) = rayprep.Loader(rows, batch_size=3, return_tensors="pt")
+    model = tiny(name)
+
+    def total_loss(input_ids, labels):
+        logits = model(input_ids, use_cache=False).logits
+        return torch.nn.functional.cross_entropy(logits[:, :-1].mT, labels[:, 1:], reduction="sum")
+
+    alone = sum(total_loss(ids[None], ids[None]) for ids in map(torch.tensor, documents))
+    torch.testing.assert_close(total_loss(**documented.function("unpack")(batch)), alone, rtol=1e-4, atol=0)
