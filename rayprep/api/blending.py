@@ -1,12 +1,13 @@
 """`blend`."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 
 from rayprep.api.deriving import Corpora, derive, stored_corpora
 from rayprep.api.summary import blend_summary
 from rayprep.arguments import checks_arguments
 from rayprep.corpus.reader import Corpus
+from rayprep.errors import require
 from rayprep.options import BlendOptions, PathLike, ResumeOptions, RunOptions
 from rayprep.storage import Location, storage_errors
 from rayprep.work.blending.job import BlendJob
@@ -62,6 +63,11 @@ def blend(
     """
     arguments, started, root = locals(), time.monotonic(), Location.of_output(output)
     options = BlendOptions.among(arguments)
+    # A dict's values would be lost, and a set's order changes from one process to the next.
+    require(
+        not any(isinstance(it, Mapping | Set) for it in (corpora, weights)),
+        "give `corpora` and `weights` as lists in the same order, not as a dict or a set",
+    )
     with storage_errors():
         sources = Sources(stored_corpora(corpora), stored_corpora(exclude))
     job = BlendJob(sources, options, root)
