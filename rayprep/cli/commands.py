@@ -13,7 +13,7 @@ from typer import Argument, Option
 import rayprep
 from rayprep.cli import summaries
 from rayprep.cli.flags import CorpusPath, Inputs, Json, Output, Tokenizer, with_flags
-from rayprep.cli.usage import PlainCommand
+from rayprep.cli.usage import BlendCommand, PlainCommand
 from rayprep.cli.values import numbers, size
 from rayprep.errors import require
 from rayprep.options import (
@@ -126,7 +126,7 @@ def decontaminate(
     _print(summary, summaries.of_cleaning(summary), as_json)
 
 
-@command()
+@command(cls=BlendCommand)
 @with_flags(ResumeOptions, RunOptions, without=("prune",))
 def blend(
     corpora: Annotated[list[str], Argument(metavar="CORPUS", help="Corpora, or folders inside them.")],

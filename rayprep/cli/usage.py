@@ -3,9 +3,11 @@
 from collections import defaultdict
 from typing import Any
 
+from typer import BadParameter
 from typer.core import TyperCommand
 
 from rayprep.options import DESTRUCTIVE
+from rayprep.terminal import printable
 
 
 class PlainCommand(TyperCommand):
@@ -30,3 +32,16 @@ class PlainCommand(TyperCommand):
             if suggested := getattr(error, "possibilities", None):
                 suggested[:] = [flag for flag in suggested if flag.lstrip("-") not in DESTRUCTIVE]
             raise
+
+
+class BlendCommand(PlainCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """`--exclude val-*` would exclude the first match, and put the others into the training data."""
+        for flag, following in zip(args, args[2:], strict=False):
+            if flag == "--exclude" and not following.startswith("-"):
+                message = (
+                    f"it takes one corpus, so {following!r} would be blended in; repeat --exclude for each "
+                    "corpus, and give the sources before it"
+                )
+                raise BadParameter(printable(message), ctx, param_hint="'--exclude'")
+        return super().parse_args(ctx, args)

@@ -166,3 +166,12 @@ def test_the_command(run, tmp_path):
     for flags in "--tokens 1,5M", "--tokens 1.5", "--tokens 10MB", "--weights 1;2", "--shard-tokens 0":
         assert result(f"blend web -o bad {flags}").returncode == 2
     assert "--weights must be finite" in result("blend web -o bad --weights 0").stderr
+
+
+def test_a_second_corpus_after_exclude_does_not_become_a_source(run, tmp_path, out):
+    data = tmp_path / "data"
+    refused = run_command("blend", "web", "-o", out, "--exclude", "code", "val", cwd=data)
+    assert (refused.returncode, out.exists()) == (2, False)
+    assert "'val' would be blended in; repeat --exclude" in refused.stderr
+    done = run_command("blend", "web", "--exclude", "code", "--exclude", "val", "-o", out, "--json", cwd=data)
+    assert json.loads(done.stdout)["dropped"] == {"excluded": len(WEB[::7])}
