@@ -1,6 +1,7 @@
 """`stream`."""
 
 import os
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,8 @@ from rayprep.arguments import checks_arguments
 from rayprep.corpus.folder import JOB
 from rayprep.corpus.manifest import COUNTS, MANIFEST
 from rayprep.corpus.reader import Corpus, stored_corpus
+from rayprep.corpus.subfolder import Subfolder
+from rayprep.errors import RayprepError
 from rayprep.options import (
     Compression,
     EngineChoice,
@@ -167,4 +170,8 @@ def _is_stored(source: Any) -> bool:
     if not isinstance(source, str | os.PathLike):
         return False
     root = Location.of(source).pinned()
-    return bool((root / JOB).stat() or all((root / name).stat() for name in (MANIFEST, COUNTS)))
+    if (root / JOB).stat() or all((root / name).stat() for name in (MANIFEST, COUNTS)):
+        return True
+    with suppress(RayprepError):
+        return isinstance(stored_corpus(source), Subfolder)
+    return False

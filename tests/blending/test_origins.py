@@ -157,6 +157,17 @@ def test_a_folder_inside_a_corpus_is_a_corpus(corpus, tmp_path):
     assert rayprep.load(web.path).counts.per_id.tolist() == expected
 
 
+def test_a_stream_takes_a_folder_for_a_corpus_only_if_it_holds_shards(corpus, tmp_path):
+    def streamed(source, expected, **options):
+        stream = rayprep.stream(source, seq_len=len(expected), batch_size=1, workers=0, **options)
+        return [batch["input_ids"].tolist() for batch in stream] == [[expected]]
+
+    assert streamed(f"{corpus.path}/code", [id_ for ids in documents(corpus)[:10] for id_ in ids])
+    (raw := tmp_path / "tokens" / "raw").mkdir()
+    write_jsonl(raw / "a.jsonl", RECORDS[:1])
+    assert streamed(raw, documents(corpus)[0], tokenizer=f"{corpus.path}/tokenizer")
+
+
 def test_one_folder_can_be_cleaned_against_another(corpus, out):
     cleaned = rayprep.verify(dedup(f"{corpus.path}/web", out, against=f"{corpus.path}/code"), progress=False)
     assert cleaned.summary["dropped"] == {"in_other_corpus": 10}
