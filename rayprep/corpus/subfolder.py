@@ -46,7 +46,7 @@ class Subfolder(StoredCorpus):
 
     @classmethod
     def find(cls, location: Location, cache: Cache) -> Self | None:
-        """Return None unless a folder above this one is a corpus."""
+        """Return None unless a folder above this one, or above the one that it links to, is a corpus."""
         root = location
         while len(root.uri) > len(root.top):
             root = root.parent
@@ -58,7 +58,8 @@ class Subfolder(StoredCorpus):
                 require(
                     not (root / JOB).stat(), f"{location} is inside {root}, which is not a finished corpus"
                 )
-        return None
+        target = location.resolved()
+        return None if target == location.uri else cls.find(Location.of(target), cache)
 
     def read_counts(self) -> Any:
         per_id = np.zeros(self.manifest.tokenizer.vocab_size, np.int64)

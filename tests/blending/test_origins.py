@@ -178,6 +178,17 @@ def test_one_folder_can_be_cleaned_against_another(corpus, out):
         blend([f"{corpus.path}/web", f"{corpus.path}/web/deep"], out)
 
 
+def test_a_link_to_a_folder_is_followed(corpus, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "tokens" / "web")
+    assert documents(rayprep.load(tmp_path / "link")) == documents(corpus)[10:60]
+    assert documents(rayprep.load(tmp_path / "link" / "deep")) == documents(corpus)[30:60]
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    (tmp_path / "broken").symlink_to(tmp_path / "gone")
+    for name in "loop", "broken":
+        with pytest.raises(RayprepError, match=name):
+            rayprep.load(tmp_path / name)
+
+
 def test_a_folder_that_the_corpus_lacks_is_named(corpus, tmp_path):
     for folder in "we", "tokenizer", "webby":
         with pytest.raises(RayprepError, match=f'has no folder "{folder}"'):
