@@ -188,7 +188,10 @@ def _of_folders(summary: Summary) -> Iterator[str]:
 
 def _of_sources(summary: Summary) -> Iterator[str]:
     whole = {"num_tokens": sum(source["num_tokens"] for source in summary["sources"])}
-    lines = [f"{it['name']}: {_share(it, whole)}; {it['epochs']:.4g} epochs" for it in summary["sources"]]
+    when = "" if whole["num_tokens"] == summary["num_tokens"] else ", before cleaning"
+    lines = [
+        f"{it['name']}: {_share(it, whole)}; {it['epochs']:.4g} epochs{when}" for it in summary["sources"]
+    ]
     return _listed("source", lines)
 
 

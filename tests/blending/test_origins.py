@@ -227,3 +227,12 @@ def test_show_prints_the_origin(corpus, tmp_path):
     printed = run_command("show", dedup(corpus, tmp_path / "unique").path + "/web", 45).stdout
     assert "record 25 of web/deep/b.jsonl" in printed
     assert "a duplicate of document 5 of unique" in printed
+
+
+def test_info_says_when_the_sources_of_a_blend_were_counted_before_cleaning(corpus, tmp_path):
+    blended = blend(corpus, tmp_path / "train")
+    assert "; 1 epochs\n" in run_command("info", blended.path).stdout
+    assert (
+        "; 1 epochs, before cleaning\n"
+        in run_command("info", dedup(blended, tmp_path / "unique").path).stdout
+    )
