@@ -1,4 +1,7 @@
-"""Reading the kept columns that are stored beside each shard."""
+"""Reading the kept columns that are stored beside each shard.
+
+Arrow's threads are not used. One that lets go of a Python buffer while Python exits aborts the process.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -42,14 +45,15 @@ def read_kept(location: Location, schema: Any, bounds: list[int]) -> Iterator[An
     import pyarrow.parquet as pq
 
     with location.open(WHOLE) as stream:
-        file = pq.ParquetFile(stream)
+        file = pq.ParquetFile(stream, pre_buffer=False)
         group, position, table = 0, 0, schema.empty_table()  # `table` ends at row `position`.
         for first, end in pairwise(bounds):
             while position < end:
                 position += file.metadata.row_group(group).num_rows
                 if position > first:
                     try:
-                        table = pa.concat_tables([table, file.read_row_group(group).cast(schema)])
+                        rows = file.read_row_group(group, use_threads=False)
+                        table = pa.concat_tables([table, rows.cast(schema)])
                     except pa.ArrowInvalid as error:
                         raise RayprepError(f"cannot read the kept columns in {location}: {error}") from error
                 group += 1
@@ -65,7 +69,8 @@ def read_kept_row(root: Location, shard: ShardEntry, row: int) -> dict[str, Any]
         sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         firsts = list(accumulate(sizes, initial=0))
         group = bisect_right(firsts, row) - 1
-        return dict(file.read_row_group(group).slice(row - firsts[group], 1).to_pylist()[0])
+        rows = file.read_row_group(group, use_threads=False)
+        return dict(rows.slice(row - firsts[group], 1).to_pylist()[0])
 
 
 @contextmanager
@@ -76,7 +81,7 @@ def _opened(root: Location, shard: ShardEntry) -> Iterator[Any]:
     location = root / (shard.name + KEPT)
     with naming_damage(root, shard.name), location.open() as stream:
         try:
-            yield pq.ParquetFile(stream)
+            yield pq.ParquetFile(stream, pre_buffer=False)
         except (pa.ArrowException, OSError, UnicodeError):
             shard.files[KEPT].check(location)
             raise

@@ -2,8 +2,10 @@
 
 import datetime
 import gzip
+import io
 import json
 import shutil
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ import pytest
 
 import rayprep
 from rayprep import DamagedCorpusError, RayprepError
+from rayprep.storage import Location
 from tests.blending.blends import blend
 from tests.corpus.test_version1 import STORED
 from tests.curation.cleaning import dedup
@@ -126,6 +129,20 @@ def test_corpora_that_end_their_documents_differently(corpus, corpus_of, tmp_pat
     summary = blend([corpus, bare], out).summary
     assert summary["eos_token"] is None
     assert "start or end with different tokens" in summary["warnings"][0]
+
+
+def test_an_origin_is_read_without_arrows_threads(corpus, monkeypatch):
+    """Such a thread can still hold a Python buffer when Python exits, which aborts the process."""
+    readers = set()
+
+    class Watched(io.BytesIO):
+        def read(self, *size):
+            readers.add(threading.get_ident())
+            return super().read(*size)
+
+    monkeypatch.setattr(Location, "open", lambda location, *plan: Watched(location.read()))
+    assert corpus.origin(3).columns == {"id": 3, "url": "page/3"}
+    assert readers == {threading.get_ident()}
 
 
 def test_a_damaged_origin_is_reported(corpus, tmp_path, out):
