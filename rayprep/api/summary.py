@@ -46,7 +46,7 @@ def totals_summary(corpus: Corpus) -> dict[str, Any]:
 
 
 def corpus_summary(corpus: Corpus) -> dict[str, Any]:
-    from rayprep.exports.megatron import data_path
+    from rayprep.exports.megatron import blend_weights, data_path
 
     stored = stored_corpus(corpus)
     manifest, (prefixes, obstacle) = stored.manifest, data_path(stored)
@@ -61,6 +61,7 @@ def corpus_summary(corpus: Corpus) -> dict[str, Any]:
         "sources": _sources(stored),
         "steps": [{"command": step.command, **step.settings} for step in manifest.steps or ()],
         "megatron_data_path": prefixes,
+        "megatron_weights": blend_weights(stored),
         "megatron_obstacle": obstacle,
     }
 

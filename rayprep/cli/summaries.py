@@ -149,7 +149,10 @@ def _for_megatron(summary: Summary) -> str:
     scheme, is_uri, _ = summary["path"].partition("://")
     if is_uri and scheme != "s3":
         return f"it cannot open {scheme}:// paths; copy or mount the corpus, and run rayprep info there"
-    return f"--data-path {shlex.join(summary['megatron_data_path'])}"
+    words = summary["megatron_data_path"]
+    if len(words) > 1:
+        words = [str(word) for pair in zip(summary["megatron_weights"], words, strict=True) for word in pair]
+    return f"--data-path {shlex.join(words)}"
 
 
 def _of_tokens(summary: Summary) -> Iterator[str]:

@@ -1,3 +1,5 @@
+import json
+import shlex
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +10,7 @@ from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
 from megatron.core.datasets.indexed_dataset import IndexedDataset
 from megatron.core.datasets.utils import get_blend_from_list
 
-from rayprep import RayprepError
+from rayprep import RayprepError, cli
 from rayprep.exports import megatron
 from rayprep.exports.megatron import blend_weights, data_path
 from tests.analysis.storing import store
@@ -102,13 +104,30 @@ def test_megatron_blends_the_smallest_shards_that_data_path_lists(tmp_path):
     assert [len(split) for split in splits] == [1938, 60, 2]
 
 
-def test_the_weights_give_each_shard_its_share_of_the_tokens_over_several_epochs(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("folder", "samples"), [("", [0, 100, 300, 400]), ("web", [0, 200, 600])])
+def test_megatron_takes_the_weights_that_info_prints_as_shares(
+    tmp_path, monkeypatch, capsys, folder, samples
+):
     monkeypatch.setattr(megatron, "MIN_TOKENS", 1)
-    corpus = write_corpus(tmp_path / "c", [[[1] * 4] * 1000, [[]], [[2] * 12] * 1000])._stored
-    pairs = zip(blend_weights(corpus), data_path(corpus)[0], strict=True)
-    arguments = [str(word) for pair in pairs for word in pair]
-    train, _, _ = blend(arguments, seq_len=100, split="100,0,0", sizes=(400, 0, 0))
-    assert np.bincount([train[n]["tokens"][0] for n in range(len(train))]).tolist() == [0, 100, 300]
+    shards = {"code/a": [3] * 16, "web/a": [1] * 4, "web/b": [], "web/c d": [2] * 12}
+    files = {name: [{"input_ids": ids}] * 1000 for name, ids in shards.items()}
+    path = f"{store(tmp_path, files, ids_field='input_ids').path}/{folder}"
+
+    def info(*flags):
+        capsys.readouterr()
+        with pytest.raises(SystemExit, match="0"):
+            cli.run(["info", path, *flags])
+        return capsys.readouterr().out
+
+    summary = json.loads(info("--json"))
+    assert summary["megatron_weights"] == [16_000] * (not folder) + [4_000, 12_000]
+
+    arguments = shlex.split(info().partition("--data-path")[2].splitlines()[0])
+    assert get_blend_from_list(arguments) == (summary["megatron_data_path"], summary["megatron_weights"])
+    options = {"seq_len": 100, "split": "100,0,0", "sizes": (800, 0, 0)}
+    train, _, _ = blend(arguments, **options)
+    assert np.bincount([train[n]["tokens"][0] for n in range(len(train))]).tolist() == samples
+    assert len(blend(summary["megatron_data_path"], **options)[0]) < summary["num_tokens"] / 100
 
 
 def test_one_small_shard_needs_no_blending(tmp_path):
