@@ -32,6 +32,7 @@ def export(
     *,
     to: ExportFormat,
     shard_tokens: int | None = None,
+    tokenizer_name: str | None = None,
     overwrite: bool = ResumeOptions.overwrite,
     workers: int | None = RunOptions.workers,
     address: str | None = RunOptions.address,
@@ -49,6 +50,8 @@ def export(
             "llmc" for llm.c and modded-nanogpt, or "olmo" for OLMo-core.
         shard_tokens: The most tokens in a file. The default is a billion for "megatron" and "olmo", and
             100 million for "llmc". The other formats keep the corpus's shards.
+        tokenizer_name: For "datatrove", the name or path from which nanotron will load the tokenizer. The
+            default is its name on the hub, or else the path of a copy in `output`.
         overwrite: Start again from nothing. Only the files that rayprep wrote are deleted.
         workers: Use at most this many Ray actors, or with 0 only the calling thread. By default, a small
             job on files runs on threads, and any other on one actor for each CPU.
@@ -65,7 +68,9 @@ def export(
     """
     run, root = RunOptions.among(locals()), Location.of_output(output)
     with storage_errors():
-        exported = export_of(stored_corpus(corpus), root, to=to, shard_tokens=shard_tokens)
+        exported = export_of(
+            stored_corpus(corpus), root, to=to, shard_tokens=shard_tokens, tokenizer_name=tokenizer_name
+        )
     return _write(exported, root, overwrite, run) | {"to": to}
 
 

@@ -241,14 +241,20 @@ def export(
     output: Output,
     to: Annotated[ExportFormat, Option(help="The format to write.")],
     shard_tokens: Annotated[
-        int | None, Option(metavar="N", parser=size, help="For megatron: put at most N tokens in a file.")
+        int | None,
+        Option(metavar="N", parser=size, help="For megatron, llmc and olmo: the most tokens in a file."),
+    ] = None,
+    tokenizer_name: Annotated[
+        str | None, Option(metavar="NAME_OR_PATH", help="For datatrove: where nanotron loads the tokenizer.")
     ] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Write a corpus in another trainer's format. Run it again to resume."""
     _check_usage(options)
-    summary = rayprep.export(corpus, output, to=to, shard_tokens=shard_tokens, **options)
+    summary = rayprep.export(
+        corpus, output, to=to, shard_tokens=shard_tokens, tokenizer_name=tokenizer_name, **options
+    )
     _print(summary, summaries.of_export(summary), as_json)
 
 

@@ -22,13 +22,19 @@ class DatatroveExport(Export):
 
     suffixes = (TOKENS, INDEX, METADATA, KEPT)
 
-    def __init__(self, corpus: StoredCorpus, root: Location) -> None:
+    def __init__(self, corpus: StoredCorpus, root: Location, tokenizer_name: str | None = None) -> None:
         require(not corpus.manifest.has_masks, masks_refusal("datatrove's dataset"))
+        require(
+            tokenizer_name is None
+            or (tokenizer_name.strip() and tokenizer_name == _one_cell(tokenizer_name)),
+            "`tokenizer_name` must be a name or a path on one line, without a |",
+        )
         super().__init__(corpus)
-        own_name, self._copy = _one_cell(corpus.manifest.tokenizer.name), root / TOKENIZER
+        own_name, copy = _one_cell(corpus.manifest.tokenizer.name), root / TOKENIZER
         # nanotron loads the name with AutoTokenizer, and a corpus does not record a local tokenizer's path.
         self._needs_copy = _has_local_tokenizer(corpus)
-        self._name = _one_cell(self._copy.uri) if self._needs_copy else own_name
+        self._name = tokenizer_name or (_one_cell(copy.uri) if self._needs_copy else own_name)
+        self._loads = tokenizer_name or not self._needs_copy or (copy.is_local and self._name == copy.uri)
         self.settings = {"to": "datatrove", "tokenizer": own_name}
         self.variant = () if self._name == own_name else (self._name,)
 
@@ -37,11 +43,11 @@ class DatatroveExport(Export):
         return {f"{TOKENIZER}/{name}": data for name, data in files.items()}
 
     def warnings(self) -> list[str]:
-        if not self._needs_copy or (self._copy.is_local and self._name == self._copy.uri):
+        if self._loads:
             return []
         return [
             f"nanotron cannot load the tokenizer from {self._name}. Copy that folder to the machines that "
-            "train, and put its path there on the first line of each .ds.metadata."
+            "train, and export again with its path there as `tokenizer_name`."
         ]
 
     def output_shards(self) -> list[OutputShard]:

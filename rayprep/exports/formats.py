@@ -24,7 +24,12 @@ EVEN_FORMATS = ("megatron", "llmc", "olmo")
 
 
 def export_of(
-    corpus: StoredCorpus, root: Location, *, to: ExportFormat, shard_tokens: int | None = None
+    corpus: StoredCorpus,
+    root: Location,
+    *,
+    to: ExportFormat,
+    shard_tokens: int | None = None,
+    tokenizer_name: str | None = None,
 ) -> Export:
     """Set up an export to `root`. What its format cannot hold is refused here, before anything is written."""
     require(
@@ -32,7 +37,8 @@ def export_of(
         f'`shard_tokens` is only for `to="megatron"`, llmc and olmo; {to} keeps the shards as they are',
     )
     if to == "datatrove":
-        return FORMATS[to](corpus, root)
+        return FORMATS[to](corpus, root, tokenizer_name)
+    require(tokenizer_name is None, f'`tokenizer_name` is only for `to="datatrove"`; {to} names no tokenizer')
     if shard_tokens is None:
         return FORMATS[to](corpus)
     return FORMATS[to](corpus, whole_number("shard_tokens", shard_tokens, minimum=1))

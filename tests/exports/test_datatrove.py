@@ -12,7 +12,7 @@ from rayprep.corpus.folder import DONE, receipt_path
 from tests.analysis.storing import WORDS, store, word_tokenizer
 from tests.corpora import write_corpus
 from tests.exports.exporting import documents_of, export, names_in, random_shards
-from tests.texts import contents
+from tests.texts import contents, run_command
 from tests.tokenizers_used import GPT2, expected_ids
 
 
@@ -119,3 +119,25 @@ def test_a_path_that_nanotron_cannot_load_gets_a_warning(tmp_path):
     corpus, out = store(tmp_path, {"a": [{"text": "one"}]}), tmp_path / "o|t"
     (warning,) = rayprep.export(corpus, out, to="datatrove", workers=0)["warnings"]
     assert "nanotron cannot load the tokenizer" in warning
+
+
+def test_exports_for_another_machine_name_the_tokenizer_where_it_will_be(tmp_path):
+    corpus, there = store(tmp_path, {"a": [{"text": "one"}]}), tmp_path / "there/tokenizer"
+    first = export(corpus, tmp_path / "o|t", "datatrove")
+    summary = rayprep.export(corpus, first, to="datatrove", tokenizer_name=str(there), workers=0)
+    assert summary["warnings"] == []
+    ended = run_command(
+        "export", corpus.path, "-o", tmp_path / "b", "--to=datatrove", "--tokenizer-name", there
+    )
+    assert ended.returncode == 0, ended.stderr
+    moved = first.rename(there.parent)
+    assert named_tokenizer(moved) == named_tokenizer(tmp_path / "b")
+    assert AutoTokenizer.from_pretrained(named_tokenizer(moved)).get_vocab() == WORDS
+
+
+@pytest.mark.parametrize(
+    ("to", "name"), [("datatrove", ""), ("datatrove", "a|b"), ("datatrove", "a\n"), ("parquet", "a")]
+)
+def test_a_tokenizer_name_that_cannot_be_written_is_refused(tmp_path, to, name):
+    with pytest.raises(rayprep.RayprepError, match="`tokenizer_name`"):
+        export(write_corpus(tmp_path / "c", [[[1]]]), tmp_path / "out", to, tokenizer_name=name)
