@@ -18,7 +18,7 @@ PathLike = str | os.PathLike[str]
 FieldNames = str | Iterable[str]
 RecordFunction = Callable[[dict[str, Any]], Mapping[str, Any] | None]
 
-Format = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
+Format = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "megatron"]
 Compression = Literal["gzip", "zstd", "bzip2", "xz", "none"]
 TextUnit = Literal["file", "line", "paragraph"]
 OnError = Literal["fail", "skip"]

@@ -97,7 +97,8 @@ def count(
         eos_token: End each document with this token instead of the tokenizer's EOS.
         split_special_tokens: Encode text that spells a special token as ordinary text.
         engine: "auto" uses the fastest exact engine. "reference" uses only the tokenizers library.
-        format: The format of every file. By default, each file's suffix says.
+        format: The format of every file. By default, each file's suffix says. "megatron" reads only
+            Megatron's `.bin` and `.idx` files, which are otherwise read where there is no other input.
         compression: The compression of every file. By default, each file's suffix says.
         encoding: The character encoding of text files.
         text_unit: Whether a document of a plain text file is the whole file, a line or a paragraph.

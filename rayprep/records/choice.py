@@ -10,6 +10,7 @@ from rayprep.records.ids import MASK_FIELD, PADDING_FIELD, IdsEncoder
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.records.transform import Transform
+from rayprep.sources.formats import megatron
 from rayprep.sources.shard import ReadOptions
 from rayprep.tokenizer.prepared import PreparedTokenizer
 from rayprep.tokenizer.spec import EncodingOptions
@@ -113,9 +114,10 @@ def _template(options: RecordOptions) -> "TextTemplate | None":
 
 def _encoder(options: RecordOptions, tokenizer: PreparedTokenizer, only_counts: bool) -> RecordEncoder:
     if options.ids_field:
-        return IdsEncoder(
-            options.ids_field, tokenizer.engines.spec.info.vocab_size, options.mask_field, only_counts
-        )
+        info = tokenizer.engines.spec.info
+        eos = info.special_tokens.get(tokenizer.chat.named_tokens.get("eos_token", ""))
+        expected_end = eos if options.format == megatron.NAME else None
+        return IdsEncoder(options.ids_field, info.vocab_size, options.mask_field, only_counts, expected_end)
     if options.messages_field:
         from rayprep.records.conversation import ConversationEncoder  # Jinja is slow to import.
 

@@ -31,6 +31,8 @@ class IdsEncoder:
     """The field that holds each record's loss mask. If it is None, no record may have one."""
     only_counts: bool = False
     """A count trains no model, so it only warns of masks that do not fit."""
+    expected_end: int | None = None
+    """The id that each document should end with, if it is worth a warning that one does not."""
 
     @property
     def kind(self) -> Kind:
@@ -59,6 +61,8 @@ class IdsEncoder:
         good = _good(chunk, bad)
         ids = ids.only(good)
         self._refuse_foreign_ids(ids)
+        if self.expected_end is not None:
+            warnings |= _unended(ids, self.expected_end)
         if self.mask_field:
             mask = np.zeros(len(ids.ids), np.uint8)
             mask[(~misfits).repeat(ids.lengths)] = masks.only(good & ~misfits).ids != 0
@@ -90,6 +94,16 @@ class IdsEncoder:
         return f"A loss mask in {MASK_FIELD} was not counted. To count masks, pass `mask_field`."
 
 
+def _unended(documents: Documents, eos: int) -> dict[str, list[int]]:
+    filled = np.flatnonzero(documents.lengths)
+    found = filled[documents.ids[documents.offsets[filled + 1] - 1] != eos].tolist()
+    message = (
+        f"A document does not end with this tokenizer's EOS (id {eos}), and none is added. "
+        "The ids may be another tokenizer's, or were written without Megatron's --append-eod."
+    )
+    return {message: found} if found else {}
+
+
 def _refuse_padding(attended: Documents) -> None:
     if not attended.ids.all():
         cause = f"{PADDING_FIELD} shows padding, which would be trained on; tokenize without padding"
@@ -116,7 +130,7 @@ def _flattened(chunk: Chunk, field: str, dtype_kinds: str, bad: dict[int, str]) 
         ids: Any = np.from_dlpack(column.flatten())
         return Documents(ids, lengths.astype(np.int64))
     rows, lengths = [np.empty(0, np.int64)], np.zeros(len(chunk), np.int64)
-    for position, value in enumerate(chunk.values(field)):
+    for position, value in enumerate(chunk.values(field) if chunk.has_values(field) else ()):
         if value is None:
             continue
         if (row := as_row(value, dtype_kinds)) is not None:

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rayprep.errors import RayprepError, require
-from rayprep.sources import side_files
+from rayprep.sources import pairs, side_files
 from rayprep.sources.callables import CallableShard
 from rayprep.sources.files import FileShard
-from rayprep.sources.formats import parse_name
+from rayprep.sources.formats import megatron, parse_name
 from rayprep.sources.huggingface import DatasetShard, dataset_shards, is_dataset
 from rayprep.sources.input_file import InputFile
-from rayprep.sources.listing import Found, Lister
+from rayprep.sources.listing import BIN, IDX, Found, Lister
 from rayprep.sources.partitions import partitions_of
 from rayprep.sources.rows import is_unicode
 from rayprep.sources.shard import Chunk, InputShard, ReadOptions
 from rayprep.sources.tables import check_tables
-from rayprep.storage import STATE, Location, storage_errors
+from rayprep.storage import STATE, Entry, Location, storage_errors
 from rayprep.terminal import printable, some
 
 PREVIEW_BYTES = 64 << 10
@@ -32,6 +32,12 @@ class Inputs:
     """The files and folders that were found but are not input. A folder's path ends in a slash."""
     warnings: list[str] = field(default_factory=list)
     """Sentences about the inputs as a whole. A manifest stores them, so they name no absolute path."""
+    advice: list[str] = field(default_factory=list)
+    """Sentences to add to an error about the first records, since other files may have been meant."""
+
+    @property
+    def is_megatron(self) -> bool:
+        return any(isinstance(shard, FileShard) and shard.format == megatron.NAME for shard in self.shards)
 
 
 def discover(
@@ -64,26 +70,39 @@ def preview(shard: InputShard, options: ReadOptions) -> Chunk | None:
 
 
 def _file_inputs(inputs: Any, options: ReadOptions, exclude: Location | None) -> Inputs:
-    lister = Lister(any_suffix=options.format is not None, exclude=exclude)
-    listed = _files(inputs, lister)
+    lister = Lister(options.format, exclude)
+    listed, about_pairs = _files(inputs, lister)
     stale, warnings = check_tables(listed)
     unwanted = stale | side_files.well_known([found for found in listed if found not in stale])
     files = [found for found in listed if found not in unwanted]
     advice = side_files.advice(files)
     shards = [_file_shard(found, options, advice.get(found)) for found in files]
+    indexed = {
+        str(half.location) for shard in shards if shard.file.index for half in (shard.file, shard.file.index)
+    }
+    ignored = [path for path in lister.ignored if path not in indexed]
+    passed_over = pairs.passed_over(lister.passed_over)
     return Inputs(
         list(shards),
-        lister.ignored + [str(found.location) for found in listed if found in unwanted],
-        warnings + side_files.mix_warnings([shard.format for shard in shards]),
+        ignored + [str(found.location) for found in listed if found in unwanted],
+        warnings + side_files.mix_warnings([shard.format for shard in shards]) + about_pairs + passed_over,
+        passed_over,
     )
 
 
-def _files(inputs: Any, lister: Lister) -> list[Found]:
+def _files(inputs: Any, lister: Lister) -> tuple[list[Found], list[str]]:
     is_list = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
     paths = list(inputs) if is_list else [inputs]
     for path in paths:
         require(isinstance(path, str | os.PathLike), f"give {KINDS_OF_INPUT}, not {type(path).__name__}")
     files = lister.files(list(map(Location.of, paths)))
+    paired, warnings = pairs.find_pairs(list(lister.prefixes.values()))
+    if files and paired:
+        raise RayprepError(
+            f"{paired[0].location} holds Megatron's ids, and {files[0].location} does not; "
+            "give one kind only. To join the two, make a corpus of each and blend them"
+        )
+    files += paired
     seen: set[Location] = set()
     for found in files:
         require(found.location not in seen, f"{found.location} is among the inputs twice; give it once")
@@ -92,10 +111,12 @@ def _files(inputs: Any, lister: Lister) -> list[Found]:
             f"the input {found.location} is inside the output folder; choose another output folder",
         )
         seen.add(found.location)
-    return files
+    return files, warnings
 
 
 def _file_shard(found: Found, options: ReadOptions, advice: str | None) -> FileShard:
+    if found.idx:
+        return _pair_shard(found, found.idx)
     name, format, compression = parse_name(found.relative)
     format, compression = options.format or format, options.compression or compression
     assert format, "the lister ignores files of no known format"
@@ -103,7 +124,16 @@ def _file_shard(found: Found, options: ReadOptions, advice: str | None) -> FileS
     file = InputFile(
         found.location, found.entry, found.size, compression, options.encoding, options.records_field
     )
-    return FileShard(name, file, format, found.entry.revision, partitions_of(found), advice)
+    return FileShard(name, file, format, file.revision, partitions_of(found), advice)
+
+
+def _pair_shard(found: Found, index_entry: Entry) -> FileShard:
+    location = found.location.parent / (found.location.name.removesuffix(BIN) + IDX)
+    index = InputFile(location, index_entry, index_entry.size, None, "utf-8", None)
+    file = replace(index, location=found.location, entry=found.entry, size=found.size, index=index)
+    return FileShard(
+        found.relative.removesuffix(BIN), file, megatron.NAME, file.revision, partitions_of(found)
+    )
 
 
 def _named_shards(name: Any, value: Any, fingerprint: str | None) -> list[InputShard]:

@@ -118,6 +118,6 @@ class FileShard:
 def confirm_unchanged(shard: InputShard) -> None:
     """Raise `ChangedError` if the shard is a file, and no longer the one that was listed."""
     if isinstance(shard, FileShard):
-        location = shard.file.location
-        if not location.store.is_unchanged(location.uri, shard.file.entry):
-            raise ChangedError.at(location.uri)
+        for file in filter(None, [shard.file, shard.file.index]):
+            if not file.location.store.is_unchanged(file.location.uri, file.entry):
+                raise ChangedError.at(file.location.uri)

@@ -62,6 +62,13 @@ class Folder:
     def has_file(self, name: str) -> bool:
         return name in self.children and not self.has_folder(name)
 
+    def entry(self, name: str) -> Entry | None:
+        """Return the entry of a file in it. The folder is not listed for this, but a listing is used."""
+        if self.is_listed and not self.has_file(name):
+            return None
+        child = self.children[name] if self.is_listed else None
+        return child if isinstance(child, Entry) else (self.location / name).stat()
+
     def read(self, name: str, size: int | None = None) -> bytes:
         return (self.location / name).read(0, size)
 

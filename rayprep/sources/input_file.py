@@ -30,16 +30,34 @@ class InputFile:
     encoding: str
     records_field: str | None
     span: range | None = None
-    """Which part this is, in the format's own terms: bytes of JSON Lines, or row groups of Parquet."""
+    """Which part this is, in the format's own terms: bytes of JSON Lines, row groups or documents."""
     reads_ahead: bool = True
     contents: bytes | None = field(default=None, repr=False)
     """All of the file's bytes, if they have been fetched."""
+    index: "InputFile | None" = None
+    """A second file without which this one cannot be read, as Megatron's `.idx`."""
+
+    @property
+    def revision(self) -> str:
+        return self.entry.revision + (f"+{self.index.revision}" if self.index else "")
 
     def fetched(self) -> "InputFile":
         if self.location.is_local or self.entry.size > SMALL_FILE_BYTES:
             return self
         with self.open(WHOLE) as file:
-            return replace(self, contents=file.read(self.entry.size))
+            return replace(
+                self, contents=file.read(self.entry.size), index=self.index and self.index.fetched()
+            )
+
+    def read(self, start: int, size: int) -> bytes:
+        """Read exactly these bytes, and fetch no others."""
+        if self.contents is not None or not size:
+            data = (self.contents or b"")[start : start + size]
+        else:
+            data = self.location.store.read(self.location.uri, start, size, self.entry.version)
+        if len(data) < size:
+            raise EOFError
+        return data
 
     def open(self, plan: Sequence[range] = ()) -> io.BufferedReader:
         """Open the whole file. `plan` has the spans of bytes that will be read, as far as they are known."""

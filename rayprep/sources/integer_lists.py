@@ -30,12 +30,16 @@ def integer_lists(values: list[Any]) -> Any:
     is_digit = data - ord("0") < 10
     starts = np.flatnonzero(is_digit[1:] > is_digit[:-1]) + 1
     numbers = _parse(np.ndarray(len(text) - _WORD, "<u8", text, strides=(1,))[starts])
-    if numbers is None:
-        return None
+    return None if numbers is None else list_column(numbers.view(np.int64), starts.searchsorted(edges))
+
+
+def list_column(numbers: NDArray[Any], offsets: NDArray[np.int64]) -> Any:
+    """Make an Arrow column whose row i is `numbers[offsets[i]:offsets[i + 1]]`, without a copy."""
     # pa.array() would import pandas, which takes half a second.
-    flat = pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])
-    buffers = [None, pa.py_buffer(starts.searchsorted(edges))]
-    return pa.Array.from_buffers(pa.large_list(pa.int64()), len(values), buffers, children=[flat])
+    kind = pa.from_numpy_dtype(numbers.dtype)
+    flat = pa.Array.from_buffers(kind, len(numbers), [None, pa.py_buffer(numbers)])
+    buffers = [None, pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(pa.large_list(kind), len(offsets) - 1, buffers, children=[flat])
 
 
 def _parse(words: NDArray[np.uint64]) -> Any:

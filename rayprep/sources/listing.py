@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rayprep.errors import RayprepError, require
 from rayprep.sources.folders import Folder
-from rayprep.sources.formats import parse_name
+from rayprep.sources.formats import megatron, parse_name
 from rayprep.storage import STATE, Entry, Location, concurrently
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
@@ -24,10 +24,14 @@ _NOT_DATA = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_NOT_DATA_FOLDER = re.compile("_temporary|_delta_log|_spark_metadata|__MACOSX|__pycache__")
+_NOT_DATA_FOLDER = re.compile(
+    "_temporary|_delta_log|_spark_metadata|__MACOSX|__pycache__"
+    r"|(GPT|BERT|T5)\w*Dataset_indices"  # Megatron caches its order of samples beside the data.
+)
 _UNSUPPORTED = re.compile(r"\.(lance|orc|avro|mds|xlsx?|pdf|docx|zip|7z|tgz|tar|tar\.\w+)$", re.IGNORECASE)
 CONVERT = "unpack any archives, and convert other files to a format that rayprep reads, such as Parquet"
 NAME_THE_FORMAT = "for files whose suffix names no format, name one with `format`"
+BIN, IDX = ".bin", ".idx"
 
 
 class Found(NamedTuple):
@@ -40,18 +44,47 @@ class Found(NamedTuple):
     entry: Entry
     is_named: bool = False
     """Whether an argument names this very file, rather than a folder or a glob."""
+    idx: Entry | None = None
+    """If this is Megatron's `.bin`, its `.idx`."""
 
     @property
     def size(self) -> int:
         return self.entry.size
 
 
+class Prefix(NamedTuple):
+    """The path of a `.bin` or an `.idx` without its suffix, below the input argument that led to it."""
+
+    relative: str
+    folder: Folder
+    is_named: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.relative.rpartition("/")[2]
+
+    @property
+    def is_listed_whole(self) -> bool:
+        return self.folder.is_listed and all(self.folder.has_file(self.name + end) for end in (BIN, IDX))
+
+    def location(self, suffix: str) -> Location:
+        return self.folder.location / (self.name + suffix)
+
+    def entry(self, suffix: str) -> Entry | None:
+        return self.folder.entry(self.name + suffix)
+
+
 @dataclass
 class Lister:
-    any_suffix: bool
-    """Whether the format was given, so that files need no known suffix."""
+    """Megatron's pairs are often made from the files beside them, so they yield to any other input."""
+
+    format: str | None
+    """The format that was given. With one, files need no known suffix."""
     exclude: Location | None
     ignored: list[str] = field(default_factory=list)
+    prefixes: dict[Location, Prefix] = field(default_factory=dict)
+    """The pairs to read, by their `.bin`. Two arguments may name the two files of one."""
+    passed_over: list[Prefix] = field(default_factory=list)
     _folders: Folder = field(default_factory=lambda: Folder(Location("/")))
 
     def files(self, sources: list[Location]) -> list[Found]:
@@ -71,13 +104,19 @@ class Lister:
             if not alone and _NOT_DATA.fullmatch(source.name):
                 self.ignored.append(str(source))
                 return []
+            if self._is_half(source.name):
+                return self._take([Prefix(source.name[: -len(BIN)], self._folders.at(source.parent), True)])
             require(
                 self._is_readable(source.name),
-                f"{source}: its suffix names no format; name one with `format`",
+                f"{source} is neither a {BIN} nor an {IDX}"
+                if self.format
+                else f"{source}: its suffix names no format; name one with `format`",
             )
             return [Found(source.name, source, self._folders.at(source.parent), entry, is_named=True)]
         root, pattern = _split_glob(source)
         if not root.is_folder():
+            if named := self._as_prefix(source):
+                return self._take(named)
             exists = source.is_local and os.path.exists(source.path)
             problem = (
                 "is not a regular file" if exists else "matches no file" if pattern else "does not exist"
@@ -85,10 +124,17 @@ class Lister:
             raise RayprepError(f"{source} {problem}")
         before = len(self.ignored)
         self._folders.at(root).list_ahead(functools.partial(_subfolders, pattern))
-        files = list(self._walk(self._folders.at(root), "", {pattern}, ()))
+        walked = list(self._walk(self._folders.at(root), "", {pattern}, ()))
+        files = [found for found in walked if isinstance(found, Found)]
+        prefixes = list(dict.fromkeys(found for found in walked if isinstance(found, Prefix)))
         ignored = self.ignored[before:]
         if files or (not alone and ignored == [f"{source}/"]):
+            self.passed_over += prefixes
             return files
+        if any(prefix.is_listed_whole for prefix in prefixes):
+            return self._take(prefixes)
+        if not pattern and (named := self._as_prefix(source)):  # Megatron's cache is a folder of this name.
+            return self._take(named)
         require(ignored, f"{source} matches no file" if pattern else f"{source} is empty")
         require(
             ignored != [f"{root}/"],
@@ -97,11 +143,25 @@ class Lister:
         raise RayprepError(
             f"{source} holds no input (ignored: {ignored[0]}{' and others' * (len(ignored) > 1)}); "
             + (CONVERT if any(map(_UNSUPPORTED.search, ignored)) else NAME_THE_FORMAT)
+            + f". Megatron's format needs both a {BIN} and an {IDX} of the same name" * bool(prefixes)
         )
+
+    def _as_prefix(self, source: Location) -> list[Prefix]:
+        """Take the argument as Megatron's `--data-path` would, if there is such a file."""
+        if not self._is_half(source.name + BIN) or source.uri == source.top:
+            return []
+        prefix = Prefix(source.name, self._folders.at(source.parent), is_named=True)
+        return [prefix] if prefix.entry(BIN) or prefix.entry(IDX) else []
+
+    def _take(self, prefixes: list[Prefix]) -> list[Found]:
+        """Keep these for later, when all their files can be looked up at once."""
+        for prefix in prefixes:
+            self.prefixes.setdefault(prefix.location(BIN), prefix)
+        return []
 
     def _walk(
         self, folder: Folder, prefix: str, patterns: set[tuple[str, ...]], parents: tuple[str, ...]
-    ) -> Iterator[Found]:
+    ) -> Iterator[Found | Prefix]:
         """`patterns` holds the glob's segments that are still to match. An empty one matches everything."""
         real, children = _real(folder.location), folder.children
         is_output = STATE in children or (self.exclude is not None and real == _real(self.exclude))
@@ -120,13 +180,18 @@ class Lister:
                 yield from self._walk(folder / name, f"{prefix}{name}/", rests, (*parents, real))
             elif not self._is_readable(name):
                 self.ignored.append(str(child))
+                if self._is_half(name):
+                    yield Prefix(prefix + name[: -len(BIN)], folder)
             elif entry := info if isinstance(info, Entry) else child.stat():
                 yield Found(prefix + name, child, folder, entry)
             else:
                 raise RayprepError(f"{child} is a broken link or not a regular file")
 
     def _is_readable(self, name: str) -> bool:
-        return self.any_suffix or parse_name(name).format is not None
+        return self.format != megatron.NAME and bool(self.format or parse_name(name).format)
+
+    def _is_half(self, name: str) -> bool:
+        return self.format in (None, megatron.NAME) and name.endswith((BIN, IDX))
 
 
 def _split_glob(source: Location) -> tuple[Location, tuple[str, ...]]:

@@ -34,14 +34,14 @@ class WrongContents(Unreadable):
 
 def require_text(start: bytes, encoding: str) -> None:
     """Refuse a file whose first bytes show that it is a pointer or binary data."""
-    if _pointer(start) or _is_binary(start, encoding):
+    if pointer(start) or _is_binary(start, encoding):
         raise WrongContents("it holds binary data; leave it out, or name its `format` or `encoding`")
 
 
 def diagnose(start: bytes, format: str, encoding: str, *, is_decompressed: bool) -> str | None:
     """Say what an unreadable file looks like and what to do, if its first bytes reveal anything."""
-    if pointer := _pointer(start):
-        return pointer
+    if cause := pointer(start):
+        return cause
     for name, magic in _FORMAT_MAGIC.items():
         if start.startswith(magic) and name != format:
             return f'it looks like {name.title()}; give `format="{name}"`'
@@ -64,7 +64,7 @@ def diagnose_compression(start: bytes, compression: str | None) -> str | None:
     """Say what a file that could not be decompressed looks like, and what to do."""
     if not start or _COMPRESSION_OF_TYPE.get(filetype.guess_extension(start)) == compression:
         return None
-    if _pointer(start) or _is_binary(start, "utf-8"):
+    if pointer(start) or _is_binary(start, "utf-8"):
         return diagnose(start, "", "utf-8", is_decompressed=False)
     return (
         'it does not look compressed; give `compression="none"`'
@@ -73,7 +73,7 @@ def diagnose_compression(start: bytes, compression: str | None) -> str | None:
     )
 
 
-def _pointer(start: bytes) -> str | None:
+def pointer(start: bytes) -> str | None:
     for pattern, (name, command) in _POINTERS.items():
         if re.fullmatch(pattern, start.removeprefix(codecs.BOM_UTF8)):
             return f"it is {name}, not the data; run `{command}` in its repository"

@@ -3,17 +3,19 @@
 import functools
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from rayprep.errors import require
-from rayprep.options import RecordOptions
+from rayprep.errors import RayprepError, require
+from rayprep.options import MAIN_FIELDS, RecordOptions
 from rayprep.records.choice import encoding_options, make_filters, make_processor, read_options
 from rayprep.records.filters import Filters
 from rayprep.records.ids import IDS_FIELD, MASK_FIELD, IdsEncoder, as_row
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.sources.discover import Inputs, discover
+from rayprep.sources.formats import megatron
 from rayprep.sources.shard import InputShard
 from rayprep.storage import Location
 from rayprep.terminal import plural
@@ -97,6 +99,8 @@ def prepare_inputs(
             return iter([{name: [0] for name in inputs.columns() or () if name in fields}])
         return first_records(found().shards, read_options(options), fields)
 
+    if not is_ray_dataset(inputs) and found().is_megatron:
+        options = _for_megatron(options)
     if finds_ids != "never" and options.main_field_option is None:
         first = next(filter(None, leading_records(TEXT_FIELD, IDS_FIELD)), {})
         if IDS_FIELD in first and (finds_ids == "always" or TEXT_FIELD not in first):
@@ -105,7 +109,7 @@ def prepare_inputs(
         tokenizer is not None or (options.ids_field and finds_ids != "never" and not only_counts),
         f"give a `tokenizer`; only a stream of a stored corpus or of {IDS_FIELD} can do without one",
     )
-    if (ids_field := options.ids_field) and not options.mask_field:
+    if (ids_field := options.ids_field) and not options.mask_field and options.format != megatron.NAME:
         # If the first good record has a mask, all must have one. If not, none may. The encoder checks each.
         records = leading_records(ids_field, MASK_FIELD)
         good = (record for record in records if as_row(record.get(ids_field)) is not None)
@@ -120,7 +124,8 @@ def prepare_inputs(
         shards, reading = found().shards, read_options(options, carried)
         if not is_ray_dataset(inputs):
             from_input = keep if options.transform is None else ()
-            check_fields(shards, reading, from_input, skip_bad=options.on_error == "skip")
+            with _advising(found().advice):
+                check_fields(shards, reading, from_input, skip_bad=options.on_error == "skip")
         check_named_fields(shards, reading, named_fields(options, filters, by), filters)
 
     overlap = None
@@ -136,6 +141,25 @@ def prepare_inputs(
     prepared = prepare_tokenizer(tokenizer, encoding_options(options), overlap)
     processor = make_processor(options, prepared, carried, filters, only_counts=only_counts)
     return PreparedInputs(found(), options, prepared, processor, check)
+
+
+def _for_megatron(options: RecordOptions) -> RecordOptions:
+    for name in options.given():
+        require(
+            name not in (*MAIN_FIELDS, "mask_field", "eos_token") or getattr(options, name) == megatron.FIELD,
+            f"Megatron's files hold only ready-made ids, which are stored as they are; leave out `{name}`",
+        )
+    return replace(options, ids_field=megatron.FIELD, format="megatron")
+
+
+@contextmanager
+def _advising(advice: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except RayprepError as error:
+        if not advice:
+            raise
+        raise RayprepError("\n".join([str(error), *advice])) from error
 
 
 def named_fields(options: RecordOptions, filters: Filters | None, by: str | None = None) -> dict[str, str]:

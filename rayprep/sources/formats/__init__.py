@@ -7,7 +7,7 @@ format's name to `Format` in rayprep/options.py.
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from rayprep.sources.formats import delimited, ipc, json_array, jsonl, parquet, text
+from rayprep.sources.formats import delimited, ipc, json_array, jsonl, megatron, parquet, text
 from rayprep.sources.input_file import InputFile, Parts
 from rayprep.sources.shard import Chunk, ReadOptions
 
@@ -33,6 +33,7 @@ class FileFormat(NamedTuple):
 _BY_LINES = Splitter(jsonl.parts, jsonl.lines_before)
 _BY_LINES_IF_ANY = Splitter(json_array.parts, jsonl.lines_before)
 _BY_ROW_GROUPS = Splitter(parquet.parts, parquet.rows_before)
+_BY_DOCUMENTS = Splitter(megatron.parts, megatron.documents_before)
 
 FORMATS = {
     format.name: format
@@ -44,6 +45,8 @@ FORMATS = {
         FileFormat("csv", ("csv",), delimited.read_csv, "line"),
         FileFormat("tsv", ("tsv",), delimited.read_tsv, "line"),
         FileFormat("text", ("txt", "text"), text.read, "line"),
+        # Many other files end in .bin, so this format is found by its pairs, and not by a suffix.
+        FileFormat(megatron.NAME, (), megatron.read, "record", _BY_DOCUMENTS),
     )
 }
 FORMAT_OF_SUFFIX = {suffix: format.name for format in FORMATS.values() for suffix in format.suffixes}
