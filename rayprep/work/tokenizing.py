@@ -8,6 +8,7 @@ from contextlib import closing
 from rayprep.corpus.finish import finish_corpus
 from rayprep.corpus.folder import JobRecord, OutputFolder, Receipt
 from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER, ShardEntry
+from rayprep.documents import Tally
 from rayprep.records.filters import nothing_left
 from rayprep.sources.files import FileShard
 from rayprep.sources.shard import InputShard
@@ -67,7 +68,14 @@ class TokenizeJob(Job):
         # tokenizer with an uncommon pattern.
         if receipt.rules_version < 1 and ((tally.num_skipped and not tally.num_tokens) or self._is_uncommon):
             return False
+        if receipt.rules_version < 2 and self._had_other_masks(tally):
+            return False
         return self._inputs.processor.skip_bad or not tally.num_skipped
+
+    def _had_other_masks(self, tally: Tally) -> bool:
+        """Earlier rules ignored parts of a conversation's record, and skipped prompts that are messages."""
+        options = self._inputs.options
+        return bool(options.messages_field or (options.completion_field and tally.num_skipped))
 
     @functools.cached_property
     def _is_uncommon(self) -> bool:
