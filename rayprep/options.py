@@ -5,6 +5,7 @@ This module imports nothing heavy, so that `rayprep --help` is quick.
 """
 
 import dataclasses
+import json
 import os
 import re
 import shlex
@@ -17,15 +18,23 @@ from rayprep.errors import RayprepError, require, whole_number
 PathLike = str | os.PathLike[str]
 FieldNames = str | Iterable[str]
 RecordFunction = Callable[[dict[str, Any]], Mapping[str, Any] | None]
+Variables = Mapping[str, Any] | str
 
 Format = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "megatron"]
 Compression = Literal["gzip", "zstd", "bzip2", "xz", "none"]
 TextUnit = Literal["file", "line", "paragraph"]
+TrainOn = Literal["all", "last"]
 OnError = Literal["fail", "skip"]
 EngineChoice = Literal["auto", "reference"]
 ExportFormat = Literal["parquet", "datatrove", "megatron", "llmc", "olmo"]
 
 TOOLS_FIELD = "tools"
+SYSTEM_FIELD = "system"
+# transformers takes these beside a template's variables, but here they would break the mask or be ignored.
+RESERVED_VARIABLES = frozenset(
+    {"messages", "add_generation_prompt", "continue_final_message", "chat_template"}
+)
+CHAT_OPTIONS = ("chat_template", "template_kwargs", "system_field", "train_on")
 MAX_RECORD_MB = 1 << 20
 MAIN_FIELDS = ("text_field", "text_template", "ids_field", "messages_field", "prompt_field")
 CONTRADICTIONS = {
@@ -33,13 +42,15 @@ CONTRADICTIONS = {
     ("ids_field", "eos_token"): "ready-made ids are stored as they are, with nothing added",
     ("messages_field", "eos_token"): "a conversation ends as its chat template ends it",
     ("messages_field", "split_special_tokens"): "the conversation's markers would be taken apart",
+    ("as_chat", "eos_token"): "a conversation ends as its chat template ends it",
+    ("as_chat", "split_special_tokens"): "the conversation's markers would be taken apart",
 }
 PREREQUISITES = {
-    "prompt_field": "completion_field",
-    "completion_field": "prompt_field",
-    "chat_template": "messages_field",
-    "mask_field": "ids_field",
-    "transform_fields": "transform",
+    "prompt_field": ("completion_field",),
+    "completion_field": ("prompt_field", "text_template"),
+    **dict.fromkeys([*CHAT_OPTIONS, "as_chat"], ("messages_field", "completion_field")),
+    "mask_field": ("ids_field",),
+    "transform_fields": ("transform",),
 }
 MINIMUMS = {"min_tokens": 0, "max_tokens": 1, "limit": 1}
 
@@ -53,6 +64,19 @@ def field_names(option: str, value: FieldNames | None) -> tuple[str, ...]:
         f"`{option}` must list field names, not {value!r}",
     )
     return tuple(dict.fromkeys(names))
+
+
+def template_variables(given: Variables | None) -> dict[str, Any]:
+    """Read `template_kwargs`. They must fit in JSON, since a corpus records them."""
+    wanted = '`template_kwargs` must be a JSON object, such as {"enable_thinking": false}'
+    try:
+        variables = json.loads(given if isinstance(given, str) else json.dumps(dict(given or {})))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RayprepError(f"{wanted}: {error}") from None
+    require(isinstance(variables, dict), wanted)
+    reserved = RESERVED_VARIABLES.intersection(variables)
+    require(not reserved, f'`template_kwargs` cannot set "{min(reserved, default="")}"')
+    return dict(variables)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,9 +103,13 @@ class RecordOptions(Options):
     mask_field: str | None = None
     messages_field: str | None = None
     tools_field: str | None = TOOLS_FIELD
+    system_field: str | None = None
     chat_template: PathLike | None = None
+    template_kwargs: Variables | None = None
+    train_on: TrainOn = "all"
     prompt_field: str | None = None
     completion_field: str | None = None
+    as_chat: bool = False
 
     where: str | None = None
     min_tokens: int | None = None
@@ -109,6 +137,9 @@ class RecordOptions(Options):
         object.__setattr__(
             self, "transform_fields", field_names("transform_fields", self.transform_fields) or None
         )
+        object.__setattr__(self, "template_kwargs", template_variables(self.template_kwargs) or None)
+        if self.completion_field and set(CHAT_OPTIONS).intersection(self.given()):
+            object.__setattr__(self, "as_chat", True)
         given = self.given()
         for name in given:
             value = getattr(self, name)
@@ -128,7 +159,14 @@ class RecordOptions(Options):
                 not {first, second} <= {*given}, f"`{first}` and `{second}` contradict each other: {reason}"
             )
         for name, needed in PREREQUISITES.items():
-            require(name not in given or needed in given, f"`{name}` works only together with `{needed}`")
+            require(
+                name not in given or set(needed).intersection(given),
+                f"`{name}` works only together with `{'` or `'.join(needed)}`",
+            )
+        require(
+            not self.prompt_field or self.prompt_field != self.completion_field,
+            f'`prompt_field` and `completion_field` are both "{self.prompt_field}"; name two fields',
+        )
         require(
             0 < self.max_record_mb <= MAX_RECORD_MB,
             f"`max_record_mb` must be above 0 and at most {MAX_RECORD_MB}, not {self.max_record_mb}",
@@ -139,6 +177,10 @@ class RecordOptions(Options):
             raise RayprepError(
                 f"`encoding` must be a text encoding, such as utf-8, utf-16 or cp1252, not {self.encoding!r}"
             ) from None
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(self.messages_field or self.as_chat)
 
     @property
     def main_field_option(self) -> str | None:

@@ -16,6 +16,8 @@ from rayprep.options import (
     RecordOptions,
     RunOptions,
     TextUnit,
+    TrainOn,
+    Variables,
 )
 from rayprep.work.inputs import is_ray_dataset, prepare_inputs
 
@@ -34,9 +36,13 @@ def tokenize_dataset(
     mask_field: str | None = RecordOptions.mask_field,
     messages_field: str | None = RecordOptions.messages_field,
     tools_field: str | None = RecordOptions.tools_field,
+    system_field: str | None = RecordOptions.system_field,
     chat_template: PathLike | None = RecordOptions.chat_template,
+    template_kwargs: Variables | None = RecordOptions.template_kwargs,
+    train_on: TrainOn = RecordOptions.train_on,
     prompt_field: str | None = RecordOptions.prompt_field,
     completion_field: str | None = RecordOptions.completion_field,
+    as_chat: bool = RecordOptions.as_chat,
     where: str | None = RecordOptions.where,
     min_tokens: int | None = RecordOptions.min_tokens,
     max_tokens: int | None = RecordOptions.max_tokens,
@@ -72,9 +78,14 @@ def tokenize_dataset(
             record has that. Records that your own function yields need it named.
         messages_field: Take a conversation from this field, and put the loss on the assistant's replies.
         tools_field: The field that holds a conversation's tools, if it has any.
+        system_field: The field that holds a conversation's system prompt. ShareGPT's "system" needs no name.
         chat_template: A Jinja file to use in place of the tokenizer's chat template.
+        template_kwargs: Variables for the chat template, such as `{"enable_thinking": False}`.
+        train_on: Put the loss on "all" replies of a conversation, or only on the "last".
         prompt_field: Take a prompt from this field. It gets no loss.
         completion_field: Take the text that follows the prompt from this field. It gets the loss.
+            With it, `text_template` builds the prompt.
+        as_chat: Put the prompt and the completion in the chat template, as a question and its reply.
         where: Keep only the records that match this condition, such as "score >= 3 and meta.lang == 'en'".
         min_tokens: Drop the documents that have fewer tokens than this, counting the BOS and EOS.
         max_tokens: Drop the documents that have more tokens than this.

@@ -1,15 +1,20 @@
 """Turn a conversation into text, and find the parts of that text that the loss applies to.
 
     once        tokenizer --> Template --> ChatFormat
-                      loading.py    samples.py
+                      loading.py   learning.py
 
-    per record  stored value --> messages --> text and turns --> spans
-                        messages.py   template.py        loss_mask.py
+    per shape   shape --> sample --> Trial: whose each span is, and what the template leaves out
+                   shapes.py   trial.py
 
-- A *message* is a dict with a role and content, as transformers takes it.
+    per record  stored value --> Conversation --> text and turns --> spans
+                   messages.py, switches.py   template.py     loss_mask.py      (renderer.py joins these)
+
+- A *message* is a dict with a role and content, as transformers takes it. A *reply* is the assistant's.
+- A *switch* is a key of a message, such as `weight`, that says whether to train on it.
 - A *template* is the Jinja program that renders messages as text. It runs in sandbox.py.
 - A *turn* is the part of the text that the template wrote for one message.
 - The *generation prompt* is what the template writes to make the model start a reply.
 - A *span* is a range of characters that the loss applies to. Tokens that overlap one are *supervised*.
-- A *format* is a template together with what sample conversations have shown about it.
+- A *shape* is a conversation without its words. A *sample* is a shape filled with words that can be traced.
+- A *format* is a template together with what samples have shown about it.
 """

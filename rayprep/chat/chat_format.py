@@ -1,10 +1,12 @@
 """A chat template, together with what has been learned about it."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
+from rayprep.chat.forms import Forms
 from rayprep.chat.loss_mask import ReplyFinder
-from rayprep.chat.messages import Message, as_parts, as_text
+from rayprep.chat.messages import BadConversation, Conversation, Message
 from rayprep.chat.template import Template
 from rayprep.tokenizer.spans import Span
 
@@ -12,22 +14,31 @@ from rayprep.tokenizer.spans import Span
 @dataclass(frozen=True)
 class ChatFormat:
     template: Template
-    takes_text: bool = True
-    takes_parts: bool = True
+    forms: Forms
     reply_finder: ReplyFinder | None = None
     """This is None if the template marks its replies with `{% generation %}` blocks."""
 
     def render(self, messages: list[Message], tools: Any) -> tuple[str, list[Span]]:
-        """Return the text and its supervised spans, or raise `BadConversation` or `MaskError`."""
-        rendering = self.template.render(self.adapt(messages), tools)
+        """Return the text and the spans of all replies, or raise `BadConversation` or `MaskError`."""
+        rendering = self.template.render(self.forms.adapt(messages), tools)
         if self.reply_finder is None:
             return rendering.text, [(turn.start, turn.end) for turn in rendering.turns]
         return rendering.text, self.reply_finder.spans(rendering, messages)
 
-    def adapt(self, messages: list[Message]) -> list[Message]:
-        """Put each message's content in a form that the template takes."""
-        if not self.takes_parts:
-            messages = list(map(as_text, messages))
-        if not self.takes_text:
-            messages = list(map(as_parts, messages))
-        return messages
+    def as_completion(self, conversation: Conversation, text: str, spans: list[Span]) -> list[Span]:
+        """Supervise all that follows the prompt, as TRL does, if every message there is supervised."""
+        messages, tools, unsupervised, start = conversation
+        if not start or not spans or max(unsupervised, default=0) >= start:
+            return spans
+        if any(message["role"] != "assistant" for message in messages[start:]):
+            return spans
+        try:
+            history = self.forms.adapt(messages[:start])
+            prompt = self.template.render(history, tools, add_generation_prompt=True).text
+        except BadConversation:
+            prompt = None
+        if prompt and text.startswith(prompt):
+            return [(len(prompt), len(text))]
+        # The prompt is written differently when it stands alone. Even so, none of it may be supervised.
+        shared = os.path.commonprefix([prompt or "", text])  # noqa: RUF071
+        return [(max(len(shared), spans[0][0]), len(text))]

@@ -1,16 +1,14 @@
 """Find a tokenizer's chat templates, read them, and check them before any work starts."""
 
 import os
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-import jinja2
 import xxhash
 
-from rayprep.chat.chat_format import ChatFormat
 from rayprep.chat.messages import BadConversation
-from rayprep.chat.samples import learn_format
+from rayprep.chat.renderer import ChatRenderer
 from rayprep.chat.template import Template
 from rayprep.errors import RayprepError, require
 from rayprep.options import PathLike
@@ -20,24 +18,9 @@ from rayprep.tokenizer.spec import ChatFacts
 DEFAULT_DATE = datetime(2024, 7, 26)
 
 
-@dataclass(frozen=True)
-class ChatFormats:
-    """A tokenizer can have two templates: one for conversations with tools, and one for all others."""
-
-    default: ChatFormat
-    with_tools: ChatFormat | str
-    """A string says why the template is unusable. That is an error only once a record has tools."""
-    settings: dict[str, str]
-    """Everything about the templates that changes the output. A resumed run must have the same."""
-
-    def choose(self, *, has_tools: bool) -> ChatFormat:
-        chat = self.with_tools if has_tools else self.default
-        if isinstance(chat, str):
-            raise RayprepError(f'this record has tools, so it needs the "tool_use" template: {chat}')
-        return chat
-
-
-def load_chat_formats(tokenizer: ChatFacts, chat_template: PathLike | None) -> ChatFormats:
+def load_renderer(
+    tokenizer: ChatFacts, chat_template: PathLike | None, variables: dict[str, Any]
+) -> ChatRenderer:
     """Load a tokenizer's own templates, or the one in the file `chat_template`."""
     require(
         not tokenizer.splits_special_tokens,
@@ -45,19 +28,16 @@ def load_chat_formats(tokenizer: ChatFacts, chat_template: PathLike | None) -> C
     )
     named_tokens, now = tuple(sorted(tokenizer.named_tokens.items())), _now()
     templates = [Template(text, named_tokens, now) for text in _template_texts(tokenizer, chat_template)]
-    special = tokenizer.special_tokens
-    default = _checked_format(templates[0], special, needs_tools=False)
-    with_tools: ChatFormat | str
-    try:
-        with_tools = _checked_format(templates[1], special, needs_tools=True) if templates[1:] else default
-    except RayprepError as error:
-        with_tools = str(error)
-
     rules = repr([(template.text, template.special_tokens) for template in templates])
     settings = {"chat_template": xxhash.xxh3_64_hexdigest(rules.encode())}
     if "strftime_now" in rules:
         settings["chat_date"] = now.isoformat()
-    return ChatFormats(default, with_tools, settings)
+    renderer = ChatRenderer(tokenizer, templates[0], templates[1] if templates[1:] else None, settings)
+    try:
+        renderer.learn(variables)  # The template for tools is checked only once a record has tools.
+    except BadConversation as error:
+        raise RayprepError(f"not even a question and its answer can be rendered; {error}") from error
+    return renderer
 
 
 def _template_texts(tokenizer: ChatFacts, path: PathLike | None) -> list[str]:
@@ -82,18 +62,6 @@ def _template_texts(tokenizer: ChatFacts, path: PathLike | None) -> list[str]:
         f"this tokenizer has no default chat template, only {', '.join(named)}; give `chat_template`",
     )
     return [named[name] for name in ("default", "tool_use") if name in named]
-
-
-def _checked_format(template: Template, special_tokens: list[str], *, needs_tools: bool) -> ChatFormat:
-    """Learn a template's format, and turn any failure into an error for the user."""
-    try:
-        return learn_format(template, special_tokens, needs_tools=needs_tools)
-    except jinja2.TemplateSyntaxError as error:
-        raise RayprepError(f"the chat template is broken at line {error.lineno}: {error.message}") from error
-    except SyntaxError as error:  # Jinja leaves some faults, such as a stray `break`, to Python
-        raise RayprepError(f"the chat template is broken: {error.msg}") from error
-    except BadConversation as error:
-        raise RayprepError(f"not even a question and its answer can be rendered; {error}") from error
 
 
 def _now() -> datetime:

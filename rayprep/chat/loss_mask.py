@@ -9,18 +9,14 @@ The closing and the rest together are the turn's *ending*. Headers and endings a
 They are matched only at the two ends of a turn, so a message that contains a marker cannot move the mask.
 """
 
-import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from rayprep.chat.messages import Message
 from rayprep.chat.template import Rendering, Turn
 from rayprep.errors import RayprepError
 from rayprep.tokenizer.spans import Span
-
-Transition = tuple[str, str]
-"""A transition is the kinds of two consecutive messages, such as ("user", "tool call")."""
 
 
 class MaskError(RayprepError):
@@ -45,6 +41,8 @@ class SampleTurn:
     """The turn's text before the reply."""
     after: str
     """The turn's text after the reply."""
+    is_prompted: bool
+    """Whether the turn before already ends with the generation prompt, as in DeepSeek V4's template."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +55,6 @@ class ReplyFinder:
     """The possible endings, longest first, each with the length of its unsupervised rest."""
     stop: re.Pattern[str]
     """Matches any special token, with the whitespace before it."""
-    unsafe: dict[Transition, str] = field(default_factory=dict)
-    """The transitions that gave a wrong mask in a sample, each with the reason."""
 
     @classmethod
     def learn(
@@ -81,20 +77,16 @@ class ReplyFinder:
         )
 
     def spans(self, rendering: Rendering, messages: list[Message]) -> list[Span]:
-        """Return a span for each of the assistant's turns. Raise `MaskError` if they may be wrong."""
-        for transition in transitions_of(messages) if self.unsafe else ():
-            if transition in self.unsafe:
-                raise MaskError(
-                    f'where "{transition[1]}" follows "{transition[0]}", {self.unsafe[transition]}'
-                )
-        text, spans, done = rendering.text, [], 0
+        """Return the spans of the assistant's turns. Raise `MaskError` if they may be wrong."""
+        text, spans, done, num_turns = rendering.text, list[Span](), 0, 0
         for turn in rendering.turns:
             if turn.role == "assistant" and not text[turn.start : turn.end].isspace():
                 start = max(self._start(text, turn), done)
                 done = max(self._end(text, turn), start)
-                spans.append((start, done))
+                spans += self._around(turn.results, text, start, done) if turn.results else [(start, done)]
+                num_turns += 1
         replies = [message for message in messages if message["role"] == "assistant"]
-        if len(spans) != len(replies):  # This is fine only if the template merged or dropped replies.
+        if num_turns != len(replies):  # This is fine only if the template merged or dropped replies.
             supervised = "".join(text[start:end] for start, end in spans)
             contents = (str(reply.get("content", "")).strip() for reply in replies)
             if not spans or any(content in text and content not in supervised for content in contents):
@@ -109,6 +101,8 @@ class ReplyFinder:
         raise MaskError(f"it opens an assistant's turn with {opening!r}, which is not its generation prompt")
 
     def _end(self, text: str, turn: Turn) -> int:
+        if turn.results and turn.results[-1][1] == turn.end:
+            return turn.end
         for ending, rest in self.endings:
             if text.endswith(ending, turn.start, turn.end):
                 # If a turn has no closing, the special token that follows the turn serves as one.
@@ -116,13 +110,15 @@ class ReplyFinder:
                 return stop.end() if stop else turn.end - rest
         return turn.start + len(text[turn.start : turn.end].rstrip())  # tool calls may close differently
 
-
-def kind_of(message: Message) -> str:
-    return "tool call" if message.get("tool_calls") else str(message["role"])
-
-
-def transitions_of(messages: list[Message]) -> Iterator[Transition]:
-    return itertools.pairwise(["the start", *map(kind_of, messages)])
+    def _around(self, results: tuple[Span, ...], text: str, start: int, end: int) -> Iterator[Span]:
+        """Leave the results out of a span. The token that opens the first is how the model ends its call."""
+        for result_start, result_end in results:
+            if start < result_start:
+                stop = self.stop.match(text, result_start, result_end)
+                yield start, stop.end() if stop else result_start
+            start = max(start, result_end)
+        if start < end:
+            yield start, end
 
 
 def _headers(sample: SampleTurn) -> set[str]:
@@ -133,6 +129,8 @@ def _headers(sample: SampleTurn) -> set[str]:
     prompt, before = sample.prompt, sample.before
     if not prompt.strip():
         return {before.rstrip(" ")}
+    if sample.is_prompted:
+        return {""}
     if prompt in before:  # In a first turn, a BOS or a default system prompt may come before it.
         return {before[: before.rindex(prompt) + len(prompt)]}
     shared = next(prompt[:n] for n in range(len(prompt), -1, -1) if before.startswith(prompt[:n]))

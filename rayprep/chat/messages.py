@@ -1,7 +1,8 @@
 """Convert the many stored forms of a conversation to the messages and tools that chat templates take."""
 
 import json
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 from rayprep.sources.shard import Chunk
 
@@ -13,13 +14,25 @@ SHAREGPT_ROLES = {
     **dict.fromkeys(["gpt", "assistant", "chatgpt", "bard", "bing", "model", "function_call"], "assistant"),
     **dict.fromkeys(["observation", "tool", "function_response"], "tool"),
 }
-OTHER_ROLES = {"system", "developer", "user", "tool", "ipython"}
+SYSTEM_ROLES = ("system", "developer")
+RESULT_ROLES = ("tool", "ipython")
+OTHER_ROLES = {*SYSTEM_ROLES, "user", *RESULT_ROLES}
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 CONTENT_KEYS = {"content", "tool_calls", "function_call", "tool_responses", *REASONING_KEYS}
+_JSON_MESSAGES = re.compile(r'\s*\[\s*\{\s*"(?:role|content|from|value)"\s*:')
 
 
 class BadConversation(Exception):
     """This record cannot be rendered. It is a bad record, which `on_error="skip"` skips."""
+
+
+class Conversation(NamedTuple):
+    messages: list[Message]
+    tools: list[dict[str, Any]] | None = None
+    unsupervised: frozenset[int] = frozenset()
+    """The positions of the replies that get no loss."""
+    completion_start: int | None = None
+    """The position of the completion's first message, if the record was a prompt and a completion."""
 
 
 def stored_values(chunk: Chunk, field: str) -> list[Any]:
@@ -34,15 +47,22 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(item) for item in value] if type(value) is list else value
 
 
+def holds_messages(value: Any) -> bool:
+    """Tell a list of messages, which may be stored as JSON, from plain text."""
+    if not isinstance(value, str):
+        return isinstance(value, list)
+    return bool(_JSON_MESSAGES.match(value)) and ('"role"' in value or '"from"' in value)
+
+
 def objects_of(value: Any, field: str) -> list[dict[str, Any]] | None:
     """Read a list of objects. The list, or each object, may be stored as a string of JSON."""
     if isinstance(value, str):
-        value = _parse(value, f'field "{field}"') if value else None
+        value = parse_json(value, f'field "{field}"') if value else None
     if value is None:
         return None
     if not isinstance(value, list):
         raise BadConversation(f'field "{field}" is not a list: {repr(value)[:40]}')
-    objects = [_parse(item, f'an item of "{field}"') if isinstance(item, str) else item for item in value]
+    objects = [parse_json(item, f'an item of "{field}"') if isinstance(item, str) else item for item in value]
     for item in objects:
         if not isinstance(item, dict):
             raise BadConversation(f'an item of "{field}" is not an object: {repr(item)[:40]}')
@@ -62,11 +82,15 @@ def _message(stored: dict[str, Any], number: int) -> Message:
     message = {key: value for key, value in stored.items() if value is not None}
     if "role" not in message and "from" in message:
         message = _from_sharegpt(message, number)
+    if "tool_calls" in message or "function_call" in message:
+        message = _with_tool_calls(message, number)
+    if message.get("role") == "function":  # OpenAI's older format has this name for a tool's result.
+        message["role"] = "tool"
     role, content = message.get("role"), message.get("content", "")
     if not isinstance(role, str) or CONTENT_KEYS.isdisjoint(message):
         found = ", ".join(map(str, message))[:80] or "nothing"
         raise BadConversation(f'message {number} needs a "role" that is text, and "content" (found: {found})')
-    if not isinstance(content, str | list) and role not in ("tool", "ipython"):
+    if not isinstance(content, str | list) and role not in RESULT_ROLES:
         raise BadConversation(f"the content of message {number} is not text: {repr(content)[:40]}")
     for key in REASONING_KEYS:
         if key in message:  # Templates differ in which key they read, so set both, as transformers does.
@@ -82,33 +106,31 @@ def _from_sharegpt(message: Message, number: int) -> Message:
     if "value" in message:
         message["content"] = message.pop("value")
     if speaker == "function_call":
-        calls = _parse(str(message.get("content")), f"the function call in message {number}")
+        calls = parse_json(str(message.get("content")), f"the function call in message {number}")
         calls = calls if isinstance(calls, list) else [calls]
-        message |= {"content": "", "tool_calls": [{"type": "function", "function": call} for call in calls]}
+        message |= {"content": "", "tool_calls": list(map(as_function, calls))}
     return message
 
 
-def _parse(text: str, what: str) -> Any:
+def _with_tool_calls(message: Message, number: int) -> Message:
+    """Put the calls in OpenAI's present form. Drop an empty list, which templates would take for a call."""
+    calls = objects_of(message.pop("tool_calls", None), "tool_calls")
+    if not calls and message.get("function_call"):
+        calls = list(map(as_function, objects_of([message["function_call"]], "function_call") or ()))
+    nested = [call if "function" in call else call | as_function(call) for call in calls or ()]
+    for call in nested:
+        if not isinstance(call["function"], dict) or not isinstance(call["function"].get("name"), str):
+            raise BadConversation(f"a tool call in message {number} names no function: {repr(call)[:60]}")
+    return message | {"tool_calls": nested} if nested else message
+
+
+def as_function(function: Any) -> dict[str, Any]:
+    """Wrap a function's schema, or a call of it, as OpenAI's format does."""
+    return {"type": "function", "function": function}
+
+
+def parse_json(text: str, what: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise BadConversation(f"{what} is text but not JSON: {text[:40]!r}") from error
-
-
-def as_text(message: Message) -> Message:
-    """Join a list of parts, for a template that takes only text and would drop the list or print its repr."""
-    parts = message.get("content")
-    if not isinstance(parts, list):
-        return message
-    texts = [part.get("text") if isinstance(part, dict) else None for part in parts]
-    if all(isinstance(text, str) for text in texts):
-        return message | {"content": "".join(map(str, texts))}
-    if message["role"] in ("tool", "ipython"):  # a result may be any JSON
-        return message
-    raise BadConversation("a message has a part that is not text, and the chat template takes only text")
-
-
-def as_parts(message: Message) -> Message:
-    """Wrap text in a list of parts, for a template that takes only lists and would drop the text."""
-    text = message.get("content")
-    return message | {"content": [{"type": "text", "text": text}]} if isinstance(text, str) else message

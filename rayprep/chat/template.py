@@ -6,7 +6,7 @@ so it changes no text, and no text can imitate it.
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -16,9 +16,10 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.visitor import NodeTransformer
 
-from rayprep.chat.messages import BadConversation, Message
+from rayprep.chat.messages import RESULT_ROLES, BadConversation, Message
 from rayprep.chat.sandbox import Sandbox
 from rayprep.terminal import printable
+from rayprep.tokenizer.spans import Span
 
 
 class Turn(NamedTuple):
@@ -28,6 +29,8 @@ class Turn(NamedTuple):
     previous_role: str | None
     start: int
     end: int
+    results: tuple[Span, ...] = ()
+    """The tools' results that an inner loop wrote within this turn, as Gemma 4's template does."""
 
 
 class Rendering(NamedTuple):
@@ -41,6 +44,11 @@ class Template:
     special_tokens: tuple[tuple[str, str], ...]
     """The tokens that the template can use by name, such as `("eos_token", "</s>")`."""
     now: datetime
+    variables: dict[str, Any] = field(default_factory=dict, compare=False)
+    """The user's own variables. They are left out of the hash, so that one compilation serves all values."""
+
+    def reads(self, variable: str) -> bool:
+        return variable in _compile(self).names
 
     def has_generation_blocks(self) -> bool:
         """Tell whether the template marks its replies. Raise `jinja2.TemplateError` if it is broken."""
@@ -49,10 +57,11 @@ class Template:
     def render(
         self, messages: list[Message], tools: Any, *, add_generation_prompt: bool = False
     ) -> Rendering:
-        compiled, constants, _ = _compile(self)
-        variables = {"messages": messages, "tools": tools, "add_generation_prompt": add_generation_prompt}
+        compiled, constants, *_ = _compile(self)
+        variables = {**constants, **self.variables, "messages": messages, "tools": tools}
+        variables["add_generation_prompt"] = add_generation_prompt
         try:
-            pieces = list(compiled.root_render_func(compiled.new_context(constants | variables, shared=True)))
+            pieces = list(compiled.root_render_func(compiled.new_context(variables, shared=True)))
         except Exception as error:  # a template is a program, and can fail in any way
             cause = printable(str(error)[:300], keep="")
             raise BadConversation(f"the chat template refuses this conversation: {cause}") from error
@@ -86,13 +95,20 @@ def _turns(pieces: list[str]) -> list[Turn]:
     turns = []
     place = start = block = 0
     role = previous_role = None
+    results: tuple[Span, ...] = ()
+    result: tuple[int, int] | None = None  # The block and the start of a result that is being written.
     for piece in pieces:
         if type(piece) is not _Boundary:
             place += len(piece)
-        elif role is None or piece.block == block:  # loops within a turn belong to it
+        elif role is None or piece.block == block:
             if role is not None and place > start:
-                turns.append(Turn(role, previous_role, start, place))
+                turns.append(Turn(role, previous_role, start, place, results))
             previous_role, role, block, start = role, piece.role, piece.block, place
+            results, result = (), None
+        elif result is None or piece.block == result[0]:  # Other loops within a turn belong to it.
+            if result is not None and place > result[1]:
+                results += ((result[1], place),)
+            result = (piece.block, place) if piece.role in RESULT_ROLES else None
     return turns
 
 
@@ -132,18 +148,21 @@ class _AddLoopBoundaries(NodeTransformer):
         item: nodes.Expr = nodes.Name(loop.target.name, "load")
         if isinstance(loop.iter, nodes.Call) and loop.iter.node == nodes.Name("range", "load"):
             item = next((use for use in loop.find_all(nodes.Getitem) if _is_message(use, item)), item)
+        elif "'tool_responses'" in repr(loop.iter):  # Gemma 4 takes results as a key of the reply, too.
+            item = nodes.Const({"role": "tool"})
         loop.body.insert(0, _write_boundary(item, self.num_loops))
         return [loop, _write_boundary(nodes.Const(None), self.num_loops)]
 
 
 def _is_message(use: nodes.Getitem, index: nodes.Expr) -> bool:
-    return use.arg == index and use.node == nodes.Name("messages", "load")
+    return use.arg == index and isinstance(use.node, nodes.Name) and use.node.name.endswith("messages")
 
 
 class _Compiled(NamedTuple):
     template: jinja2.Template
     constants: dict[str, Any]
     has_generation_blocks: bool
+    names: frozenset[str]
 
 
 @functools.lru_cache(maxsize=16)
@@ -157,10 +176,11 @@ def _compile(template: Template) -> _Compiled:
             if block in extension.blocks:
                 cause = "a {% generation %} block cannot be in a macro, set or filter block; move it out"
                 raise jinja2.TemplateSyntaxError(cause, block.lineno)
+    names = frozenset(name.name for name in tree.find_all(nodes.Name))
     if not extension.blocks:
         _AddLoopBoundaries().visit(tree)
     tree.set_lineno(1).set_environment(sandbox)
     compiled = sandbox.from_string(tree)
     constants = {**sandbox.globals, **dict(template.special_tokens), "documents": None}
     compiled.globals = {}  # They are in `constants`, and Jinja would copy them for each conversation.
-    return _Compiled(compiled, constants, bool(extension.blocks))
+    return _Compiled(compiled, constants, bool(extension.blocks), names)

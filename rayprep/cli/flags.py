@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from typer import Argument, Option
 
-from rayprep.options import PathLike
+from rayprep.options import PathLike, Variables
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -38,9 +38,13 @@ SECTIONS: dict[str, dict[str, tuple[str | None, str]]] = {
     "Fine-tuning data": {
         "messages_field": ("FIELD", "Take a conversation from this field."),
         "tools_field": ("FIELD", "The field that holds a conversation's tools."),
+        "system_field": ("FIELD", "The field that holds its system prompt. Default for ShareGPT: system."),
         "chat_template": ("FILE", "Use this Jinja file as the chat template."),
+        "template_kwargs": ("JSON", "Variables for the template, as in '{{\"enable_thinking\": false}}'."),
+        "train_on": ("all|last", "Put the loss on all replies, or only on the last."),
         "prompt_field": ("FIELD", "Take a prompt, which gets no loss, from this field."),
         "completion_field": ("FIELD", "Take the text that follows the prompt from this field."),
+        "as_chat": (None, "Put the prompt and the completion in the chat template."),
     },
     "Files": {
         "format": ("FORMAT", "One of {choices}. Default: by suffix."),
@@ -119,7 +123,9 @@ def _parameter(field: Any, section: str, placeholder: str | None, help: str) -> 
         field.name,
         inspect.Parameter.KEYWORD_ONLY,
         default=inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default,
-        annotation=Annotated[str | None if field.type == PathLike | None else field.type, option],
+        annotation=Annotated[
+            str | None if field.type in (PathLike | None, Variables | None) else field.type, option
+        ],
     )
 
 

@@ -2,14 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from rayprep.options import TOOLS_FIELD, RecordOptions
+from rayprep.options import SYSTEM_FIELD, TOOLS_FIELD, RecordOptions, template_variables
 from rayprep.records.completion import CompletionEncoder
+from rayprep.records.conversation_fields import ConversationFields
 from rayprep.records.encoder import RecordEncoder
 from rayprep.records.filters import Filters
 from rayprep.records.ids import MASK_FIELD, PADDING_FIELD, IdsEncoder
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.records.transform import Transform
+from rayprep.records.unused import BESIDE_INSTRUCTION
 from rayprep.sources.formats import megatron
 from rayprep.sources.shard import ReadOptions
 from rayprep.tokenizer.prepared import PreparedTokenizer
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from rayprep.records.expressions.template import TextTemplate
 
 FEW_RECORDS = 10_000  # Up to this limit, reading ahead would download far more than is used.
+BUILT_PROMPT = "text_template"  # This stands in for the field of a prompt that the template builds.
 
 
 def read_options(options: RecordOptions, keep: tuple[str, ...] = ()) -> ReadOptions:
@@ -28,7 +31,7 @@ def read_options(options: RecordOptions, keep: tuple[str, ...] = ()) -> ReadOpti
     integer_lists = own if options.ids_field else ()
     if options.transform_fields:  # The function may make the main fields from these.
         fields, optional = (), own
-    has_one_type = len(fields) == 1 and not options.ids_field
+    has_one_type = len(fields) == 1 and not (options.ids_field or options.completion_field)
     return ReadOptions(
         fields=fields,
         optional_fields=(*optional, *others),
@@ -49,7 +52,7 @@ def read_options(options: RecordOptions, keep: tuple[str, ...] = ()) -> ReadOpti
 
 
 def encoding_options(options: RecordOptions) -> EncodingOptions:
-    adds_eos = not (options.no_eos or options.messages_field or options.ids_field)
+    adds_eos = not (options.no_eos or options.is_chat or options.ids_field)
     return EncodingOptions(adds_eos, options.eos_token, bool(options.split_special_tokens), options.engine)
 
 
@@ -58,11 +61,12 @@ def make_filters(options: RecordOptions, keep: tuple[str, ...], fingerprint: str
     where, template, transform = _condition(options), _template(options), None
     fields, optional = _encoder_fields(options)
     if options.transform is not None:
-        main_fields = template.fields if template else (*fields, *optional)
+        main_fields = tuple(dict.fromkeys((*(template.fields if template else ()), *fields, *optional)))
         extra_fields = tuple(options.transform_fields or ())
         transform = Transform(options.transform, main_fields, fields, extra_fields, keep, fingerprint)
     steps = where, transform, template, options.min_tokens, options.max_tokens
-    return Filters((*fields, *optional), *steps) if any(steps) else None
+    built_field = BUILT_PROMPT if options.completion_field else TEXT_FIELD
+    return Filters((*fields, *optional), built_field, *steps) if any(steps) else None
 
 
 def make_processor(
@@ -84,11 +88,35 @@ def _encoder_fields(options: RecordOptions) -> tuple[tuple[str, ...], tuple[str,
     """Return the fields that the encoder needs in each record, and those that it uses if they are there."""
     if options.ids_field:
         return (options.ids_field,), (options.mask_field or MASK_FIELD, PADDING_FIELD)
-    if options.messages_field:
-        return (options.messages_field,), (options.tools_field or TOOLS_FIELD,)
-    if options.prompt_field and options.completion_field:
-        return (options.prompt_field, options.completion_field), ()
+    if options.messages_field or options.completion_field:
+        names = options.messages_field, options.prompt_field, options.completion_field
+        optional = conversation_fields(options).optional if options.is_chat else _unused_fields(options)
+        return tuple(filter(None, names)), optional
     return () if options.text_template else (options.text_field or TEXT_FIELD,), ()
+
+
+def conversation_fields(options: RecordOptions) -> ConversationFields:
+    unused = _unused_fields(options)
+    return ConversationFields(
+        messages=options.messages_field or options.prompt_field or BUILT_PROMPT,
+        completion=options.completion_field,
+        system=options.system_field or (SYSTEM_FIELD if SYSTEM_FIELD in unused else None),
+        is_system_named=options.system_field is not None,
+        tools=options.tools_field or TOOLS_FIELD,
+        train_on=options.train_on,
+        variables=template_variables(options.template_kwargs),
+        unused=tuple(name for name in unused if name != SYSTEM_FIELD),
+    )
+
+
+def _unused_fields(options: RecordOptions) -> tuple[str, ...]:
+    """Return the usual parts of a prompt that no option names."""
+    template = _template(options)
+    used = {options.prompt_field, options.completion_field, *(template.fields if template else ())}
+    usual = [SYSTEM_FIELD, *(BESIDE_INSTRUCTION if options.prompt_field == "instruction" else ())]
+    return tuple(
+        name for name in usual if name not in {*used, options.system_field, *(options.transform_fields or ())}
+    )
 
 
 def _filter_fields(options: RecordOptions) -> list[str]:
@@ -118,15 +146,11 @@ def _encoder(options: RecordOptions, tokenizer: PreparedTokenizer, only_counts: 
         eos = info.special_tokens.get(tokenizer.chat.named_tokens.get("eos_token", ""))
         expected_end = eos if options.format == megatron.NAME else None
         return IdsEncoder(options.ids_field, info.vocab_size, options.mask_field, only_counts, expected_end)
-    if options.messages_field:
+    if options.is_chat:
         from rayprep.records.conversation import ConversationEncoder  # Jinja is slow to import.
 
-        return ConversationEncoder.of(
-            tokenizer.chat,
-            messages_field=options.messages_field,
-            tools_field=options.tools_field or TOOLS_FIELD,
-            chat_template=options.chat_template,
-        )
-    if options.prompt_field and options.completion_field:
-        return CompletionEncoder(options.prompt_field, options.completion_field)
+        return ConversationEncoder.of(tokenizer.chat, conversation_fields(options), options.chat_template)
+    if options.completion_field:
+        prompt_field = options.prompt_field or BUILT_PROMPT
+        return CompletionEncoder(prompt_field, options.completion_field, _unused_fields(options))
     return TextEncoder(options.text_field or TEXT_FIELD)

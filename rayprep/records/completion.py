@@ -7,10 +7,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rayprep.documents import Documents, Kind
-from rayprep.errors import require
+from rayprep.chat.messages import holds_messages
+from rayprep.documents import Documents, Kind, TokenizerInfo
 from rayprep.records.encoder import EncodedRecords
 from rayprep.records.text import frame, texts_of
+from rayprep.records.unused import unused_warnings
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine
 from rayprep.tokenizer.spans import encode_with_mask
@@ -20,14 +21,10 @@ from rayprep.tokenizer.spans import encode_with_mask
 class CompletionEncoder:
     prompt_field: str
     completion_field: str
+    unused: tuple[str, ...] = ()
+    """The fields that are worth a warning if a record has them."""
 
     kind = Kind.COMPLETION
-
-    def __post_init__(self) -> None:
-        require(
-            self.prompt_field != self.completion_field,
-            f'`prompt_field` and `completion_field` are both "{self.prompt_field}"; name two fields',
-        )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -37,6 +34,9 @@ class CompletionEncoder:
         bad = dict(chunk.bad)
         prompts, num_prompt_bytes = texts_of(chunk, self.prompt_field, bad)
         completions, num_completion_bytes = texts_of(chunk, self.completion_field, bad)
+        for name in self.prompt_field, self.completion_field:
+            cause = f'field "{name}" is not text. If it is a list of messages, pass `as_chat=True`'
+            bad |= {at: cause for at, value in enumerate(chunk.values(name)) if holds_messages(value)}
         num_bytes = num_prompt_bytes + num_completion_bytes
         prompts, completions = prompts.copy(), completions.copy()  # They may be the chunk's own columns.
         for position in bad:
@@ -55,4 +55,13 @@ class CompletionEncoder:
             info, prefix=(0,) * len(info.prefix), suffix=(1,) * len(info.suffix)
         )
         mask = frame(Documents(bare.mask, bare.lengths), has_text, weights).ids.astype(np.uint8)
-        return EncodedRecords(Documents(framed.ids, framed.lengths, mask), bad, num_bytes, texts=texts)
+        warnings = unused_warnings(chunk, self.unused) | _ended_twice(completions, info)
+        documents = Documents(framed.ids, framed.lengths, mask)
+        return EncodedRecords(documents, bad, num_bytes, warnings=warnings, texts=texts)
+
+
+def _ended_twice(completions: list[str], info: TokenizerInfo) -> dict[str, list[int]]:
+    eos = info.eos_token
+    found = [position for position, text in enumerate(completions) if eos and text.rstrip().endswith(eos)]
+    message = f"A completion ends in {eos}, so its document has two. Remove it, or pass `no_eos=True`."
+    return {message: found} if found else {}

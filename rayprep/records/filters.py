@@ -16,7 +16,6 @@ import pyarrow as pa
 from rayprep.documents import Tally
 from rayprep.records.encoder import EncodedRecords
 from rayprep.records.plain import plain_values
-from rayprep.records.text import TEXT_FIELD
 from rayprep.records.transform import Transform
 from rayprep.sources.shard import Chunk
 
@@ -58,7 +57,9 @@ class _Verdicts:
 @dataclass(frozen=True)
 class Filters:
     encoder_fields: tuple[str, ...]
-    """The fields that the encoder reads. There are none if a template makes its text."""
+    """The fields that the encoder reads from the records."""
+    built_field: str
+    """The field in which the encoder finds the text that the template builds."""
     where: "Condition | None"
     transform: Transform | None
     template: "TextTemplate | None"
@@ -93,11 +94,9 @@ class Filters:
         if self.transform:
             chunk, dropped = self.transform.apply(chunk, verdicts.remaining())
             verdicts.dropped |= dict.fromkeys(dropped, "transform")
-        if self.template:
-            columns = {TEXT_FIELD: _render(self.template, chunk, verdicts)}
-        else:
-            hidden = verdicts.dropped.keys() | (verdicts.bad.keys() - chunk.bad.keys())
-            columns = {name: _nulled(chunk.columns[name], hidden) for name in self.encoder_fields}
+        built = {self.built_field: _render(self.template, chunk, verdicts)} if self.template else {}
+        hidden = verdicts.dropped.keys() | (verdicts.bad.keys() - chunk.bad.keys())
+        columns = {name: _nulled(chunk.columns[name], hidden) for name in self.encoder_fields} | built
         encoded = encode(replace(chunk, columns=columns, bad=verdicts.bad))
         dropped_by = encoded.dropped | verdicts.dropped | self._out_of_bounds(encoded)
         warnings = {

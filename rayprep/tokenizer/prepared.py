@@ -41,7 +41,7 @@ def prepare_tokenizer(
 ) -> PreparedTokenizer:
     """Only a name or a path is cached. An object has been loaded already, and may have been changed since."""
     if given is None:  # Ready-made ids can do without one.
-        return PreparedTokenizer(Engines(unnamed_tokenizer()), ChatFacts(None, {}, [], False), dict, dict)
+        return PreparedTokenizer(Engines(unnamed_tokenizer()), ChatFacts(None, {}, [], False, []), dict, dict)
     name = os.path.expanduser(given) if isinstance(given, str | os.PathLike) else None
     path = cache.locate(name) if name else None
     if name is None or path is None:

@@ -57,12 +57,19 @@ class ChatFacts:
     """The variables that a template can use, such as `eos_token`."""
     special_tokens: list[str]
     splits_special_tokens: bool
+    added_tokens: list[str]
+    """The texts that always become a single token, whether they are special or not."""
 
     @classmethod
     def of(cls, tokenizer: Any) -> Self:
-        special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        splits = bool(tokenizer.split_special_tokens)
-        return cls(tokenizer.chat_template, dict(tokenizer.special_tokens_map), special, splits)
+        added = tokenizer.added_tokens_decoder.values()
+        return cls(
+            template=tokenizer.chat_template,
+            named_tokens=dict(tokenizer.special_tokens_map),
+            special_tokens=[token.content for token in added if token.special],
+            splits_special_tokens=bool(tokenizer.split_special_tokens),
+            added_tokens=[token.content for token in added],
+        )
 
 
 def describe(tokenizer: Any, options: EncodingOptions) -> TokenizerSpec:

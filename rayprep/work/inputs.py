@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from rayprep.chat.messages import holds_messages
 from rayprep.errors import RayprepError, require
 from rayprep.options import MAIN_FIELDS, RecordOptions
 from rayprep.records.choice import encoding_options, make_filters, make_processor, read_options
@@ -96,7 +97,7 @@ def prepare_inputs(
 
     def leading_records(*fields: str) -> Iterator[dict[str, Any]]:
         if is_ray_dataset(inputs) and not shard_ray_dataset:  # Its columns stand in for its first record.
-            return iter([{name: [0] for name in inputs.columns() or () if name in fields}])
+            return iter([_stand_in(inputs, fields)])
         return first_records(found().shards, read_options(options), fields)
 
     if not is_ray_dataset(inputs) and found().is_megatron:
@@ -105,6 +106,10 @@ def prepare_inputs(
         first = next(filter(None, leading_records(TEXT_FIELD, IDS_FIELD)), {})
         if IDS_FIELD in first and (finds_ids == "always" or TEXT_FIELD not in first):
             options = replace(options, ids_field=IDS_FIELD)
+    if options.completion_field and not options.as_chat and options.transform is None:
+        pair = filter(None, [options.prompt_field, options.completion_field])
+        first = next(filter(None, leading_records(*pair)), {})
+        options = replace(options, as_chat=any(map(holds_messages, first.values())))
     require(
         tokenizer is not None or (options.ids_field and finds_ids != "never" and not only_counts),
         f"give a `tokenizer`; only a stream of a stored corpus or of {IDS_FIELD} can do without one",
@@ -143,6 +148,13 @@ def prepare_inputs(
     return PreparedInputs(found(), options, prepared, processor, check)
 
 
+def _stand_in(dataset: Any, fields: tuple[str, ...]) -> dict[str, Any]:
+    """Return a record with those of the fields that a Ray Dataset has, each a text or else a list."""
+    schema = dataset.schema()
+    types = dict(zip(schema.names, map(str, schema.types), strict=True)) if schema else {}
+    return {name: "text" if types[name].endswith("string") else [0] for name in fields if name in types}
+
+
 def _for_megatron(options: RecordOptions) -> RecordOptions:
     for name in options.given():
         require(
@@ -171,4 +183,6 @@ def named_fields(options: RecordOptions, filters: Filters | None, by: str | None
             option_of = {options.completion_field: "completion_field"}
             main_option = options.main_field_option or "text_field"
             named |= {name: option_of.get(name, main_option) for name in transform.required}
+    if options.system_field:
+        named[options.system_field] = "system_field"
     return named | ({by: "by"} if by else {}) | (filters.expected_fields if filters else {})

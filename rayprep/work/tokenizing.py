@@ -75,7 +75,7 @@ class TokenizeJob(Job):
     def _had_other_masks(self, tally: Tally) -> bool:
         """Earlier rules ignored parts of a conversation's record, and skipped prompts that are messages."""
         options = self._inputs.options
-        return bool(options.messages_field or (options.completion_field and tally.num_skipped))
+        return bool(options.is_chat or (options.completion_field and tally.num_skipped))
 
     @functools.cached_property
     def _is_uncommon(self) -> bool:

@@ -1,9 +1,12 @@
 """What the tests of conversations and completions share."""
 
+import collections
 import copy
 import functools
 import itertools
 
+from rayprep.options import RecordOptions
+from rayprep.records.choice import conversation_fields
 from rayprep.records.conversation import ConversationEncoder
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine
@@ -20,15 +23,24 @@ def chat_tokenizer(name=SMOLLM2):
     return tokenizer, AuditedEngine(Engines(describe(tokenizer, EncodingOptions())))
 
 
-def encoder_for(template, name=SMOLLM2):
+def encoder_of(tokenizer, **options):
+    options = RecordOptions(
+        **({} if "completion_field" in options else {"messages_field": "messages"}), **options
+    )
+    return ConversationEncoder.of(
+        ChatFacts.of(tokenizer), conversation_fields(options), options.chat_template
+    )
+
+
+def encoder_for(template, name=SMOLLM2, **options):
     tokenizer = copy.copy(chat_tokenizer(name)[0])
     tokenizer.chat_template = template
-    return ConversationEncoder.of(ChatFacts.of(tokenizer), messages_field="messages")
+    return encoder_of(tokenizer, **options)
 
 
 def chunk_of(**columns):
     count = len(next(iter(columns.values())))
-    return Chunk(columns, range(1, count + 1), count, 0)
+    return Chunk(collections.defaultdict(lambda: [None] * count, columns), range(1, count + 1), count, 0)
 
 
 def encode_chats(encoder, conversations, tools=None, name=SMOLLM2):

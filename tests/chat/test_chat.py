@@ -7,11 +7,10 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from rayprep.records.conversation import ConversationEncoder
 from rayprep.tokenizer import spans as masks
 from rayprep.tokenizer.audit import AuditedEngine
 from rayprep.tokenizer.engine_choice import Engines
-from rayprep.tokenizer.spec import ChatFacts, EncodingOptions, describe
+from rayprep.tokenizer.spec import EncodingOptions, describe
 from tests.chat.chat_templates import CHATML, INST, LLAMA, QWEN, SHAPES, marked, stock
 from tests.chat.fine_tuning import (
     assistant,
@@ -20,6 +19,7 @@ from tests.chat.fine_tuning import (
     chunk_of,
     encode_chats,
     encoder_for,
+    encoder_of,
     reference_row,
     rows_of,
     supervised,
@@ -81,9 +81,7 @@ def test_tokenizers_that_normalize_the_text(name):
 def test_smollm2_with_its_own_template():
     tokenizer, _ = chat_tokenizer()
     messages = [user("Hi"), assistant("Hello "), user("Hello "), assistant(""), assistant("Bye")]
-    encoder = pickle.loads(
-        pickle.dumps(ConversationEncoder.of(ChatFacts.of(tokenizer), messages_field="messages"))
-    )
+    encoder = pickle.loads(pickle.dumps(encoder_of(tokenizer)))
     encoded = encode_chats(encoder, [messages])
     (row,) = rows_of(encoded)
     assert row[0] == tokenizer.apply_chat_template(messages).input_ids
@@ -116,11 +114,7 @@ def test_sentencepiece_with_byte_fallback_and_a_bos_of_its_own(template):
 
     conversations = [*awkward_conversations(60), [user("▁"), assistant("yes▁")]]
     chunk = chunk_of(messages=conversations, tools=[None] * len(conversations))
-    rows = rows_of(
-        ConversationEncoder.of(ChatFacts.of(tokenizer), messages_field="messages").encode(
-            chunk, lambda: encoder
-        )
-    )
+    rows = rows_of(encoder_of(tokenizer).encode(chunk, lambda: encoder))
     expected = tokenizer.apply_chat_template(
         conversations, chat_template=marked(template), return_assistant_tokens_mask=True
     )
@@ -147,10 +141,12 @@ def test_tool_calls_and_reasoning_are_supervised_and_results_are_not():
 def test_a_tool_call_may_close_with_a_token_of_its_own():
     template = stock(CHATML).replace(
         "m.content + '<|im_end|>'",
-        "m.tool_calls | tojson + '<|eot|>' if m.tool_calls else m.content + eos_token",
+        "m.tool_calls[0].function.arguments | tojson + '<|eot|>' if m.tool_calls else m.content + eos_token",
     )
-    (row,) = rows_of(encode_chats(encoder_for(template), [[user("?"), assistant("", tool_calls=[1])]]))
-    assert supervised(row) == ["[1]<|eot|>"]
+    (row,) = rows_of(
+        encode_chats(encoder_for(template), [[user("?"), assistant("", tool_calls=[call("add", a=1)])]])
+    )
+    assert supervised(row) == ['{"a": 1}<|eot|>']
 
 
 def test_marks_are_honoured_whatever_they_cover():

@@ -5,9 +5,7 @@ import copy
 import pytest
 
 from rayprep.errors import RayprepError
-from rayprep.records.conversation import ConversationEncoder
 from rayprep.tokenizer.audit import DocumentError
-from rayprep.tokenizer.spec import ChatFacts
 from tests.chat.chat_templates import CHATML, LLAMA, QWEN, marked, stock
 from tests.chat.fine_tuning import (
     assistant,
@@ -15,6 +13,7 @@ from tests.chat.fine_tuning import (
     chat_tokenizer,
     encode_chats,
     encoder_for,
+    encoder_of,
     reference_row,
     rows_of,
     user,
@@ -31,25 +30,21 @@ def text_of(encoder):
 def test_a_file_replaces_the_tokenizers_template(tmp_path):
     path = tmp_path / "chat.jinja"
     path.write_text(stock(LLAMA))
-    encoder = ConversationEncoder.of(
-        ChatFacts.of(chat_tokenizer()[0]), messages_field="messages", chat_template=path
-    )
+    encoder = encoder_of(chat_tokenizer()[0], chat_template=path)
     assert rows_of(encode_chats(encoder, [HELLO])) == [reference_row(marked(LLAMA), HELLO)]
     assert encoder.settings == encoder_for(stock(LLAMA)).settings != encoder_for(stock(CHATML)).settings
 
 
 def test_a_missing_file(tmp_path):
     with pytest.raises(RayprepError, match=r"cannot read the chat template .* No such file"):
-        ConversationEncoder.of(
-            ChatFacts.of(chat_tokenizer()[0]), messages_field="messages", chat_template=tmp_path / "absent"
-        )
+        encoder_of(chat_tokenizer()[0], chat_template=tmp_path / "absent")
 
 
 def test_a_tokenizer_that_splits_special_tokens():
     tokenizer = copy.copy(chat_tokenizer()[0])
     tokenizer.split_special_tokens = True
     with pytest.raises(RayprepError, match="take the chat markers apart"):
-        ConversationEncoder.of(ChatFacts.of(tokenizer), messages_field="messages")
+        encoder_of(tokenizer)
 
 
 def test_records_with_tools_take_the_tool_use_template():
@@ -110,7 +105,7 @@ def test_what_can_be_known_is_refused_before_any_work(template, reason):
                 {"role": "tool", "content": "3"},
                 assistant("3"),
             ],
-            "where .* follows .* message within the assistant",
+            "tool message within the assistant",
         ),
         (
             CHATML.replace("in messages", "in messages[:6]")

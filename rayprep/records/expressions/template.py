@@ -9,7 +9,7 @@ from rayprep.records.expressions.parsing import invalid, parse_template
 from rayprep.records.expressions.sandbox import Null, printed_nulls, sandbox
 from rayprep.records.plain import is_null
 
-ALL_NULL = "A record has none of the fields that `text_template` names, so its document is empty."
+ALL_NULL = "A record has none of the fields that `text_template` names, so the template gives no text."
 
 
 class TextTemplate:

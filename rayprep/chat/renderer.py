@@ -1,0 +1,95 @@
+"""Render conversations, and remember what was learned about each set of variables and each shape."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+import jinja2
+
+from rayprep.chat.chat_format import ChatFormat
+from rayprep.chat.learning import learn_format
+from rayprep.chat.messages import Conversation
+from rayprep.chat.shapes import Shape
+from rayprep.chat.template import Template
+from rayprep.chat.trial import Trial, try_shape
+from rayprep.errors import RayprepError
+from rayprep.tokenizer.spans import Span
+from rayprep.tokenizer.spec import ChatFacts
+
+MAX_FORMATS = 64
+MAX_TRIALS = 1024
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class Rendered(NamedTuple):
+    text: str
+    spans: list[Span]
+    warnings: tuple[str, ...]
+
+
+class _Learned(NamedTuple):
+    chat: ChatFormat
+    warnings: tuple[str, ...]
+    trials: dict[Shape, Trial]
+
+
+@dataclass(frozen=True)
+class ChatRenderer:
+    """Several threads may use one. At worst, two of them learn the same thing."""
+
+    tokenizer: ChatFacts
+    default: Template
+    with_tools: Template | None
+    """A tokenizer can have a template of its own for conversations with tools."""
+    settings: dict[str, str]
+    """Everything about the templates that changes the output. A resumed run must have the same."""
+    _learned: dict[tuple[bool, str], _Learned] = field(default_factory=dict, compare=False)
+
+    def render(self, conversation: Conversation, variables: dict[str, Any]) -> Rendered:
+        """Raise `BadConversation` if the record is at fault, and `RayprepError` if the template is."""
+        chat, warnings, trials = self.learn(variables, has_tools=conversation.tools is not None)
+        text, spans = chat.render(conversation.messages, conversation.tools)
+        shape = Shape.of(conversation)
+        if (trial := trials.get(shape)) is None:
+            trial = _remember(trials, shape, try_shape(chat, shape, self.tokenizer), MAX_TRIALS)
+        spans = chat.as_completion(conversation, text, trial.select(spans))
+        return Rendered(text, spans, warnings + trial.warnings)
+
+    def learn(self, variables: dict[str, Any], *, has_tools: bool = False) -> _Learned:
+        """A variable such as `enable_thinking` can change the generation prompt, and with it the mask."""
+        with_tools = self.with_tools if has_tools else None
+        key = with_tools is not None, repr(variables) if variables else ""
+        if learned := self._learned.get(key):
+            return learned
+        template = replace(with_tools or self.default, variables=variables)
+        try:
+            chat = _checked_format(template, self.tokenizer, needs_tools=with_tools is not None)
+        except RayprepError as error:
+            if with_tools is None:
+                raise
+            raise RayprepError(
+                f'this record has tools, so it needs the "tool_use" template: {error}'
+            ) from error
+        warnings = tuple(
+            f'The chat template does not use the variable "{name[:40]}". Check its spelling.'
+            for name in variables
+            if not template.reads(name)
+        )
+        return _remember(self._learned, key, _Learned(chat, warnings, {}), MAX_FORMATS)
+
+
+def _checked_format(template: Template, tokenizer: ChatFacts, *, needs_tools: bool) -> ChatFormat:
+    try:
+        return learn_format(template, tokenizer, needs_tools=needs_tools)
+    except jinja2.TemplateSyntaxError as error:
+        raise RayprepError(f"the chat template is broken at line {error.lineno}: {error.message}") from error
+    except SyntaxError as error:  # Jinja leaves some faults, such as a stray `break`, to Python.
+        raise RayprepError(f"the chat template is broken: {error.msg}") from error
+
+
+def _remember(memory: dict[Key, Value], key: Key, value: Value, most: int) -> Value:
+    if len(memory) >= most:
+        memory.clear()
+    memory[key] = value
+    return value

@@ -1,0 +1,65 @@
+"""Choose the replies to train on, from the run's `train_on` and from each message's own switch."""
+
+from typing import Any
+
+from rayprep.chat.messages import BadConversation, Message
+from rayprep.options import TrainOn
+
+# Each key has the value that means "train on this". `weight` is OpenAI's, `train` and `training` are
+# axolotl's, `loss` and `loss_scale` are ms-swift's, `step_loss_mask` is slime's, and `masked` is torchtune's.
+SWITCHES = {
+    **dict.fromkeys(["weight", "train", "training", "trainable", "loss", "loss_scale"], True),
+    **dict.fromkeys(["loss_mask", "step_loss_mask"], True),
+    "masked": False,
+}
+PARTIAL_SWITCHES = ("train_detail", "training_detail")
+_VALUES = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+
+ONLY_REPLIES = (
+    "A message that is not the assistant's has a switch that asks for loss, but only replies get it. "
+    "To train on other tokens, give ready-made ids with a mask."
+)
+
+
+def unsupervised_replies(
+    messages: list[Message], train_on: TrainOn, completion_start: int, warnings: list[str]
+) -> frozenset[int]:
+    """Return the positions of the replies that get no loss. A switch can only take the loss away."""
+    replies, off = [], set()
+    for position, message in enumerate(messages):
+        switch = _switch(message, position + 1)
+        if message["role"] == "assistant":
+            replies.append(position)
+            if switch is False or position < completion_start:
+                off.add(position)
+        elif switch:
+            warnings.append(ONLY_REPLIES)
+    return frozenset(off.union(replies[:-1]) if train_on == "last" else off)
+
+
+def _switch(message: Message, number: int) -> bool | None:
+    """Return what the message's switches say, or None if it has none."""
+    content = message.get("content")
+    if len(message) == 2 and type(content) is str:
+        return None
+    parts = content if isinstance(content, list) and message["role"] == "assistant" else []
+    said = _said(message, number)
+    by_parts = [_said(part, number) for part in parts if isinstance(part, dict)]
+    if any(by_parts):  # A part without a switch follows its message.
+        said = set[bool]().union(*(own or said or {True} for own in by_parts))
+    if len(said) > 1 or any(message.get(key) for key in PARTIAL_SWITCHES):
+        raise BadConversation(
+            f"message {number} asks both for loss and for none, but a reply is supervised as a whole"
+        )
+    return said.pop() if said else None
+
+
+def _said(holder: dict[str, Any], number: int) -> set[bool]:
+    said = set()
+    for key, trains in SWITCHES.items():
+        if (value := holder.get(key)) is not None:
+            if (is_on := _VALUES.get(str(value).lower())) is None:
+                cause = f'the "{key}" of message {number} is {repr(value)[:40]}'
+                raise BadConversation(f"{cause}, but a loss mask can hold only 0 or 1")
+            said.add(is_on == trains)
+    return said
