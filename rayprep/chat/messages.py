@@ -47,11 +47,9 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(item) for item in value] if type(value) is list else value
 
 
-def holds_messages(value: Any) -> bool:
-    """Tell a list of messages, which may be stored as JSON, from plain text."""
-    if not isinstance(value, str):
-        return isinstance(value, list)
-    return bool(_JSON_MESSAGES.match(value)) and ('"role"' in value or '"from"' in value)
+def spells_messages(text: str) -> bool:
+    """Tell a list of messages in JSON from plain text."""
+    return bool(_JSON_MESSAGES.match(text)) and ('"role"' in text or '"from"' in text)
 
 
 def objects_of(value: Any, field: str) -> list[dict[str, Any]] | None:

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rayprep.chat.messages import holds_messages
-from rayprep.documents import Documents, Kind, TokenizerInfo
+from rayprep.chat.messages import spells_messages
+from rayprep.documents import Documents, Kind
 from rayprep.records.encoder import EncodedRecords
 from rayprep.records.text import frame, texts_of
 from rayprep.records.unused import unused_warnings
@@ -36,7 +36,7 @@ class CompletionEncoder:
         completions, num_completion_bytes = texts_of(chunk, self.completion_field, bad)
         for name in self.prompt_field, self.completion_field:
             cause = f'field "{name}" is not text. If it is a list of messages, pass `as_chat=True`'
-            bad |= {at: cause for at, value in enumerate(chunk.values(name)) if holds_messages(value)}
+            bad |= {at: cause for at, value in enumerate(chunk.values(name)) if isinstance(value, list)}
         num_bytes = num_prompt_bytes + num_completion_bytes
         prompts, completions = prompts.copy(), completions.copy()  # They may be the chunk's own columns.
         for position in bad:
@@ -55,13 +55,19 @@ class CompletionEncoder:
             info, prefix=(0,) * len(info.prefix), suffix=(1,) * len(info.suffix)
         )
         mask = frame(Documents(bare.mask, bare.lengths), has_text, weights).ids.astype(np.uint8)
-        warnings = unused_warnings(chunk, self.unused) | _ended_twice(completions, info)
+        warnings = unused_warnings(chunk, self.unused) | _doubts(prompts, completions, info.eos_token)
         documents = Documents(framed.ids, framed.lengths, mask)
         return EncodedRecords(documents, bad, num_bytes, warnings=warnings, texts=texts)
 
 
-def _ended_twice(completions: list[str], info: TokenizerInfo) -> dict[str, list[int]]:
-    eos = info.eos_token
-    found = [position for position, text in enumerate(completions) if eos and text.rstrip().endswith(eos)]
-    message = f"A completion ends in {eos}, so its document has two. Remove it, or pass `no_eos=True`."
-    return {message: found} if found else {}
+def _doubts(prompts: list[str], completions: list[str], eos: str | None) -> dict[str, list[int]]:
+    """Find the records that are encoded as they are, but were probably meant otherwise."""
+    in_json = (
+        "A prompt is a list of messages in JSON, and was encoded as text. For a chat, pass `as_chat=True`."
+    )
+    ended = f"A completion ends in {eos}, so its document has two. Remove it, or pass `no_eos=True`."
+    found = {
+        in_json: [position for position, text in enumerate(prompts) if spells_messages(text)],
+        ended: [position for position, text in enumerate(completions) if eos and text.rstrip().endswith(eos)],
+    }
+    return {message: positions for message, positions in found.items() if positions}

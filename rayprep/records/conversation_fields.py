@@ -11,10 +11,10 @@ from rayprep.chat.messages import (
     Conversation,
     Message,
     as_function,
-    holds_messages,
     messages_of,
     objects_of,
     parse_json,
+    spells_messages,
     stored_values,
 )
 from rayprep.chat.switches import unsupervised_replies
@@ -139,7 +139,7 @@ class ConversationFields:
 
 
 def _messages_or_text(value: Any, field: str, role: str) -> list[Message]:
-    if isinstance(value, str) and not holds_messages(value):
+    if isinstance(value, str) and not spells_messages(value):
         return [{"role": role, "content": value}] if value else []
     return messages_of(value, field)
 

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from rayprep.chat.messages import holds_messages
 from rayprep.errors import RayprepError, require
 from rayprep.options import MAIN_FIELDS, RecordOptions
 from rayprep.records.choice import encoding_options, make_filters, make_processor, read_options
@@ -109,7 +108,7 @@ def prepare_inputs(
     if options.completion_field and not options.as_chat and options.transform is None:
         pair = filter(None, [options.prompt_field, options.completion_field])
         first = next(filter(None, leading_records(*pair)), {})
-        options = replace(options, as_chat=any(map(holds_messages, first.values())))
+        options = replace(options, as_chat=any(isinstance(value, list) for value in first.values()))
     require(
         tokenizer is not None or (options.ids_field and finds_ids != "never" and not only_counts),
         f"give a `tokenizer`; only a stream of a stored corpus or of {IDS_FIELD} can do without one",

@@ -238,3 +238,32 @@ def test_every_reader_refuses_what_is_no_corpus(rayprep, shards, line):
     result = rayprep(name, shards, *rest)
     assert result.status == 1
     assert result.err.startswith(f"error: {shards} is not a corpus")
+
+
+def test_the_flags_for_conversations(rayprep, tmp_path, out):
+    rounds = [
+        {"role": role, "content": text} for role, text in zip(["user", "assistant"] * 2, "abcd", strict=True)
+    ]
+    file = write_jsonl(tmp_path / "a.jsonl", [{"chat": rounds, "rules": "s"}])
+    template = tmp_path / "chat.jinja"
+    template.write_text(
+        "{% for m in messages %}{{ m.role }}{{ colon }}{{ m.content + eos_token }}{% endfor %}"
+    )
+    flags = "--messages-field chat --system-field rules --train-on last --workers 0"
+    variables = "--template-kwargs", '{"colon": ":"}'
+    result = rayprep(
+        "tokenize",
+        file,
+        "-o",
+        out,
+        "--tokenizer",
+        SMOLLM2,
+        "--chat-template",
+        template,
+        *flags.split(),
+        *variables,
+    )
+    assert result.status == 0
+    corpus, decode = api.load(out), auto(SMOLLM2).decode
+    assert decode(corpus[0]).startswith("system:s<|im_end|>user:a")
+    assert decode(corpus[0][corpus.mask(0) == 1]) == "d<|im_end|>"

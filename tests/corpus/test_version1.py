@@ -1,5 +1,6 @@
 """`version1/` was written by the first release. Every later one must pass with it: never write it again."""
 
+import itertools
 import json
 import os
 import re
@@ -71,13 +72,14 @@ def test_the_chat_corpus_opens_whole():
     assert supervised == ["At nine.<eos>", "Ripe.<eos>Not yet, désolé.<eos>", "", ""]
 
 
-def test_the_chat_corpus_resumes(tmp_path, out):
+def test_the_chat_corpus_resumes_under_one_set_of_rules(tmp_path, out):
     inputs, before = copied_inputs("chat", tmp_path), identities(shutil.copytree(STORED / "chat", out))
     shutil.copy(inputs / "talks.jsonl", inputs / "twin.jsonl")
     tokenize(inputs, out, **CHAT)
-    assert rewritten(out, before) == ["twin"]
-    for suffix in ".bin", ".idx", ".mask":
-        assert (out / f"twin{suffix}").read_bytes() == (STORED / f"chat/talks{suffix}").read_bytes()
+    assert rewritten(out, before) == ["talks", "twin"]
+    for name, suffix in itertools.product(["talks", "twin"], [".bin", ".idx", ".mask"]):
+        assert (out / f"{name}{suffix}").read_bytes() == (STORED / f"chat/talks{suffix}").read_bytes()
+    assert tokenize(inputs, out, **CHAT).summary["num_shards_reused"] == 2
 
 
 @pytest.mark.parametrize("reuses_parts", [False, True])
