@@ -2,6 +2,7 @@
 
 import pickle
 import uuid
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -88,7 +89,11 @@ class Stage:
 
 class Tokenize(Stage):
     def __call__(self, table: Any) -> Any:
-        documents = [chunk.documents for chunk in self._chunks(table)]
+        documents = []
+        for chunk in self._chunks(table):
+            documents.append(chunk.documents)
+            for message in chunk.tally.warnings:  # A stage has no summary. Python shows each text once.
+                warnings.warn(message, stacklevel=1)
         columns = {IDS_FIELD: _lists([(part.ids, part.lengths) for part in documents], np.int32)}
         if self._processor.encoder.kind.has_masks:
             columns[MASK_FIELD] = _lists([(part.mask, part.lengths) for part in documents], np.int8)

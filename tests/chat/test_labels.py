@@ -3,6 +3,7 @@
 import copy
 import itertools
 import json
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -192,3 +193,11 @@ def test_a_ray_dataset_of_messages_is_taken_as_a_chat(trl_rows):
     assert [(ids.tolist(), np.where(row["assistant_masks"], ids, -100).tolist())] == trl_rows(
         records, "smollm2"
     )
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_a_stage_prints_the_warnings_that_a_summary_would_give():
+    records = ray.data.from_items([{"messages": [user("Rain?"), assistant("", tool_calls=[CALL])]}])
+    rayprep.tokenize_dataset(records, tokenizer=SMOLLM2, workers=1, **MESSAGES).materialize()
+    logs = Path(ray._private.worker.global_worker.node.get_logs_dir_path()).glob("worker-*.err")
+    assert any("UserWarning: The chat template does not write a tool call" in log.read_text() for log in logs)
