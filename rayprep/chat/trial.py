@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rayprep.chat.chat_format import ChatFormat
 from rayprep.chat.loss_mask import MaskError
-from rayprep.chat.messages import BadConversation
+from rayprep.chat.messages import OTHER_ROLES, BadConversation
 from rayprep.chat.shapes import TOOLS_WORD, WORD, Shape, Word
 from rayprep.terminal import some
 from rayprep.tokenizer.spans import Span
@@ -29,6 +29,11 @@ NOT_MARKED = (
 NOT_CHECKED = (
     "The chat template refuses rayprep's sample of a conversation, so its mask was not checked. "
     "Check it with `rayprep show`."
+)
+ROLES = {"assistant", *OTHER_ROLES}
+ODD_ROLE = (
+    "A message has a role other than system, developer, user, assistant and tool, so it gets no loss. "
+    "If it is meant as one of those, rename it."
 )
 _ANOTHER_TEMPLATE = "Give a `chat_template` that does, or change the records."
 _REASONING_REMEDY = (
@@ -73,6 +78,7 @@ def try_shape(chat: ChatFormat, shape: Shape, tokenizer: ChatFacts) -> Trial:
     if fault and chat.reply_finder:
         raise MaskError(fault)
     warnings = [
+        *[ODD_ROLE] * any(message.role not in ROLES for message in shape.messages),
         *[NOT_MARKED] * bool(fault),
         *_unwritten(shape, text, found),
         *[NO_STOP] * _lacks_stop(shape, text, spans, found, tokenizer),
@@ -130,7 +136,8 @@ def _unwritten(shape: Shape, text: str, found: list[_Found]) -> Iterator[str]:
             if _is_trained(shape, word):
                 yield f"The chat template does not write a supervised reply's reasoning. {_REASONING_REMEDY}"
             continue
-        content = "the text beside a tool call" if message.num_calls else f'a "{message.role[:40]}" message'
+        whole = f'a "{message.role}" message' if message.role in ROLES else "a message of an unusual role"
+        content = "the text beside a tool call" if message.num_calls else whole
         what = {"call": "a tool call", "result": "a tool's result", "content": content}[word.part]
         yield f"The chat template does not write {what}. {_ANOTHER_TEMPLATE}"
     if shape.has_tools and TOOLS_WORD not in text:

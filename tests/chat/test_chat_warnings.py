@@ -48,6 +48,7 @@ def text_of(corpus, number=0):
         ({"messages": [user("?"), assistant(None, tool_calls=[call("add")])]}, "does not write a tool call"),
         ({"messages": HELLO, "tools": [{"name": "add"}]}, "does not write a record's tools"),
         ({"messages": [user("?"), assistant("4", reasoning="Hm")]}, "supervised reply's reasoning"),
+        ({"messages": [*HELLO, {"role": "Assistant", "content": "Bye"}]}, "has a role other than"),
         ({"messages": HELLO, "system": "Be brief."}, 'pass `system_field="system"`'),
         ({"messages": [user("Hi") | {"weight": 1}, HELLO[1]]}, "only replies get it"),
         ({"messages": HELLO, "chat_template_kwargs": '{"style": 1}'}, 'does not use the variable "style"'),
