@@ -4,20 +4,25 @@ It offers what transformers offers, except the real time and randomness, so that
 A template comes from a hub and is not trusted, so it only ever runs in Jinja's sandbox.
 """
 
+import functools
 import json
 from datetime import datetime
+from types import BuiltinMethodType
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError
+from jinja2 import TemplateError, Undefined
 from jinja2.exceptions import SecurityError
 from jinja2.ext import loopcontrols
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-_DICT_ATTRIBUTES = frozenset(dir(dict))
+from rayprep.chat.shortcuts import DICT_ATTRIBUTES, ShortcutGenerator
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
+    code_generator_class = ShortcutGenerator
+
     def __init__(self, now: datetime) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols])
         del self.filters["random"], self.globals["lipsum"]
@@ -30,10 +35,26 @@ class Sandbox(ImmutableSandboxedEnvironment):
         )
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """Look up `message.role` as a key at once. Jinja first catches an AttributeError, which is slow."""
-        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
-            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        """Skip Jinja's slow checks for a dict's keys and a namespace's names, which it always allows."""
+        if type(obj) is dict and attribute not in DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else _absent_key(attribute)
+        if type(obj) is _Namespace and attribute in obj.__dict__:
+            return obj.__dict__[attribute]
         return super().getattr(obj, attribute)
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        """Skip the search for Jinja's marks, which these cannot have. `getattr` withholds unsafe methods."""
+        is_method = type(function) is BuiltinMethodType and type(function.__self__) in (str, dict)
+        if is_method or function is _Namespace:
+            kwargs.pop("_loop_vars", None)
+            kwargs.pop("_block_vars", None)
+            return function(*args, **kwargs)
+        return super().call(context, function, *args, **kwargs)
+
+
+@functools.lru_cache(maxsize=256)
+def _absent_key(name: str) -> Undefined:
+    return Undefined(obj={}, name=name)
 
 
 class _Dict:
@@ -48,15 +69,19 @@ class _Dict:
 class _Namespace(Namespace):
     """A namespace that refuses names with a leading underscore, since Python and Jinja call those."""
 
+    __getattribute__ = object.__getattribute__  # Jinja's own runs in Python, even for each `isinstance`.
+
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
-        super().__init__()
         for name, value in dict(*args, **kwargs).items():
             self[name] = value
 
     def __setitem__(self, name: str, value: Any) -> None:
         if str(name).startswith("_"):
             raise SecurityError(f"a namespace cannot hold {name!r}")
-        Namespace.__setitem__(self, name, value)
+        self.__dict__[name] = value
+
+    def __repr__(self) -> str:
+        return f"<Namespace {self.__dict__!r}>"
 
 
 def _to_json(

@@ -11,9 +11,11 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import jinja2
+import msgspec
 from jinja2 import nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
+from jinja2.runtime import Context
 from jinja2.visitor import NodeTransformer
 
 from rayprep.chat.messages import RESULT_ROLES, BadConversation, Message
@@ -22,7 +24,7 @@ from rayprep.terminal import printable
 from rayprep.tokenizer.spans import Span
 
 
-class Turn(NamedTuple):
+class Turn(msgspec.Struct, frozen=True, gc=False):
     """The text that one pass of a loop over the messages wrote, or that a `{% generation %}` block wrote."""
 
     role: str
@@ -57,11 +59,12 @@ class Template:
     def render(
         self, messages: list[Message], tools: Any, *, add_generation_prompt: bool = False
     ) -> Rendering:
-        compiled, constants, *_ = _compile(self)
+        compiled, constants, _, _ = _compile(self)
         variables = {**constants, **self.variables, "messages": messages, "tools": tools}
         variables["add_generation_prompt"] = add_generation_prompt
+        context = Context(compiled.environment, variables, None, compiled.blocks)
         try:
-            pieces = list(compiled.root_render_func(compiled.new_context(variables, shared=True)))
+            pieces = list(compiled.root_render_func(context))
         except Exception as error:  # a template is a program, and can fail in any way
             cause = printable(str(error)[:300], keep="")
             raise BadConversation(f"the chat template refuses this conversation: {cause}") from error
@@ -134,15 +137,18 @@ class _Generation(Extension):
         return self.blocks[-1]
 
 
+_WRITING = (nodes.Output, nodes.CallBlock, nodes.FilterBlock, nodes.Block)
+
+
 class _AddLoopBoundaries(NodeTransformer):
-    """Adds boundaries to every loop, since only rendering shows which loops go over messages."""
+    """Adds boundaries to every loop that writes, since only rendering shows which loops go over messages."""
 
     def __init__(self) -> None:
         self.num_loops = 0
 
     def visit_For(self, loop: nodes.For) -> list[nodes.Node]:
         self.generic_visit(loop)
-        if not isinstance(loop.target, nodes.Name):
+        if not isinstance(loop.target, nodes.Name) or not any(loop.find_all(_WRITING)):
             return [loop]
         self.num_loops += 1
         item: nodes.Expr = nodes.Name(loop.target.name, "load")
@@ -182,5 +188,4 @@ def _compile(template: Template) -> _Compiled:
     tree.set_lineno(1).set_environment(sandbox)
     compiled = sandbox.from_string(tree)
     constants = {**sandbox.globals, **dict(template.special_tokens), "documents": None}
-    compiled.globals = {}  # They are in `constants`, and Jinja would copy them for each conversation.
     return _Compiled(compiled, constants, bool(extension.blocks), names)

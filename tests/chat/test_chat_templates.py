@@ -148,11 +148,32 @@ def test_the_date_is_fixed_on_the_driver(monkeypatch):
         "messages[0].update(role='assistant')",
         "dict.update(messages[0], role='assistant')",
         "namespace(_private=1)",
+        "namespace(a=1).__dict__.keys()",
+        "namespace(a=1)['__dict__'].keys()",
+        "(namespace(a=1) | attr('__init__'))()",
+        "messages[0]['update'](role='assistant')",
+        "messages[0].content.strip.__self__.upper()",
+        "'{0.__class__.__name__}'.format(messages)",
+        "namespace(f='{0.__class__.__name__}'.format).f(messages)",
     ],
 )
 def test_templates_run_in_the_sandbox(expression):
     with pytest.raises(RayprepError, match=r"unsafe|no attribute|cannot hold"):
         encoder_for("{{ " + expression + " }}" + stock(CHATML))
+
+
+@pytest.mark.parametrize("name", ["role", "first", "index", "strip", "items", "absent"])
+def test_shortcuts_find_what_jinja_finds(name):
+    holders = f"[message, {{'{name}': 1}}, {{}}, namespace({name}=2), namespace(), loop, 'a', 'a' | safe, [], none]"
+    template = (
+        f"{{% for message in messages %}}{{% for holder in {holders} %}}"
+        f"{{% for value in [holder.{name}, holder['{name}']] %}}"
+        "{{ 'method' if value is defined and value is callable else [value] }}"
+        "{% endfor %}{% endfor %}{% endfor %}{{ namespace(a=1) }}"
+    ) + CHATML
+    assert rows_of(encode_chats(encoder_for(marked(template)), [HELLO])) == [
+        reference_row(marked(template), HELLO)
+    ]
 
 
 def test_templates_have_what_transformers_gives_them():

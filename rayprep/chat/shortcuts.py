@@ -1,0 +1,42 @@
+"""Compile a template's most common lookups to plain Python, since the sandbox's checks take most of its time.
+
+A shortcut applies only to one exact type and to a name that the sandbox always allows for that type. All else
+goes to the sandbox. For example, `message.role` becomes:
+
+    obj['role'] if type(obj := message) is dict and 'role' in obj else environment.getattr(obj, 'role')
+"""
+
+from jinja2 import nodes
+from jinja2.compiler import CodeGenerator, Frame
+
+DICT_ATTRIBUTES = frozenset(dir(dict))
+_LOOP_ATTRIBUTES = frozenset(["first", "last", "index", "index0"])
+# `format` and `format_map` must never be here, because a format string can reach any attribute.
+_STR_METHODS = frozenset(["startswith", "endswith", "strip", "lstrip", "rstrip", "split", "replace"])
+
+
+class ShortcutGenerator(CodeGenerator):
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        name = node.attr
+        otherwise = f"environment.getattr(obj, {name!r})"
+        if name in _LOOP_ATTRIBUTES:
+            self._write_shortcut(node.node, frame, "LoopContext", f"obj.{name}", otherwise)
+        elif name in _STR_METHODS:
+            self._write_shortcut(node.node, frame, "str", f"obj.{name}", otherwise)
+        elif name not in DICT_ATTRIBUTES:
+            self._write_shortcut(node.node, frame, f"dict and {name!r} in obj", f"obj[{name!r}]", otherwise)
+        else:
+            super().visit_Getattr(node, frame)
+
+    def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
+        if isinstance(node.arg, nodes.Const) and type(key := node.arg.value) is str:
+            otherwise = f"environment.getitem(obj, {key!r})"
+            self._write_shortcut(node.node, frame, f"dict and {key!r} in obj", f"obj[{key!r}]", otherwise)
+        else:
+            super().visit_Getitem(node, frame)
+
+    def _write_shortcut(self, obj: nodes.Expr, frame: Frame, kind: str, value: str, otherwise: str) -> None:
+        """One name serves all shortcuts, since each reads `obj` at once. A template's names get a prefix."""
+        self.write(f"({value} if type(obj := ")
+        self.visit(obj, frame)
+        self.write(f") is {kind} else {otherwise})")
