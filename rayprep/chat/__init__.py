@@ -7,14 +7,17 @@
                    shapes.py   trial.py
 
     per record  stored value --> Conversation --> text and turns --> spans
-                   messages.py, switches.py   template.py     loss_mask.py      (renderer.py joins these)
+                   messages.py, switches.py   template.py, turns.py   loss_mask.py   (renderer.py joins these)
 
 - A *message* is a dict with a role and content, as transformers takes it. A *reply* is the assistant's.
 - A *switch* is a key of a message, such as `weight`, that says whether to train on it.
-- A *template* is the Jinja program that renders messages as text. It runs in sandbox.py.
+- A *template* is the Jinja program that renders messages as text. It runs in sandbox.py, and
+  shortcuts.py makes it faster there.
 - A *turn* is the part of the text that the template wrote for one message.
 - The *generation prompt* is what the template writes to make the model start a reply.
 - A *span* is a range of characters that the loss applies to. Tokens that overlap one are *supervised*.
 - A *shape* is a conversation without its words. A *sample* is a shape filled with words that can be traced.
+- A *plain* conversation is only a list of system, user and assistant messages with text, all replies
+  supervised. Most are plain. They need no conversion, and their roles stand for their shape.
 - A *format* is a template together with what samples have shown about it.
 """

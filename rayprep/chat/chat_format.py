@@ -18,16 +18,19 @@ class ChatFormat:
     reply_finder: ReplyFinder | None = None
     """This is None if the template marks its replies with `{% generation %}` blocks."""
 
-    def render(self, messages: list[Message], tools: Any) -> tuple[str, list[Span]]:
+    def render(
+        self, messages: list[Message], tools: Any, *, is_plain: bool = False
+    ) -> tuple[str, list[Span]]:
         """Return the text and the spans of all replies, or raise `BadConversation` or `MaskError`."""
-        rendering = self.template.render(self.forms.adapt(messages), tools)
+        adapted = messages if is_plain and self.forms.takes_text else self.forms.adapt(messages)
+        rendering = self.template.render(adapted, tools)
         if self.reply_finder is None:
             return rendering.text, [(turn.start, turn.end) for turn in rendering.turns]
         return rendering.text, self.reply_finder.spans(rendering, messages)
 
     def as_completion(self, conversation: Conversation, text: str, spans: list[Span]) -> list[Span]:
         """Supervise all that follows the prompt, as TRL does, if every message there is supervised."""
-        messages, tools, unsupervised, start = conversation
+        messages, tools, unsupervised, start, _ = conversation
         if not start or not spans or max(unsupervised, default=0) >= start:
             return spans
         if any(message["role"] != "assistant" for message in messages[start:]):

@@ -14,7 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rayprep.chat.messages import Message
-from rayprep.chat.template import Rendering, Turn
+from rayprep.chat.template import Rendering
+from rayprep.chat.turns import Turn
 from rayprep.errors import RayprepError
 from rayprep.tokenizer.spans import Span
 
@@ -78,8 +79,10 @@ class ReplyFinder:
 
     def spans(self, rendering: Rendering, messages: list[Message]) -> list[Span]:
         """Return the spans of the assistant's turns. Raise `MaskError` if they may be wrong."""
-        text, spans, done, num_turns = rendering.text, list[Span](), 0, 0
-        for turn in rendering.turns:
+        text, turns = rendering
+        spans: list[Span] = []
+        done = num_turns = 0
+        for turn in turns:
             if turn.role == "assistant" and not text[turn.start : turn.end].isspace():
                 start = max(self._start(text, turn), done)
                 done = max(self._end(text, turn), start)

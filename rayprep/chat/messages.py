@@ -33,6 +33,8 @@ class Conversation(NamedTuple):
     """The positions of the replies that get no loss."""
     completion_start: int | None = None
     """The position of the completion's first message, if the record was a prompt and a completion."""
+    plain_roles: tuple[str, ...] = ()
+    """The roles, if the conversation is known to be plain. They then tell its whole shape."""
 
 
 def stored_values(chunk: Chunk, field: str) -> list[Any]:

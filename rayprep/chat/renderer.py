@@ -22,16 +22,10 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class Rendered(NamedTuple):
-    text: str
-    spans: list[Span]
-    warnings: tuple[str, ...]
-
-
 class _Learned(NamedTuple):
     chat: ChatFormat
     warnings: tuple[str, ...]
-    trials: dict[Shape, Trial]
+    trials: dict[Shape | tuple[str, ...], Trial]
 
 
 @dataclass(frozen=True)
@@ -46,15 +40,22 @@ class ChatRenderer:
     """Everything about the templates that changes the output. A resumed run must have the same."""
     _learned: dict[tuple[bool, str], _Learned] = field(default_factory=dict, compare=False)
 
-    def render(self, conversation: Conversation, variables: dict[str, Any]) -> Rendered:
-        """Raise `BadConversation` if the record is at fault, and `RayprepError` if the template is."""
-        chat, warnings, trials = self.learn(variables, has_tools=conversation.tools is not None)
-        text, spans = chat.render(conversation.messages, conversation.tools)
-        shape = Shape.of(conversation)
-        if (trial := trials.get(shape)) is None:
-            trial = _remember(trials, shape, try_shape(chat, shape, self.tokenizer), MAX_TRIALS)
+    def render(
+        self, conversation: Conversation, variables: dict[str, Any]
+    ) -> tuple[str, list[Span], tuple[str, ...]]:
+        """Return the text, its spans and any warnings.
+
+        Raise `BadConversation` if the record is at fault, and `RayprepError` if the template is.
+        """
+        messages, tools, _, _, plain_roles = conversation
+        chat, warnings, trials = self.learn(variables, has_tools=tools is not None)
+        text, spans = chat.render(messages, tools, is_plain=bool(plain_roles))
+        key = plain_roles or Shape.of(conversation)
+        if (trial := trials.get(key)) is None:
+            trial = try_shape(chat, Shape.of(conversation), self.tokenizer)
+            _remember(trials, key, trial, MAX_TRIALS)
         spans = chat.as_completion(conversation, text, trial.select(spans))
-        return Rendered(text, spans, warnings + trial.warnings)
+        return text, spans, warnings + trial.warnings
 
     def learn(self, variables: dict[str, Any], *, has_tools: bool = False) -> _Learned:
         """A variable such as `enable_thinking` can change the generation prompt, and with it the mask."""

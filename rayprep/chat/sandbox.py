@@ -17,12 +17,10 @@ from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-from rayprep.chat.shortcuts import DICT_ATTRIBUTES, ShortcutGenerator
+from rayprep.chat.shortcuts import DICT_ATTRIBUTES
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    code_generator_class = ShortcutGenerator
-
     def __init__(self, now: datetime) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols])
         del self.filters["random"], self.globals["lipsum"]
@@ -42,7 +40,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return obj.__dict__[attribute]
         return super().getattr(obj, attribute)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Skip the search for Jinja's marks, which these cannot have. `getattr` withholds unsafe methods."""
         is_method = type(function) is BuiltinMethodType and type(function.__self__) in (str, dict)
         if is_method or function is _Namespace:

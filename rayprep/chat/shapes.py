@@ -62,8 +62,8 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, conversation: Conversation) -> "Shape":
-        messages, tools, *choice = conversation
-        return cls(tuple(map(_shape_of, messages)), tools is not None, *choice)  # type: ignore[arg-type]
+        messages, tools, unsupervised, completion_start, _ = conversation
+        return cls(tuple(map(_shape_of, messages)), tools is not None, unsupervised, completion_start)
 
     def words(self) -> list[Word]:
         return [word for position, shape in enumerate(self.messages) for word in shape.words(position)]
@@ -82,6 +82,21 @@ class Shape(NamedTuple):
                 }
             messages.append(message)
         return Conversation(messages, TOOLS if self.has_tools else None, *self[2:])
+
+
+def plain_roles(stored: Any) -> tuple[str, ...]:
+    """Return the roles of a stored list of messages if they are all plain, and otherwise none."""
+    roles = []
+    for message in stored if type(stored) is list else ():
+        if type(message) is not dict or len(message) != 2:
+            return ()
+        role, content = message.get("role"), message.get("content")
+        if type(content) is not str or not content or content.isspace():
+            return ()
+        if role != "user" and role != "system" and (role != "assistant" or "</think>" in content):
+            return ()
+        roles.append(role)
+    return tuple(roles)
 
 
 _plain_shape = functools.lru_cache(maxsize=64)(MessageShape)

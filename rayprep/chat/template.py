@@ -1,8 +1,8 @@
 """Render a conversation once, and record which part of the text came from each message.
 
 Jinja yields its output piece by piece. We edit the template's syntax tree so that it also yields *boundaries*
-at each pass of a loop and around `{% generation %}` blocks. A boundary is an empty string of a special class,
-so it changes no text, and no text can imitate it.
+at each pass of a loop and around `{% generation %}` blocks. A boundary is not a string, so it changes no
+text, and no text can imitate it.
 """
 
 import functools
@@ -11,28 +11,18 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import jinja2
-import msgspec
 from jinja2 import nodes
+from jinja2.compiler import Frame
 from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.visitor import NodeTransformer
 
-from rayprep.chat.messages import RESULT_ROLES, BadConversation, Message
+from rayprep.chat.messages import BadConversation, Message
 from rayprep.chat.sandbox import Sandbox
+from rayprep.chat.shortcuts import ShortcutGenerator
+from rayprep.chat.turns import Boundary, Turn, text_and_turns, text_of
 from rayprep.terminal import printable
-from rayprep.tokenizer.spans import Span
-
-
-class Turn(msgspec.Struct, frozen=True, gc=False):
-    """The text that one pass of a loop over the messages wrote, or that a `{% generation %}` block wrote."""
-
-    role: str
-    previous_role: str | None
-    start: int
-    end: int
-    results: tuple[Span, ...] = ()
-    """The tools' results that an inner loop wrote within this turn, as Gemma 4's template does."""
 
 
 class Rendering(NamedTuple):
@@ -49,74 +39,52 @@ class Template:
     variables: dict[str, Any] = field(default_factory=dict, compare=False)
     """The user's own variables. They are left out of the hash, so that one compilation serves all values."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Template, (self.text, self.special_tokens, self.now, self.variables)  # Code cannot be pickled.
+
+    @functools.cached_property
+    def _compiled(self) -> "_Compiled":
+        return _compile(self)
+
     def reads(self, variable: str) -> bool:
-        return variable in _compile(self).names
+        return variable in self._compiled.names
 
     def has_generation_blocks(self) -> bool:
         """Tell whether the template marks its replies. Raise `jinja2.TemplateError` if it is broken."""
-        return _compile(self).has_generation_blocks
+        return self._compiled.has_generation_blocks
 
     def render(
         self, messages: list[Message], tools: Any, *, add_generation_prompt: bool = False
     ) -> Rendering:
-        compiled, constants, _, _ = _compile(self)
-        variables = {**constants, **self.variables, "messages": messages, "tools": tools}
-        variables["add_generation_prompt"] = add_generation_prompt
+        compiled, constants, _, _ = self._compiled
+        variables = constants | self.variables
+        variables.update(messages=messages, tools=tools, add_generation_prompt=add_generation_prompt)
         context = Context(compiled.environment, variables, None, compiled.blocks)
         try:
             pieces = list(compiled.root_render_func(context))
         except Exception as error:  # a template is a program, and can fail in any way
             cause = printable(str(error)[:300], keep="")
             raise BadConversation(f"the chat template refuses this conversation: {cause}") from error
-        return Rendering("".join(pieces), _turns(pieces))
+        return Rendering._make(text_and_turns(pieces))
 
 
-class _Boundary(str):
-    """Ends the current turn of the Jinja block with this number. If `role` is set, a new turn starts."""
-
-    block: int
-    role: str | None
-
-    def __str__(self) -> str:
-        return self  # Jinja calls `str` on every piece, which would lose the class.
+def _write_boundary(item: nodes.Expr, block: int) -> nodes.ExprStmt:
+    """Only `{% do %}` parses to this kind of node, and the sandbox has no such tag."""
+    return nodes.ExprStmt(nodes.Tuple([nodes.Const(block), item], "load"))
 
 
-@functools.lru_cache(maxsize=1024)
-def _boundary(block: int, role: str | None) -> _Boundary:
-    boundary = _Boundary()
-    boundary.block, boundary.role = block, role
-    return boundary
+class _BoundaryGenerator(ShortcutGenerator):
+    def visit_ExprStmt(self, node: nodes.ExprStmt, frame: Frame) -> None:
+        self.start_write(frame, node)
+        self.write("environment.boundary")
+        self.visit(node.node, frame)
+        self.end_write(frame)
 
 
-@jinja2.pass_context  # This keeps Jinja from folding the call into a constant.
-def _boundary_filter(context: Any, item: Any, block: int) -> _Boundary:
-    role = item.get("role") if type(item) is dict else None
-    return _boundary(block, role if type(role) is str else None)
-
-
-def _turns(pieces: list[str]) -> list[Turn]:
-    turns = []
-    place = start = block = 0
-    role = previous_role = None
-    results: tuple[Span, ...] = ()
-    result: tuple[int, int] | None = None  # The block and the start of a result that is being written.
-    for piece in pieces:
-        if type(piece) is not _Boundary:
-            place += len(piece)
-        elif role is None or piece.block == block:
-            if role is not None and place > start:
-                turns.append(Turn(role, previous_role, start, place, results))
-            previous_role, role, block, start = role, piece.role, piece.block, place
-            results, result = (), None
-        elif result is None or piece.block == result[0]:  # Other loops within a turn belong to it.
-            if result is not None and place > result[1]:
-                results += ((result[1], place),)
-            result = (piece.block, place) if piece.role in RESULT_ROLES else None
-    return turns
-
-
-def _write_boundary(item: nodes.Expr, block: int) -> nodes.Output:
-    return nodes.Output([nodes.Filter(item, "rayprep boundary", [nodes.Const(block)], [], None, None)])
+class _BoundarySandbox(Sandbox):
+    code_generator_class = _BoundaryGenerator
+    boundary = Boundary
+    concat = staticmethod(text_of)  # Jinja joins what a macro or a `set` block writes with this.
 
 
 class _Generation(Extension):
@@ -173,8 +141,7 @@ class _Compiled(NamedTuple):
 
 @functools.lru_cache(maxsize=16)
 def _compile(template: Template) -> _Compiled:
-    sandbox = Sandbox(template.now)
-    sandbox.filters["rayprep boundary"] = _boundary_filter
+    sandbox = _BoundarySandbox(template.now)
     sandbox.extensions[_Generation.identifier] = extension = _Generation(sandbox)
     tree = sandbox.parse(template.text)
     for capture in tree.find_all((nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock)):

@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from rayprep.chat.messages import (
     SYSTEM_ROLES,
@@ -17,6 +19,7 @@ from rayprep.chat.messages import (
     spells_messages,
     stored_values,
 )
+from rayprep.chat.shapes import plain_roles
 from rayprep.chat.switches import unsupervised_replies
 from rayprep.options import RESERVED_VARIABLES, SYSTEM_FIELD, TOOLS_FIELD, TrainOn
 from rayprep.records.unused import unused_warning
@@ -31,7 +34,7 @@ TWO_SYSTEM_PROMPTS = (
 )
 
 
-class Record(NamedTuple):
+class Record(msgspec.Struct):
     messages: Any
     completion: Any
     system: Any
@@ -89,6 +92,8 @@ class ConversationFields:
 
     def read(self, record: Record) -> tuple[Conversation, dict[str, Any], list[str]]:
         """Return the conversation, its template variables and any warnings. Or raise `BadConversation`."""
+        if self._adds_nothing(record) and (roles := plain_roles(record.messages)):
+            return Conversation(record.messages, plain_roles=roles), self.variables, []
         warnings: list[str] = []
         if self.completion:
             messages = _messages_or_text(record.messages, self.messages, "user")
@@ -108,6 +113,12 @@ class ConversationFields:
             variables = {name: value for name, value in variables.items() if name != "tools"}
         unsupervised = unsupervised_replies(messages, self.train_on, start or 0, warnings)
         return Conversation(messages, tools, unsupervised, start), variables, list(dict.fromkeys(warnings))
+
+    def _adds_nothing(self, record: Record) -> bool:
+        """Tell whether the messages alone make up the conversation, with the loss on every reply."""
+        if self.completion or self.train_on != "all" or "tools" in self.variables:
+            return False
+        return not (record.system or record.tools or record.functions or record.variables)
 
     def _with_system(self, messages: list[Message], record: Record, warnings: list[str]) -> list[Message]:
         has_own = bool(messages) and messages[0]["role"] in SYSTEM_ROLES
