@@ -110,6 +110,8 @@ class RecordOptions(Options):
     prompt_field: str | None = None
     completion_field: str | None = None
     as_chat: bool = False
+    pairs_hold_messages: bool = False
+    """This is no keyword. It is set once the first prompt or completion is found to be a list."""
 
     where: str | None = None
     min_tokens: int | None = None
@@ -138,8 +140,6 @@ class RecordOptions(Options):
             self, "transform_fields", field_names("transform_fields", self.transform_fields) or None
         )
         object.__setattr__(self, "template_kwargs", template_variables(self.template_kwargs) or None)
-        if self.completion_field and set(CHAT_OPTIONS).intersection(self.given()):
-            object.__setattr__(self, "as_chat", True)
         given = self.given()
         for name in given:
             value = getattr(self, name)
@@ -158,6 +158,10 @@ class RecordOptions(Options):
             require(
                 not {first, second} <= {*given}, f"`{first}` and `{second}` contradict each other: {reason}"
             )
+        require(
+            not (self.pairs_hold_messages and (self.eos_token or self.split_special_tokens)),
+            "the records hold messages, so `eos_token` and `split_special_tokens` cannot be used",
+        )
         for name, needed in PREREQUISITES.items():
             require(
                 name not in given or set(needed).intersection(given),
@@ -180,7 +184,7 @@ class RecordOptions(Options):
 
     @property
     def is_chat(self) -> bool:
-        return bool(self.messages_field or self.as_chat)
+        return bool(self.messages_field or self.as_chat or self.pairs_hold_messages)
 
     @property
     def main_field_option(self) -> str | None:

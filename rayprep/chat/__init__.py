@@ -1,7 +1,7 @@
 """Turn a conversation into text, and find the parts of that text that the loss applies to.
 
     once        tokenizer --> Template --> ChatFormat
-                      loading.py   learning.py
+                      loading.py   probing.py, learning.py
 
     per shape   shape --> sample --> Trial: whose each span is, and what the template leaves out
                    shapes.py   trial.py

@@ -23,7 +23,7 @@ class ChatFormat:
     ) -> tuple[str, list[Span]]:
         """Return the text and the spans of all replies, or raise `BadConversation` or `MaskError`."""
         adapted = messages if is_plain and self.forms.takes_text else self.forms.adapt(messages)
-        rendering = self.template.render(adapted, tools)
+        rendering = self.template.render(adapted, tools and self.forms.adapt_tools(tools))
         if self.reply_finder is None:
             return rendering.text, [(turn.start, turn.end) for turn in rendering.turns]
         return rendering.text, self.reply_finder.spans(rendering, messages)
@@ -37,7 +37,9 @@ class ChatFormat:
             return spans
         try:
             history = self.forms.adapt(messages[:start])
-            prompt = self.template.render(history, tools, add_generation_prompt=True).text
+            prompt = self.template.render(
+                history, self.forms.adapt_tools(tools), add_generation_prompt=True
+            ).text
         except BadConversation:
             prompt = None
         if prompt and text.startswith(prompt):

@@ -1,4 +1,4 @@
-"""Learn which forms a chat template takes and where it writes replies, by rendering samples."""
+"""Learn where a chat template writes replies, by rendering samples."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,16 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from rayprep.chat.chat_format import ChatFormat
-from rayprep.chat.forms import NO_CONTENT, Forms
 from rayprep.chat.loss_mask import MaskError, ReplyFinder, SampleTurn
 from rayprep.chat.messages import BadConversation, Conversation, Message
-from rayprep.chat.shapes import TOOLS, WORD, MessageShape, Shape, Word
+from rayprep.chat.probing import learn_forms
+from rayprep.chat.shapes import CALL, REPLY, RESULT, SYSTEM, TOOLS, USER, WORD, Shape, Word
 from rayprep.chat.template import Template
 from rayprep.chat.trial import try_shape
 from rayprep.tokenizer.spec import ChatFacts
-
-SYSTEM, USER, REPLY, RESULT = map(MessageShape, ["system", "user", "assistant", "tool"])
-CALL = MessageShape("assistant", content="", num_calls=1)
 
 TWO_ROUNDS = (USER, REPLY, USER, REPLY)
 SAMPLES = [
@@ -32,7 +29,7 @@ SAMPLES = [
 
 def learn_format(template: Template, tokenizer: ChatFacts, *, needs_tools: bool = False) -> ChatFormat:
     """Raise `BadConversation` or `MaskError` if plain questions and answers do not get a correct mask."""
-    chat = ChatFormat(template, _learn_call_forms(template, _learn_content_forms(template, needs_tools)))
+    chat = ChatFormat(template, learn_forms(template, needs_tools))
     shapes = _accepted_shapes(chat, needs_tools)
     if not template.has_generation_blocks():
         turns = [turn for shape in shapes for turn in _sample_turns(chat, shape.sample())]
@@ -48,54 +45,6 @@ def learn_format(template: Template, tokenizer: ChatFacts, *, needs_tools: bool 
         cause = "it does not write" if chat.reply_finder else "its {% generation %} blocks leave out"
         raise MaskError(f"{cause} the assistant's reply")
     return chat
-
-
-def _written(template: Template, forms: Forms, shape: Shape) -> str:
-    """Return the sample's text. It is empty if the template refuses it, drops a word or prints a repr."""
-    messages, tools, *_ = shape.sample()
-    try:
-        text = template.render(forms.adapt(messages), tools).text
-    except BadConversation:
-        return ""
-    wanted = [word for word in shape.words() if word.part == "call"] or shape.words()
-    is_faithful = all(str(word) in text and f"': '{word}'" not in text for word in wanted)
-    return text if is_faithful else ""
-
-
-def _learn_content_forms(template: Template, needs_tools: bool) -> Forms:
-    """Find out whether the template takes a message's content as text, as a list of parts, or as both."""
-
-    def takes(forms: Forms) -> bool:
-        plain = [(USER, REPLY), (SYSTEM, USER, REPLY)]  # Some templates require a system prompt.
-        return any(_written(template, forms, Shape(messages, needs_tools)) for messages in plain)
-
-    takes_parts = takes(Forms(takes_text=False))
-    return Forms(takes_text=not takes_parts or takes(Forms()), takes_parts=takes_parts)
-
-
-def _learn_call_forms(template: Template, forms: Forms) -> Forms:
-    """Find out how the template takes a call's arguments, and a call that comes without text."""
-
-    def written(no_content: Message, *, as_text: bool) -> str:
-        tried = replace(forms, no_content=(no_content,), takes_argument_object=not as_text)
-        return _written(template, tried, Shape((USER, CALL), has_tools=True))
-
-    for as_text in False, True:
-        texts = [(form, text) for form in NO_CONTENT if (text := written(form, as_text=as_text))]
-        if texts:
-            # With a form that it does not mean, a template prints "None" or leaves the turn unclosed.
-            form, text = min(texts, key=lambda pair: pair[1].count("None"))
-            ending, num_nones = text[-8:], text.count("None")
-            return replace(
-                forms,
-                no_content=tuple(
-                    form for form, own in texts if own.endswith(ending) and own.count("None") == num_nones
-                ),
-                # Text that comes out otherwise than the object would was encoded twice, or not parsed.
-                takes_argument_text=written(form, as_text=True) == text,
-                takes_argument_object=not as_text,
-            )
-    return replace(forms, no_content=NO_CONTENT[:1])  # It writes no calls, which each trial will report.
 
 
 def _accepted_shapes(chat: ChatFormat, needs_tools: bool) -> list[Shape]:

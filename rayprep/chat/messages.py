@@ -19,7 +19,10 @@ RESULT_ROLES = ("tool", "ipython")
 OTHER_ROLES = {*SYSTEM_ROLES, "user", *RESULT_ROLES}
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 CONTENT_KEYS = {"content", "tool_calls", "function_call", "tool_responses", *REASONING_KEYS}
-_JSON_MESSAGES = re.compile(r'\s*\[\s*\{\s*"(?:role|content|from|value)"\s*:')
+# Llama writes `parameters`, LangChain `args`, and Anthropic `input`.
+ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
+_LIST_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
+_SPEAKER = re.compile(r"""["'](?:role["']\s*:|from["']\s*:\s*["'](?:system|human|user|gpt)["'])""")
 
 
 class BadConversation(Exception):
@@ -50,8 +53,8 @@ def _without_nulls(value: Any) -> Any:
 
 
 def spells_messages(text: str) -> bool:
-    """Tell a list of messages in JSON from plain text."""
-    return bool(_JSON_MESSAGES.match(text)) and ('"role"' in text or '"from"' in text)
+    """Tell whether a text looks like a list of messages, in JSON or as Python prints it."""
+    return bool(_LIST_OF_OBJECTS.match(text) and _SPEAKER.search(text))
 
 
 def objects_of(value: Any, field: str) -> list[dict[str, Any]] | None:
@@ -92,9 +95,10 @@ def _message(stored: dict[str, Any], number: int) -> Message:
         raise BadConversation(f'message {number} needs a "role" that is text, and "content" (found: {found})')
     if not isinstance(content, str | list) and role not in RESULT_ROLES:
         raise BadConversation(f"the content of message {number} is not text: {repr(content)[:40]}")
-    for key in REASONING_KEYS:
-        if key in message:  # Templates differ in which key they read, so set both, as transformers does.
-            return {"thinking": message[key], **message, "reasoning_content": message[key]}
+    if stored_reasoning := [message[key] for key in REASONING_KEYS if key in message]:
+        # Templates differ in which key they read, so set both, as transformers does.
+        reasoning = next(filter(None, stored_reasoning), "")
+        return message | {"thinking": message.get("thinking") or reasoning, "reasoning_content": reasoning}
     return message
 
 
@@ -117,11 +121,17 @@ def _with_tool_calls(message: Message, number: int) -> Message:
     calls = objects_of(message.pop("tool_calls", None), "tool_calls")
     if not calls and message.get("function_call"):
         calls = list(map(as_function, objects_of([message["function_call"]], "function_call") or ()))
-    nested = [call if "function" in call else call | as_function(call) for call in calls or ()]
-    for call in nested:
-        if not isinstance(call["function"], dict) or not isinstance(call["function"].get("name"), str):
-            raise BadConversation(f"a tool call in message {number} names no function: {repr(call)[:60]}")
-    return message | {"tool_calls": nested} if nested else message
+    return message | {"tool_calls": [_nested(call, number) for call in calls]} if calls else message
+
+
+def _nested(call: dict[str, Any], number: int) -> dict[str, Any]:
+    function = call.get("function", call)
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        raise BadConversation(f"a tool call in message {number} names no function: {repr(call)[:60]}")
+    if "arguments" in function and function is not call:
+        return call
+    arguments: Any = next((function[key] for key in ARGUMENT_KEYS if key in function), {})
+    return call | as_function({"name": function["name"], "arguments": arguments})
 
 
 def as_function(function: Any) -> dict[str, Any]:

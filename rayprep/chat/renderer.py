@@ -7,7 +7,8 @@ import jinja2
 
 from rayprep.chat.chat_format import ChatFormat
 from rayprep.chat.learning import learn_format
-from rayprep.chat.messages import Conversation
+from rayprep.chat.loss_mask import MaskError
+from rayprep.chat.messages import BadConversation, Conversation
 from rayprep.chat.shapes import Shape
 from rayprep.chat.template import Template
 from rayprep.chat.trial import Trial, try_shape
@@ -49,12 +50,17 @@ class ChatRenderer:
         """
         messages, tools, _, _, plain_roles = conversation
         chat, warnings, trials = self.learn(variables, has_tools=tools is not None)
-        text, spans = chat.render(messages, tools, is_plain=bool(plain_roles))
         key = plain_roles or Shape.of(conversation)
         if (trial := trials.get(key)) is None:
             trial = try_shape(chat, Shape.of(conversation), self.tokenizer)
             _remember(trials, key, trial, MAX_TRIALS)
-        spans = chat.as_completion(conversation, text, trial.select(spans))
+        try:
+            text, spans = chat.render(messages, tools, is_plain=bool(plain_roles))
+            spans = chat.as_completion(conversation, text, trial.select(spans))
+        except MaskError as error:  # Its shape passed, so the fault lies in this record's own words or keys.
+            raise BadConversation(str(error)) from error
+        if (eos := self.tokenizer.named_tokens.get("eos_token")) and eos * 2 in text:
+            warnings += (f"A message ends in {eos}, and the chat template adds another. Remove the first.",)
         return text, spans, warnings + trial.warnings
 
     def learn(self, variables: dict[str, Any], *, has_tools: bool = False) -> _Learned:

@@ -54,6 +54,10 @@ class MessageShape(NamedTuple):
             yield Word(position, "result")
 
 
+SYSTEM, USER, REPLY, RESULT = map(MessageShape, ["system", "user", "assistant", "tool"])
+CALL = MessageShape("assistant", content="", num_calls=1)
+
+
 class Shape(NamedTuple):
     messages: tuple[MessageShape, ...]
     has_tools: bool = False
@@ -81,7 +85,9 @@ class Shape(NamedTuple):
                     "tool_call_id": open_calls.pop(0) if open_calls else _call_id(0, 0),
                 }
             messages.append(message)
-        return Conversation(messages, TOOLS if self.has_tools else None, *self[2:])
+        return Conversation(
+            messages, TOOLS if self.has_tools else None, self.unsupervised, self.completion_start
+        )
 
 
 def plain_roles(stored: Any) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ SWITCHES = {
     **dict.fromkeys(["loss_mask", "step_loss_mask"], True),
     "masked": False,
 }
-PARTIAL_SWITCHES = ("train_detail", "training_detail")
+PARTIAL_SWITCHES = ("train_detail", "training_detail", "reasoning_train_detail", "reasoning_training_detail")
 _VALUES = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 ONLY_REPLIES = (

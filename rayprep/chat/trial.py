@@ -36,10 +36,7 @@ ODD_ROLE = (
     "If it is meant as one of those, rename it."
 )
 _ANOTHER_TEMPLATE = "Give a `chat_template` that does, or change the records."
-_REASONING_REMEDY = (
-    'Many templates write only the last reply\'s: pass `train_on="last"`, with a record for each reply. '
-    "Or give a `chat_template` that writes all reasoning."
-)
+_ONLY_THE_LAST = 'Or pass `train_on="last"` with a record for each reply, if it writes that of the last.'
 
 
 class Trial(NamedTuple):
@@ -134,7 +131,8 @@ def _unwritten(shape: Shape, text: str, found: list[_Found]) -> Iterator[str]:
         message = shape.messages[word.position]
         if word.part == "reasoning":  # Templates drop the reasoning of the history on purpose.
             if _is_trained(shape, word):
-                yield f"The chat template does not write a supervised reply's reasoning. {_REASONING_REMEDY}"
+                remedy = [_ANOTHER_TEMPLATE, *[_ONLY_THE_LAST] * (word.position < len(shape.messages) - 1)]
+                yield " ".join(["The chat template does not write a supervised reply's reasoning.", *remedy])
             continue
         whole = f'a "{message.role}" message' if message.role in ROLES else "a message of an unusual role"
         content = "the text beside a tool call" if message.num_calls else whole

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from rayprep.options import SYSTEM_FIELD, TOOLS_FIELD, RecordOptions, template_variables
+from rayprep.errors import require
+from rayprep.options import CHAT_OPTIONS, SYSTEM_FIELD, TOOLS_FIELD, RecordOptions, template_variables
 from rayprep.records.completion import CompletionEncoder
 from rayprep.records.conversation_fields import ConversationFields
 from rayprep.records.encoder import RecordEncoder
@@ -11,7 +12,7 @@ from rayprep.records.ids import MASK_FIELD, PADDING_FIELD, IdsEncoder
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.records.transform import Transform
-from rayprep.records.unused import BESIDE_INSTRUCTION
+from rayprep.records.unused import INSTRUCTION_FIELDS
 from rayprep.sources.formats import megatron
 from rayprep.sources.shard import ReadOptions
 from rayprep.tokenizer.prepared import PreparedTokenizer
@@ -106,16 +107,19 @@ def conversation_fields(options: RecordOptions) -> ConversationFields:
         train_on=options.train_on,
         variables=template_variables(options.template_kwargs),
         unused=tuple(name for name in unused if name != SYSTEM_FIELD),
+        takes_texts=options.as_chat,
     )
 
 
 def _unused_fields(options: RecordOptions) -> tuple[str, ...]:
     """Return the usual parts of a prompt that no option names."""
     template = _template(options)
-    used = {options.prompt_field, options.completion_field, *(template.fields if template else ())}
-    usual = [SYSTEM_FIELD, *(BESIDE_INSTRUCTION if options.prompt_field == "instruction" else ())]
+    in_prompt = {options.prompt_field, *(template.fields if template else ())}
+    usual = [SYSTEM_FIELD]
+    if in_prompt.intersection(INSTRUCTION_FIELDS[:2]):  # A transform may move these into the prompt.
+        usual += [name for name in INSTRUCTION_FIELDS if name not in (options.transform_fields or ())]
     return tuple(
-        name for name in usual if name not in {*used, options.system_field, *(options.transform_fields or ())}
+        name for name in usual if name not in {*in_prompt, options.completion_field, options.system_field}
     )
 
 
@@ -151,6 +155,10 @@ def _encoder(options: RecordOptions, tokenizer: PreparedTokenizer, only_counts: 
 
         return ConversationEncoder.of(tokenizer.chat, conversation_fields(options), options.chat_template)
     if options.completion_field:
+        for name in options.given():
+            require(
+                name not in CHAT_OPTIONS, f"`{name}` is for chats; to make one of texts, pass `as_chat=True`"
+            )
         prompt_field = options.prompt_field or BUILT_PROMPT
         return CompletionEncoder(prompt_field, options.completion_field, _unused_fields(options))
     return TextEncoder(options.text_field or TEXT_FIELD)

@@ -63,7 +63,7 @@ class CompletionEncoder:
 def _doubts(prompts: list[str], completions: list[str], eos: str | None) -> dict[str, list[int]]:
     """Find the records that are encoded as they are, but were probably meant otherwise."""
     in_json = (
-        "A prompt is a list of messages in JSON, and was encoded as text. For a chat, pass `as_chat=True`."
+        "A prompt looks like a list of messages, but was taken as text. For a chat, pass `as_chat=True`."
     )
     ended = f"A completion ends in {eos}, so its document has two. Remove it, or pass `no_eos=True`."
     found = {

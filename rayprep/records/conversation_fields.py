@@ -1,5 +1,6 @@
 """Put a conversation together from a record's fields: its messages, system prompt, tools and variables."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from rayprep.chat.forms import is_text_part
 from rayprep.chat.messages import (
     SYSTEM_ROLES,
     BadConversation,
@@ -33,6 +35,19 @@ TWO_SYSTEM_PROMPTS = (
     "Keep only one of the two."
 )
 
+LOOKS_LIKE_MESSAGES = (
+    "A completion looks like a list of messages, but was taken as text because its prompt is text. "
+    "If it is meant as messages, store the prompt as messages too."
+)
+REPEATS_THE_PROMPT = (
+    "A completion repeats its prompt, so the question is written twice. "
+    "If that field holds the whole conversation, name it with `messages_field`."
+)
+OTHER_PARTS = (
+    "A reply has a part that is not text, which the chat template may leave out. "
+    "Check it with `rayprep show`, and store reasoning as `reasoning_content` and calls as `tool_calls`."
+)
+
 
 class Record(msgspec.Struct):
     messages: Any
@@ -56,6 +71,8 @@ class ConversationFields:
     variables: dict[str, Any] = field(default_factory=dict)
     """The run's template variables. A record's own override them."""
     unused: tuple[str, ...] = ()
+    takes_texts: bool = False
+    """Whether a prompt and a completion that are both text go in the chat template too."""
 
     @property
     def required(self) -> tuple[str, ...]:
@@ -72,6 +89,7 @@ class ConversationFields:
         given = {
             "prompt_field" if self.completion else "messages_field": self.messages,
             "completion_field": self.completion,
+            "as_chat": bool(self.completion) and self.takes_texts,
             "tools_field": self.tools,
             "system_field": self.is_system_named and self.system,
             "train_on": self.train_on != "all" and self.train_on,
@@ -96,8 +114,7 @@ class ConversationFields:
             return Conversation(record.messages, plain_roles=roles), self.variables, []
         warnings: list[str] = []
         if self.completion:
-            messages = _messages_or_text(record.messages, self.messages, "user")
-            completion = _messages_or_text(record.completion, self.completion, "assistant")
+            messages, completion = self._pair(record, self.completion, warnings)
         else:
             messages, completion = messages_of(record.messages, self.messages), []
         if not messages and not completion:
@@ -111,6 +128,8 @@ class ConversationFields:
         tools = self._tools(record, variables)
         if "tools" in variables:
             variables = {name: value for name, value in variables.items() if name != "tools"}
+        if any(map(_has_other_parts, messages)):
+            warnings.append(OTHER_PARTS)
         unsupervised = unsupervised_replies(messages, self.train_on, start or 0, warnings)
         return Conversation(messages, tools, unsupervised, start), variables, list(dict.fromkeys(warnings))
 
@@ -119,6 +138,21 @@ class ConversationFields:
         if self.completion or self.train_on != "all" or "tools" in self.variables:
             return False
         return not (record.system or record.tools or record.functions or record.variables)
+
+    def _pair(self, record: Record, field: str, warnings: list[str]) -> tuple[list[Message], list[Message]]:
+        """A completion may only look like messages, so it is parsed only if the prompt is messages."""
+        prompt, completion = record.messages, record.completion
+        if isinstance(prompt, str) and isinstance(completion, str) and not self.takes_texts:
+            raise BadConversation("it holds text, but the first record holds messages; pass `as_chat=True`")
+        is_text = isinstance(prompt, str) and not spells_messages(prompt)
+        looks_like_messages = isinstance(completion, str) and spells_messages(completion)
+        if is_text and looks_like_messages:
+            warnings.append(LOOKS_LIKE_MESSAGES)
+        question = _messages_or_text(prompt, self.messages, "user", is_text=is_text)
+        answer = _messages_or_text(completion, field, "assistant", is_text=is_text or not looks_like_messages)
+        if question and question[-1] in answer[:2]:
+            warnings.append(REPEATS_THE_PROMPT)
+        return question, answer
 
     def _with_system(self, messages: list[Message], record: Record, warnings: list[str]) -> list[Message]:
         has_own = bool(messages) and messages[0]["role"] in SYSTEM_ROLES
@@ -143,16 +177,32 @@ class ConversationFields:
             return None
         return (
             objects_of(record.tools, self.tools)
-            or list(map(as_function, objects_of(record.functions, FUNCTIONS_FIELD) or ()))
+            or _functions(record.functions)
             or objects_of(variables.get("tools"), "tools")
             or None
         )
 
 
-def _messages_or_text(value: Any, field: str, role: str) -> list[Message]:
-    if isinstance(value, str) and not spells_messages(value):
+def _messages_or_text(value: Any, field: str, role: str, *, is_text: bool) -> list[Message]:
+    if not isinstance(value, str | list | None):
+        raise BadConversation(f'field "{field}" is neither text nor a list of messages: {repr(value)[:40]}')
+    if isinstance(value, str) and is_text:
         return [{"role": role, "content": value}] if value else []
     return messages_of(value, field)
+
+
+def _has_other_parts(message: Message) -> bool:
+    parts = message.get("content")
+    return isinstance(parts, list) and message["role"] == "assistant" and not all(map(is_text_part, parts))
+
+
+def _functions(stored: Any) -> list[dict[str, Any]]:
+    """A field of this name may hold anything else, such as source code."""
+    with contextlib.suppress(BadConversation):
+        return [
+            as_function(schema) for schema in objects_of(stored, FUNCTIONS_FIELD) or () if "name" in schema
+        ]
+    return []
 
 
 def _variables(stored: Any) -> dict[str, Any]:

@@ -3,15 +3,18 @@
 from rayprep.options import SYSTEM_FIELD
 from rayprep.sources.shard import Chunk
 
-_BUILD = '`text_template="{{ instruction }}\\n\\n{{ %s }}"`'
+# Alpaca's, Dolly's and LLaMA-Factory's prompts are made of these.
+INSTRUCTION_FIELDS = ("instruction", "input", "context", "history")
+
+_TEMPLATE = r"{{ instruction }}{% if FIELD %}\n\n{{ FIELD }}{% endif %}"
+_BUILD = f'To keep it, build the prompt with `text_template="{_TEMPLATE}"`.'
 REMEDIES = {
-    SYSTEM_FIELD: f'To use it as a chat\'s system prompt, pass `system_field="{SYSTEM_FIELD}"`.',
-    "input": f"To keep it, pass {_BUILD % 'input'} in place of `prompt_field`.",
-    "context": f"To keep it, pass {_BUILD % 'context'} in place of `prompt_field`.",
+    SYSTEM_FIELD: f'To use it, pass `system_field="{SYSTEM_FIELD}"`, and for a pair of texts `as_chat=True`.',
+    "instruction": _BUILD.replace("FIELD", "input"),
+    "input": _BUILD.replace("FIELD", "input"),
+    "context": _BUILD.replace("FIELD", "context"),
     "history": "To keep it, store the prompt as a list of messages.",
 }
-# Alpaca's, Dolly's and LLaMA-Factory's records have these beside an `instruction`.
-BESIDE_INSTRUCTION = ("input", "context", "history")
 
 
 def unused_warning(field: str) -> str:

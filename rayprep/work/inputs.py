@@ -108,7 +108,7 @@ def prepare_inputs(
     if options.completion_field and not options.as_chat and options.transform is None:
         pair = filter(None, [options.prompt_field, options.completion_field])
         first = next(filter(None, leading_records(*pair)), {})
-        options = replace(options, as_chat=any(isinstance(value, list) for value in first.values()))
+        options = replace(options, pairs_hold_messages=list in map(type, first.values()))
     require(
         tokenizer is not None or (options.ids_field and finds_ids != "never" and not only_counts),
         f"give a `tokenizer`; only a stream of a stored corpus or of {IDS_FIELD} can do without one",

@@ -138,3 +138,39 @@ def test_a_bad_record_keeps_its_place_and_has_a_cause(messages, tools, cause):
     assert rows_of(encoded) == [good, ([], []), good]
     assert list(encoded.bad) == [1]
     assert cause in encoded.bad[1]
+
+
+@pytest.mark.parametrize("key", ["arguments", "parameters", "args", "input"])
+def test_each_spelling_of_a_calls_arguments(key):
+    function = {"name": "add", key: {"a": 1}}
+    stored = [
+        [user("?"), assistant("", tool_calls=[form])]
+        for form in (function | {"id": "1"}, {"function": function})
+    ]
+    expected = reference_row(marked(QWEN), [user("?"), assistant("", tool_calls=[call("add", a=1)])])
+    assert rows_of(encode_chats(encoder_for(stock(QWEN)), stored)) == [expected] * 2
+
+
+def test_empty_reasoning_does_not_hide_the_other_key():
+    encoded = encode_chats(
+        encoder_for(stock(QWEN)), [[user("?"), assistant("4", reasoning_content="", reasoning="Hm")]]
+    )
+    assert rows_of(encoded) == [
+        reference_row(marked(QWEN), [user("?"), assistant("4", reasoning_content="Hm")])
+    ]
+
+
+def test_a_template_that_knows_only_function_call_gets_that():
+    template = CHATML.replace(
+        "«{{ m.content", "«{{ (m.function_call | tojson if m.function_call else m.content)"
+    )
+    function = {"name": "add", "arguments": {"a": 1}}
+    old = [
+        user("?"),
+        assistant("", function_call=function),
+        {"role": "function", "content": "1"},
+        assistant("1"),
+    ]
+    new = [old[0], assistant("", tool_calls=[call("add", a=1)]), old[2] | {"role": "tool"}, old[3]]
+    encoded = encode_chats(encoder_for(stock(template)), [old, new])
+    assert (rows_of(encoded), encoded.warnings) == ([reference_row(marked(template), old)] * 2, {})

@@ -93,11 +93,6 @@ def test_what_can_be_known_is_refused_before_any_work(template, reason):
     ("template", "messages", "reason"),
     [
         (
-            CHATML.replace("m.role + '\\n'", "m.get('name', m.role) + '\\n'"),
-            [user("Hi"), assistant("Hello", name="Ann")],
-            "not its generation prompt",
-        ),
-        (
             QWEN.replace("</call>", "</call>{{ messages[-2].content }}"),
             [
                 user("?"),
@@ -114,13 +109,20 @@ def test_what_can_be_known_is_refused_before_any_work(template, reason):
             "its own pass",
         ),
     ],
-    ids=["another header", "a result within the turn", "a reply outside the loop"],
+    ids=["a result within the turn", "a reply outside the loop"],
 )
 def test_a_conversation_whose_mask_cannot_be_derived_stops_the_run(template, messages, reason):
     with pytest.raises(DocumentError, match=reason) as raised:
         encode_chats(encoder_for(stock(template)), [HELLO, messages])
     assert raised.value.position == 1
     assert "{% generation %}" in raised.value.cause
+
+
+def test_a_record_whose_own_keys_change_the_header_is_a_bad_record():
+    template = stock(CHATML.replace("m.role + '\\n'", "m.get('name', m.role) + '\\n'"))
+    encoded = encode_chats(encoder_for(template), [HELLO, [user("Hi"), assistant("Hello", name="Ann")]])
+    assert list(encoded.bad) == [1]
+    assert "not its generation prompt" in encoded.bad[1]
 
 
 def test_the_date_is_fixed_on_the_driver(monkeypatch):
@@ -164,7 +166,9 @@ def test_templates_run_in_the_sandbox(expression):
 
 @pytest.mark.parametrize("name", ["role", "first", "index", "strip", "items", "absent"])
 def test_shortcuts_find_what_jinja_finds(name):
-    holders = f"[message, {{'{name}': 1}}, {{}}, namespace({name}=2), namespace(), loop, 'a', 'a' | safe, [], none]"
+    holders = (
+        f"[message, {{'{name}': 1}}, {{}}, namespace({name}=2), namespace(), loop, 'a', 'a' | safe, [], none]"
+    )
     template = (
         f"{{% for message in messages %}}{{% for holder in {holders} %}}"
         f"{{% for value in [holder.{name}, holder['{name}']] %}}"

@@ -49,6 +49,7 @@ def text_of(corpus, number=0):
         ({"messages": HELLO, "tools": [{"name": "add"}]}, "does not write a record's tools"),
         ({"messages": [user("?"), assistant("4", reasoning="Hm")]}, "supervised reply's reasoning"),
         ({"messages": [*HELLO, {"role": "Assistant", "content": "Bye"}]}, "has a role other than"),
+        ({"messages": [user("Hi"), assistant("Hello<|im_end|>")]}, "adds another"),
         ({"messages": HELLO, "system": "Be brief."}, 'pass `system_field="system"`'),
         ({"messages": [user("Hi") | {"weight": 1}, HELLO[1]]}, "only replies get it"),
         ({"messages": HELLO, "chat_template_kwargs": '{"style": 1}'}, 'does not use the variable "style"'),
@@ -78,6 +79,11 @@ def test_a_warning_has_its_count_and_its_first_record_and_is_stored(run, odd, wa
             'does not write a "developer" message',
         ),
         ("qwen3", [user("?"), assistant("<think>Hm</think>4"), *HELLO], "supervised reply's reasoning"),
+        (
+            "gemma3",
+            [user("?"), assistant([{"type": "thinking", "thinking": "Hm"}])],
+            "a part that is not text",
+        ),
         ("llama3_1", [user("?"), assistant("Wait", tool_calls=[call("add")])], "the text beside a tool call"),
     ],
 )
@@ -145,8 +151,7 @@ def test_a_shape_whose_sample_the_template_refuses_is_not_taken_for_checked():
     named = {"role": "system", "content": "Be brief.", "name": "rules"}
     encoder = encoder_for(refusal + stock(LLAMA))
     assert "was not checked" in str(encode_chats(encoder, [[named, *HELLO]]).warnings)
-    with pytest.raises(DocumentError, match="unclear which reply"):
-        encode_chats(encoder, [[named, *HELLO, assistant("No", weight=0)]])
+    assert "unclear which reply" in encode_chats(encoder, [[named, *HELLO, assistant("No", weight=0)]]).bad[0]
 
 
 @pytest.mark.parametrize(
@@ -178,6 +183,19 @@ def test_arguments_that_are_not_json_are_bad_where_the_template_needs_an_object(
     [
         ({"prompt": "a", "completion": "b<|im_end|>"}, PAIR, "its document has two"),
         ({"prompt": json.dumps(HELLO[:1]), "completion": "b"}, PAIR, "pass `as_chat=True`"),
+        ({"prompt": repr(HELLO[:1]), "completion": "b"}, PAIR, "pass `as_chat=True`"),
+        ({"prompt": "a", "completion": json.dumps(HELLO)}, PAIR | {"as_chat": True}, "was taken as text"),
+        ({"prompt": "Hi", "completion": HELLO}, PAIR, "repeats its prompt"),
+        (
+            {"instruction": "a", "input": "b", "completion": "c"},
+            PAIR | {"prompt_field": "input"},
+            '"instruction"',
+        ),
+        (
+            {"instruction": "a", "history": [["b", "c"]], "d": "e"},
+            {"text_template": "{{ instruction }}", "completion_field": "d"},
+            '"history"',
+        ),
         ({"prompt": "a", "completion": "b", "system": "c"}, PAIR, 'the field "system"'),
         *(
             (
@@ -197,7 +215,7 @@ def test_doubtful_pairs(run, record, options, warning):
 def test_the_remedies_for_pairs(run):
     assert run({"prompt": "a", "completion": "b<|im_end|>"}, **PAIR, no_eos=True).summary["warnings"] == []
     in_json = {"prompt": json.dumps(HELLO[:1]), "completion": "Hello", "system": "Be brief."}
-    corpus = run(in_json, **PAIR, system_field="system", overwrite=True)
+    corpus = run(in_json, **PAIR, as_chat=True, system_field="system", overwrite=True)
     expected = [{"role": "system", "content": "Be brief."}, *HELLO]
     assert text_of(corpus) == chat_tokenizer()[0].apply_chat_template(expected, tokenize=False)
     assert (corpus.summary["warnings"], corpus.summary["kind"]) == ([], "chat")
@@ -218,9 +236,30 @@ def test_filters_work_on_a_built_prompt(run):
     assert [text_of(corpus, number) for number in range(2)] == ["", "Hi: Hello<|im_end|>"]
 
 
-def test_messages_after_plain_pairs_name_the_remedy(run):
+@pytest.mark.parametrize("order", [1, -1])
+def test_pairs_of_text_among_pairs_of_messages_name_the_remedy(run, order):
+    records = [{"prompt": "Hi", "completion": "Hello"}, {"prompt": HELLO[:1], "completion": HELLO[1:]}][
+        ::order
+    ]
     with pytest.raises(RayprepError, match=r"line 2: .* pass `as_chat=True`"):
-        run({"prompt": "a", "completion": "b"}, {"prompt": HELLO[:1], "completion": HELLO[1:]}, **PAIR)
+        run(*records, **PAIR)
+    corpus = run(*records, **PAIR, as_chat=True)
+    assert text_of(corpus, 0) == text_of(corpus, 1)
+
+
+def test_a_chats_option_does_not_turn_texts_into_a_chat(run):
+    with pytest.raises(RayprepError, match="`train_on` is for chats"):
+        run({"prompt": "a", "completion": "b"}, **PAIR, train_on="last")
+
+
+def test_a_transform_that_reads_the_system_prompt_keeps_it(run):
+    record = {
+        "messages": [{"from": "gpt", "value": "Oui"}],
+        "system": "In French.",
+        "functions": "def f(): ...",
+    }
+    corpus = run(record, **MESSAGES, transform=lambda given: given, transform_fields=["system"])
+    assert text_of(corpus).startswith("<|im_start|>system\nIn French.")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from tests.chat.trl_templates import (
     RESULT,
     STOCK,
     TEMPLATES,
+    TOOLS,
     ours,
     theirs,
     tools_for,
@@ -167,3 +168,22 @@ def test_gemma_4_leaves_out_the_results_within_a_turn(name):
     ):
         expected = theirs(training_variant(name), messages, tools_for(messages))
         assert ours(name, messages).shown == through_the_stop(expected)
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_results_that_are_not_text_and_bare_schemas_are_written(name):
+    messages = CONVERSATIONS["tool"]
+    if "Drizzle" not in (whole := ours(name, messages).shown):
+        return
+    for result, word in (
+        ({"sky": "Hail"}, "Hail"),
+        ([{"title": "Hail", "text": "Cold"}], "Hail"),
+        (4321, "4321"),
+    ):
+        text = ours(name, [*messages[:2], RESULT | {"content": result}, messages[3]]).shown
+        assert word in text
+        assert word not in supervised(text)
+        assert "'Hail'" not in text
+    bare_schemas = ours(name, messages, tools=[tool["function"] for tool in TOOLS]).shown
+    assert bare_schemas
+    assert ("Forecasts" in bare_schemas) == ("Forecasts" in whole)

@@ -86,9 +86,9 @@ def tools_for(messages):
     return TOOLS if any("tool_calls" in message for message in messages) else None
 
 
-def ours(name, messages, **options):
+def ours(name, messages, tools=None, **options):
     try:
-        chunk = chunk_of(messages=[messages], tools=[tools_for(messages)])
+        chunk = chunk_of(messages=[messages], tools=[tools or tools_for(messages)])
         encoded = encoder_with(name, **options).encode(chunk, lambda: universal_tokenizer()[1])
     except (RayprepError, DocumentError) as error:
         return Outcome(refusal=str(error))

@@ -6,6 +6,7 @@ import pytest
 from transformers import ByT5Tokenizer
 
 from rayprep.errors import RayprepError
+from rayprep.options import RecordOptions
 from rayprep.records.completion import CompletionEncoder
 from rayprep.tokenizer.audit import AuditedEngine, DocumentError
 from rayprep.tokenizer.engine_choice import Engines
@@ -78,4 +79,4 @@ def test_a_tokenizer_that_runs_in_python_is_exact_or_stops():
 
 def test_one_field_cannot_be_both():
     with pytest.raises(RayprepError, match="name two fields"):
-        CompletionEncoder("text", "text")
+        RecordOptions(prompt_field="text", completion_field="text")

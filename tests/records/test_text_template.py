@@ -111,4 +111,4 @@ def test_a_record_of_another_schema_is_warned_of(out):
     corpus = tokenize({"a": lambda: [{"q": "one"}, {"content": "two"}]}, out, text_template="Q: {{ q }}")
     assert documents(corpus) == ids_of(["Q: one", ""])
     [warning] = corpus.summary["warnings"]
-    assert warning.endswith('its document is empty. Found in 1 record, first in document 1 of shard "a".')
+    assert warning.endswith('gives no text. Found in 1 record, first in document 1 of shard "a".')
