@@ -187,6 +187,11 @@ class RecordOptions(Options):
         return bool(self.messages_field or self.as_chat or self.pairs_hold_messages)
 
     @property
+    def mask_fields(self) -> tuple[str, ...]:
+        """The fields that `mask_field` names."""
+        return () if self.mask_field == "none" else field_names("mask_field", self.mask_field)
+
+    @property
     def main_field_option(self) -> str | None:
         """The option that says what kind of record this is, if one was given."""
         return next((name for name in MAIN_FIELDS if getattr(self, name) is not None), None)

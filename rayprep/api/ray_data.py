@@ -74,8 +74,8 @@ def tokenize_dataset(
         text_field: The field that holds the text, or "a.b" for a nested one. The default is "text".
         text_template: Make the text from several fields, with a template such as "{{ title }}: {{ body }}".
         ids_field: Take ready-made token ids from this field, and add nothing to them.
-        mask_field: The field with those ids' loss mask. By default it is "assistant_masks", if the first
-            record has that. Records that your own function yields need it named.
+        mask_field: The field with those ids' loss mask or labels, several as "a,b", or "none". By default,
+            "labels", "completion_mask" and "assistant_masks" are read. A function's records need it named.
         messages_field: Take a conversation from this field, and put the loss on the assistant's replies.
         tools_field: The field that holds a conversation's tools, if it has any.
         system_field: The field that holds a conversation's system prompt. ShareGPT's "system" needs no name.

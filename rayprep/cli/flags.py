@@ -23,7 +23,7 @@ SECTIONS: dict[str, dict[str, tuple[str | None, str]]] = {
         "text_field": ("FIELD", "The field that holds the text; a.b if nested. Default: text."),
         "text_template": ("TEMPLATE", "Make the text from fields, as in '{{{{ title }}}}: {{{{ body }}}}'."),
         "ids_field": ("FIELD", "Take ready-made ids from this field."),
-        "mask_field": ("FIELD", "The loss mask of those ids. Default: assistant_masks, if present."),
+        "mask_field": ("FIELD", "Their mask, or none. Default: labels, completion_mask, assistant_masks."),
         "on_error": ("fail|skip", "Stop at a bad record, or list it and leave its document empty."),
     },
     "Filtering": {

@@ -8,7 +8,8 @@ from rayprep.records.completion import CompletionEncoder
 from rayprep.records.conversation_fields import ConversationFields
 from rayprep.records.encoder import RecordEncoder
 from rayprep.records.filters import Filters
-from rayprep.records.ids import MASK_FIELD, PADDING_FIELD, IdsEncoder
+from rayprep.records.id_masks import USUAL_FIELDS, MaskFields
+from rayprep.records.ids import PACKED_FIELD, PADDING_FIELD, IdsEncoder
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.records.transform import Transform
@@ -77,8 +78,9 @@ def make_processor(
     filters: Filters | None,
     *,
     only_counts: bool,
+    found_masks: tuple[str, ...] = (),
 ) -> ChunkProcessor:
-    engines, encoder = tokenizer.engines, _encoder(options, tokenizer, only_counts)
+    engines, encoder = tokenizer.engines, _encoder(options, tokenizer, only_counts, found_masks)
     if not options.ids_field:
         _ = engines.verdict  # Probing here spares every worker from doing it.
     skip_bad = options.on_error == "skip"
@@ -88,7 +90,8 @@ def make_processor(
 def _encoder_fields(options: RecordOptions) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the fields that the encoder needs in each record, and those that it uses if they are there."""
     if options.ids_field:
-        return (options.ids_field,), (options.mask_field or MASK_FIELD, PADDING_FIELD)
+        masks = options.mask_fields if options.mask_field else USUAL_FIELDS
+        return (options.ids_field,), (*masks, PADDING_FIELD, PACKED_FIELD)
     if options.messages_field or options.completion_field:
         names = options.messages_field, options.prompt_field, options.completion_field
         optional = conversation_fields(options).optional if options.is_chat else _unused_fields(options)
@@ -144,12 +147,16 @@ def _template(options: RecordOptions) -> "TextTemplate | None":
     return TextTemplate(options.text_template)
 
 
-def _encoder(options: RecordOptions, tokenizer: PreparedTokenizer, only_counts: bool) -> RecordEncoder:
+def _encoder(
+    options: RecordOptions, tokenizer: PreparedTokenizer, only_counts: bool, found_masks: tuple[str, ...]
+) -> RecordEncoder:
     if options.ids_field:
         info = tokenizer.engines.spec.info
         eos = info.special_tokens.get(tokenizer.chat.named_tokens.get("eos_token", ""))
         expected_end = eos if options.format == megatron.NAME else None
-        return IdsEncoder(options.ids_field, info.vocab_size, options.mask_field, only_counts, expected_end)
+        names = options.mask_fields or found_masks
+        masks = MaskFields(options.ids_field, names, bool(options.mask_field), only_counts)
+        return IdsEncoder(options.ids_field, info.vocab_size, masks, expected_end)
     if options.is_chat:
         from rayprep.records.conversation import ConversationEncoder  # Jinja is slow to import.
 

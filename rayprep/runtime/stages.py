@@ -13,7 +13,8 @@ import ray.data
 
 from rayprep.documents import offsets_of
 from rayprep.errors import RayprepError
-from rayprep.records.ids import IDS_FIELD, MASK_FIELD
+from rayprep.records.id_masks import MASK_FIELD
+from rayprep.records.ids import IDS_FIELD
 from rayprep.records.processor import ChunkProcessor, TokenizedChunk
 from rayprep.runtime import compat
 from rayprep.runtime.actor import use_one_thread

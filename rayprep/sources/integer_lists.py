@@ -15,13 +15,13 @@ _WORD = 8  # A number is read as the 64-bit word that starts at its first digit.
 def integer_lists(values: list[Any]) -> Any:
     """Parse `msgspec.Raw` values into an Arrow column, or return them as they are if all are absent.
 
-    Return None unless each value is a flat list of numbers from 0 to 9,999,999.
+    Return None unless each value is a flat list of numbers of up to seven digits.
     """
     if (num_absent := sum(not isinstance(value, msgspec.Raw) for value in values)) > 0:
         return values if num_absent == len(values) else None
     text = b"".join([*values, b" " * _WORD])
     # Each value is valid JSON, so these characters and brackets can only be flat lists.
-    if text.translate(None, b"0123456789, ") != b"[]" * len(values):
+    if text.translate(None, b"0123456789, -") != b"[]" * len(values):
         return None
     data = np.frombuffer(text, np.uint8)
     edges = offsets_of(np.fromiter(map(len, values), np.int64, len(values)))
@@ -30,7 +30,12 @@ def integer_lists(values: list[Any]) -> Any:
     is_digit = data - ord("0") < 10
     starts = np.flatnonzero(is_digit[1:] > is_digit[:-1]) + 1
     numbers = _parse(np.ndarray(len(text) - _WORD, "<u8", text, strides=(1,))[starts])
-    return None if numbers is None else list_column(numbers.view(np.int64), starts.searchsorted(edges))
+    if numbers is None:
+        return None
+    numbers = numbers.view(np.int64)
+    if b"-" in text:  # Labels hold -100.
+        numbers[data[starts - 1] == ord("-")] *= -1
+    return list_column(numbers, starts.searchsorted(edges))
 
 
 def list_column(numbers: NDArray[Any], offsets: NDArray[np.int64]) -> Any:

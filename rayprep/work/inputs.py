@@ -11,7 +11,8 @@ from rayprep.errors import RayprepError, require
 from rayprep.options import MAIN_FIELDS, RecordOptions
 from rayprep.records.choice import encoding_options, make_filters, make_processor, read_options
 from rayprep.records.filters import Filters
-from rayprep.records.ids import IDS_FIELD, MASK_FIELD, IdsEncoder, as_row
+from rayprep.records.id_masks import LABELS_FIELD, SAMPLED_RECORDS, USUAL_FIELDS, find_mask_fields
+from rayprep.records.ids import IDS_FIELD, IdsEncoder
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.sources.discover import Inputs, discover
@@ -22,7 +23,7 @@ from rayprep.terminal import plural
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.prepared import PreparedTokenizer, prepare_tokenizer
 from rayprep.work.named_fields import check_named_fields
-from rayprep.work.preflight import check_fields, first_records
+from rayprep.work.preflight import check_fields, filled, first_records
 from rayprep.work.threads import fits_threads
 
 FindsIds = Literal["never", "without text", "always"]
@@ -32,7 +33,7 @@ FindsIds = Literal["never", "without text", "always"]
 class PreparedInputs:
     found: Inputs
     options: RecordOptions
-    """The caller's options, with the fields of the ids and the mask filled in if the records have them."""
+    """The caller's options, with the field of the ids filled in if the records have one."""
     tokenizer: PreparedTokenizer
     processor: ChunkProcessor
     check_fields: Callable[[], None]
@@ -95,8 +96,8 @@ def prepare_inputs(
         return discover(inputs, read_options(options), fingerprint=fingerprint, exclude=output)
 
     def leading_records(*fields: str) -> Iterator[dict[str, Any]]:
-        if is_ray_dataset(inputs) and not shard_ray_dataset:  # Its columns stand in for its first record.
-            return iter([_stand_in(inputs, fields)])
+        if is_ray_dataset(inputs) and not shard_ray_dataset:
+            return _dataset_records(inputs, fields)
         return first_records(found().shards, read_options(options), fields)
 
     if not is_ray_dataset(inputs) and found().is_megatron:
@@ -113,12 +114,10 @@ def prepare_inputs(
         tokenizer is not None or (options.ids_field and finds_ids != "never" and not only_counts),
         f"give a `tokenizer`; only a stream of a stored corpus or of {IDS_FIELD} can do without one",
     )
+    masks: tuple[str, ...] = ()
     if (ids_field := options.ids_field) and not options.mask_field and options.format != megatron.NAME:
         # If the first good record has a mask, all must have one. If not, none may. The encoder checks each.
-        records = leading_records(ids_field, MASK_FIELD)
-        good = (record for record in records if as_row(record.get(ids_field)) is not None)
-        if MASK_FIELD in next(good, {}):
-            options = replace(options, mask_field=MASK_FIELD)
+        masks = find_mask_fields(leading_records(ids_field, *USUAL_FIELDS), ids_field)
 
     carried = (*keep, by) if by else keep
     filters = make_filters(options, carried, fingerprint)
@@ -143,15 +142,23 @@ def prepare_inputs(
     elif shard_ray_dataset and not may_be_done:
         check()
     prepared = prepare_tokenizer(tokenizer, encoding_options(options), overlap)
-    processor = make_processor(options, prepared, carried, filters, only_counts=only_counts)
+    processor = make_processor(
+        options, prepared, carried, filters, only_counts=only_counts, found_masks=masks
+    )
     return PreparedInputs(found(), options, prepared, processor, check)
 
 
-def _stand_in(dataset: Any, fields: tuple[str, ...]) -> dict[str, Any]:
-    """Return a record with those of the fields that a Ray Dataset has, each a text or else a list."""
+def _dataset_records(dataset: Any, fields: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+    """A Ray Dataset's columns stand in for its first record, each as a text or else a list.
+
+    Its pipeline is run only for labels, since only their values say whether they are a mask.
+    """
     schema = dataset.schema()
     types = dict(zip(schema.names, map(str, schema.types), strict=True)) if schema else {}
-    return {name: "text" if types[name].endswith("string") else [0] for name in fields if name in types}
+    names = [name for name in fields if name in types]
+    if LABELS_FIELD in names:
+        return (filled({name: row.get(name) for name in names}) for row in dataset.take(SAMPLED_RECORDS))
+    return iter([{name: "text" if types[name].endswith("string") else [0] for name in names}])
 
 
 def _for_megatron(options: RecordOptions) -> RecordOptions:

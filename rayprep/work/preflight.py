@@ -28,11 +28,11 @@ def first_records(
     chunks = (chunk for shard in shards if type(shard) is not CallableShard for chunk in shard.read(options))
     rows = (row for chunk in chunks for row in zip(*map(chunk.values, fields), strict=True))
     for row in itertools.islice(rows, FIRST_RECORDS):
-        yield {
-            name: value
-            for name, value in zip(fields, row, strict=True)
-            if isinstance(value, Sized) and len(value)
-        }
+        yield filled(dict(zip(fields, row, strict=True)))
+
+
+def filled(record: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in record.items() if isinstance(value, Sized) and len(value)}
 
 
 def check_fields(

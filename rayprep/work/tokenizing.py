@@ -73,8 +73,13 @@ class TokenizeJob(Job):
         return self._inputs.processor.skip_bad or not tally.num_skipped
 
     def _had_other_masks(self, tally: Tally) -> bool:
-        """Earlier rules ignored parts of a conversation's record, and skipped prompts that are messages."""
+        """Earlier rules ignored parts of a conversation's record, and skipped prompts that are messages.
+
+        They also read labels as flags, and only one of a record's masks.
+        """
         options = self._inputs.options
+        if options.ids_field:
+            return self._inputs.processor.encoder.kind.has_masks
         return bool(options.is_chat or (options.completion_field and tally.num_skipped))
 
     @functools.cached_property
