@@ -222,8 +222,21 @@ def describe_warnings(tallies: Mapping[str, Tally]) -> list[str]:
     for name, tally in tallies.items():
         for message, found in tally.warnings.items():
             counts[message] += found.count
-            places.setdefault(message, f'document {found.first} of shard "{name}"')
+            places.setdefault(message, _place(found.first, name))
     return [f"{text} Found in {plural(n, 'record')}, first in {places[text]}." for text, n in counts.items()]
+
+
+def place_of(document: int, tallies: Mapping[str, Tally]) -> str:
+    """Describe a document that is numbered across these shards, as a warning does."""
+    for name, tally in tallies.items():
+        if document < tally.num_documents:
+            return _place(document, name)
+        document -= tally.num_documents
+    raise IndexError(document)
+
+
+def _place(document: int, shard: str) -> str:
+    return f'document {document} of shard "{shard}"'
 
 
 class SkippedRecord(msgspec.Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""`report` writes one HTML page about a corpus, from its manifest, counts and indexes."""
+"""`report` writes one HTML page about a corpus, from its manifest, counts, indexes and loss masks."""
 
 from importlib.resources import files
 from typing import Any
@@ -26,7 +26,7 @@ MAX_TOKEN_CHARACTERS = 32
 
 @checks_arguments
 def report(corpus: Corpus | PathLike, output: PathLike) -> None:
-    """Write a self-contained HTML page about a corpus. It reads the counts and the indexes, and few tokens.
+    """Write a self-contained HTML page about a corpus. It reads the counts, indexes and masks, and few ids.
 
     Args:
         corpus: A corpus, or its folder.

@@ -1,5 +1,6 @@
 """`export` and `pack`."""
 
+import warnings
 from typing import Any
 
 import msgspec
@@ -82,6 +83,7 @@ def pack(
     seq_len: int,
     strategy: Strategy | None = PackingOptions.strategy,
     long_documents: LongDocuments | None = PackingOptions.long_documents,
+    drop_unlabeled: bool = PackingOptions.drop_unlabeled,
     reset_positions: bool = BatchFormat.reset_positions,
     segment_ids: bool = BatchFormat.segment_ids,
     overwrite: bool = ResumeOptions.overwrite,
@@ -102,6 +104,8 @@ def pack(
             "best-fit" cuts no document that fits in a row. It is the default for fine-tuning data.
         long_documents: What best-fit does with a document that is longer than a row: "split" (the default
             for text), "truncate" (the default for fine-tuning data) or "drop".
+        drop_unlabeled: Drop each document of fine-tuning data that would have no label in its row, so that
+            no row is without one.
         reset_positions: Start `position_ids` again at each document, instead of only at each row.
         segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
         overwrite: Start again from nothing. Only the files that rayprep wrote are deleted.
@@ -119,15 +123,18 @@ def pack(
         0
     """
     run, corpus = RunOptions.among(locals()), corpus if isinstance(corpus, Corpus) else load(corpus)
-    rows = PackedDataset(
-        corpus,
-        seq_len=seq_len,
-        strategy=strategy,
-        long_documents=long_documents,
-        reset_positions=reset_positions,
-        segment_ids=segment_ids,
-    )
-    require(len(rows), "there are no tokens to pack")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=__name__)  # The summary gives these.
+        rows = PackedDataset(
+            corpus,
+            seq_len=seq_len,
+            strategy=strategy,
+            long_documents=long_documents,
+            drop_unlabeled=drop_unlabeled,
+            reset_positions=reset_positions,
+            segment_ids=segment_ids,
+        )
+    require(len(rows), " ".join(["there are no tokens to pack", *(f"({text})" for text in rows._warnings)]))
     summary = _write(PackedExport(stored_corpus(corpus), rows), Location.of_output(output), overwrite, run)
     return (
         summary | msgspec.structs.asdict(rows.stats) | {"num_documents": len(corpus), "seq_len": rows.seq_len}

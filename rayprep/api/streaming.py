@@ -45,6 +45,7 @@ def stream(
     start_batch: int = 0,
     strategy: Strategy | None = PackingOptions.strategy,
     long_documents: LongDocuments | None = PackingOptions.long_documents,
+    drop_unlabeled: bool = PackingOptions.drop_unlabeled,
     reset_positions: bool = BatchFormat.reset_positions,
     segment_ids: bool = BatchFormat.segment_ids,
     return_tensors: Tensors = BatchFormat.return_tensors,
@@ -100,6 +101,8 @@ def stream(
             "best-fit" cuts no document that fits in a row. It is the default for fine-tuning data.
         long_documents: What best-fit does with a document that is longer than a row: "split" (the default
             for text), "truncate" (the default for fine-tuning data) or "drop".
+        drop_unlabeled: Drop each document of fine-tuning data that would have no label in its row, so that
+            no row is without one.
         reset_positions: Start `position_ids` again at each document, instead of only at each row.
         segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
         return_tensors: "np" gives NumPy arrays, and "pt" gives torch tensors.

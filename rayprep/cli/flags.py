@@ -71,6 +71,7 @@ SECTIONS: dict[str, dict[str, tuple[str | None, str]]] = {
         "seq_len": ("N", "The number of tokens in a row."),
         "strategy": ("NAME", "concat (the default for text) or best-fit (for fine-tuning data)."),
         "long_documents": ("ACTION", "What best-fit does with a document longer than a row: {choices}."),
+        "drop_unlabeled": (None, "Drop the documents that would have no label in their row."),
         "reset_positions": (None, "Start the positions again at each document."),
         "segment_ids": (None, "Add a column that numbers each row's documents."),
     },

@@ -141,7 +141,11 @@ def of_packing(summary: Summary) -> Iterator[str]:
     for fate in "kept", "padding", "truncated", "dropped":
         documents = summary.get(f"{fate}_documents")
         detail = f", from {plural(documents, 'document')}" if documents else ""
+        if supervised := summary.get(f"{fate}_supervised_tokens"):
+            detail += f"; {supervised:,} supervised"
         yield _row(fate, plural(summary[f"{fate}_tokens"], "token") + detail)
+    if summary["unlabeled_rows"]:
+        yield _row("no label", plural(summary["unlabeled_rows"], "row"))
     yield from _of_warnings(summary)
 
 

@@ -25,7 +25,7 @@ from rayprep.corpus.manifest import (
     Manifest,
     ShardEntry,
 )
-from rayprep.documents import Documents, Ids, batches_of, describe_warnings, offsets_of
+from rayprep.documents import Documents, Ids, Tally, batches_of, describe_warnings, offsets_of
 from rayprep.errors import require
 from rayprep.storage import Location, digest
 from rayprep.tokenizer.loading import load_saved
@@ -70,9 +70,12 @@ class StoredCorpus:
         return [FirstShard(None, shard.input, shard.name) for shard in self.shards]
 
     @property
+    def tallies(self) -> dict[str, Tally]:
+        return {shard.name: shard.tally for shard in self.shards}
+
+    @property
     def warnings(self) -> list[str]:
-        about_records = describe_warnings({shard.name: shard.tally for shard in self.shards})
-        return [*(self.manifest.warnings or ()), *about_records]
+        return [*(self.manifest.warnings or ()), *describe_warnings(self.tallies)]
 
     def overlaps(self, other: "StoredCorpus") -> bool:
         """Return whether the two have a stored shard in common."""

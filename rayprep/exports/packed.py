@@ -26,7 +26,10 @@ class PackedExport(Export):
     def __init__(self, corpus: StoredCorpus, rows: PackedDataset) -> None:
         super().__init__(corpus, with_kept=False)
         self._rows = rows
-        self.settings = {"to": "packed rows", **vars(rows._packing), **vars(rows._format)}
+        self.settings = {"to": "packed rows", **rows._packing.settings, **vars(rows._format)}
+
+    def warnings(self) -> list[str]:
+        return self._rows._warnings
 
     def output_shards(self) -> list[OutputShard]:
         rows, step = self._rows, max(FILE_TOKENS // self._rows.seq_len, 1)

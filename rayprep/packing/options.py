@@ -4,7 +4,7 @@ A field's name is also the public keyword. The docstrings of `PackedDataset` and
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from rayprep.errors import require, require_flag, whole_number
 from rayprep.options import Options
@@ -19,6 +19,7 @@ class PackingOptions(Options):
     seq_len: int
     strategy: Strategy | None = None
     long_documents: LongDocuments | None = None
+    drop_unlabeled: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seq_len", whole_number("seq_len", self.seq_len, minimum=1))
@@ -26,6 +27,11 @@ class PackingOptions(Options):
             self.strategy != "concat" or self.long_documents in (None, "split"),
             f'concat keeps every token; to {self.long_documents} long documents, pass `strategy="best-fit"`',
         )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """An option that is off is left out, so that older states and folders resume."""
+        return {name: value for name, value in vars(self).items() if value is not False}
 
     def resolved(self, *, has_masks: bool) -> "PackingOptions":
         """Fill in the defaults. Text keeps every token, and fine-tuning data is never split across rows."""
@@ -45,7 +51,10 @@ class PackingOptions(Options):
             'pass `long_documents="truncate"` or `long_documents="drop"`',
         )
         return PackingOptions(
-            seq_len=self.seq_len, strategy="best-fit", long_documents=self.long_documents or "truncate"
+            seq_len=self.seq_len,
+            strategy="best-fit",
+            long_documents=self.long_documents or "truncate",
+            drop_unlabeled=bool(self.drop_unlabeled),
         )
 
 

@@ -1,4 +1,4 @@
-"""A plan says which pieces go in each best-fit row. It is computed from the documents' lengths alone."""
+"""A plan says which pieces go in each best-fit row. It is computed without reading any id."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from rayprep.documents import offsets_of
 from rayprep.packing.best_fit import best_fit, ranges
+from rayprep.packing.labels import Supervision
 from rayprep.packing.options import PackingOptions
 from rayprep.packing.stats import PackingStats
 
@@ -48,12 +49,24 @@ def window_bounds(offsets: NDArray[np.int64], window: int) -> list[int]:
     return bounds
 
 
-def plan_rows(offsets: NDArray[np.int64], packing: PackingOptions, window: int) -> Plan:
-    """Plan the rows of the documents that have these offsets. Each window is packed separately."""
+def plan_rows(
+    offsets: NDArray[np.int64], packing: PackingOptions, window: int, supervision: Supervision | None = None
+) -> Plan:
+    """Plan the rows of the documents that have these offsets. Each window is packed separately.
+
+    Only `drop_unlabeled` makes the rows depend on `supervision`. Otherwise it is only for the stats.
+    """
     origins, lengths, counts, stats = [], [], [], PackingStats()
     for first, end in pairwise([*window_bounds(offsets, window), len(offsets) - 1]):
-        piece_origins, piece_lengths, lost = _pieces(offsets[first : end + 1], packing)
+        bounds, labels = offsets[first : end + 1], supervision and supervision[first:end]
+        sizes = np.diff(bounds)
+        is_dropped = (sizes > packing.seq_len) & (packing.long_documents == "drop")
+        if labels and packing.drop_unlabeled:
+            is_dropped |= (sizes > 0) & ~labels.has_label
+        piece_origins, piece_lengths, lost = _pieces(bounds, is_dropped, packing)
         rows = best_fit(piece_lengths, packing.seq_len)
+        if labels:  # Fine-tuning data is never split, so each piece is a document.
+            lost += labels.losses(is_dropped) + labels[(sizes > 0) & ~is_dropped].unlabeled(rows)
         by_row = rows.argsort(kind="stable")
         origins.append(piece_origins[by_row])
         lengths.append(piece_lengths[by_row].astype(np.int32))
@@ -66,18 +79,18 @@ def plan_rows(offsets: NDArray[np.int64], packing: PackingOptions, window: int) 
 
 
 def _pieces(
-    offsets: NDArray[np.int64], packing: PackingOptions
+    offsets: NDArray[np.int64], is_dropped: NDArray[np.bool_], packing: PackingOptions
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], PackingStats]:
     """Cut the documents into pieces that fit in a row. Return their starts, their lengths and the losses."""
     seq_len, lengths = packing.seq_len, np.diff(offsets)
-    long = lengths[lengths > seq_len]
+    lost = PackingStats(
+        dropped_documents=int(is_dropped.sum()), dropped_tokens=int(lengths[is_dropped].sum())
+    )
+    lengths[is_dropped] = 0
     if packing.long_documents == "split":
-        counts, lost = -(-lengths // seq_len), PackingStats()
-    elif packing.long_documents == "truncate":
-        counts = np.minimum(lengths, 1)
-        lost = PackingStats(truncated_documents=len(long), truncated_tokens=int((long - seq_len).sum()))
+        counts = -(-lengths // seq_len)
     else:
-        counts = np.minimum(lengths, 1) * (lengths <= seq_len)
-        lost = PackingStats(dropped_documents=len(long), dropped_tokens=int(long.sum()))
+        counts, long = np.minimum(lengths, 1), lengths[lengths > seq_len]
+        lost += PackingStats(truncated_documents=len(long), truncated_tokens=int((long - seq_len).sum()))
     origins = offsets[:-1].repeat(counts) + seq_len * ranges(np.zeros_like(counts), counts)
     return origins, np.minimum(offsets[1:].repeat(counts) - origins, seq_len), lost

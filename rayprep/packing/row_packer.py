@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.documents import Documents
+from rayprep.packing.labels import Supervision
 from rayprep.packing.options import PackingOptions
 from rayprep.packing.plan import Plan, plan_rows, window_bounds
 from rayprep.packing.rows import Rows
@@ -36,13 +37,18 @@ class RowPacker:
         self._no_rows = Rows.blank(0, seq_len, dtype, pad_id, has_masks=has_masks)
         mask = np.empty(0, np.uint8) if has_masks else None
         self._held = [Documents(np.empty(0, dtype), np.empty(0, np.int64), mask)]
-        self._num_held = 0
+        self._num_held = self._num_documents = 0
+        self._supervision: list[Supervision] = []
 
     def add(self, documents: Documents) -> Rows:
         """Add documents, and return the rows that they complete. Often there are none."""
         lengths = documents.lengths
         self._held.append(replace(documents, lengths=lengths[lengths > 0]))
+        if (mask := documents.mask) is not None:
+            found = Supervision.of(mask, documents.offsets, self._packing.seq_len, self._num_documents)
+            self._supervision.append(found[lengths > 0])
         self._num_held += len(documents.ids)
+        self._num_documents += len(documents)
         return self._pack(last=False) if self._num_held >= self._window else self._no_rows
 
     def finish(self) -> Rows:
@@ -76,7 +82,9 @@ class RowPacker:
         return Rows(ids.reshape(-1, seq_len), starts, np.minimum(size - row_starts, seq_len), None, pad_id)
 
     def _best_fit(self, held: Documents, offsets: NDArray[np.int64]) -> Rows:
-        plan, pad_id = plan_rows(offsets, self._packing, self._window), self._no_rows.pad_id
+        supervision = None if held.mask is None else Supervision.join(self._supervision)
+        self._supervision = [supervision[len(offsets) - 1 :]] if supervision else []
+        plan, pad_id = plan_rows(offsets, self._packing, self._window, supervision), self._no_rows.pad_id
         self.stats += plan.stats
         starts, filled = plan.layout()
         mask = None if held.mask is None else _arrange(held.mask, plan, starts, 0)

@@ -118,7 +118,7 @@ class MaskFields:
         return Column(present, present & is_labels, supervised)
 
     def _compare(self, columns: dict[str, Column], ids: Documents, mask: Marks, bad: dict[int, str]) -> None:
-        """Find the records whose labels are not what their other masks give, or whose flags share no token."""
+        """Find the records whose labels differ from their other masks, or whose flags share no token."""
         is_later = np.ones(len(mask), bool)  # A document's first token never gets a loss.
         is_later[ids.offsets[:-1][ids.lengths > 0]] = False
         wrong, all_mark = np.zeros(len(ids), bool), np.ones(len(ids), bool)

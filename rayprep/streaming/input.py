@@ -5,11 +5,16 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
+import msgspec
+
 from rayprep.corpus.scanner import CorpusScanner
 from rayprep.corpus.stored import StoredCorpus
-from rayprep.documents import Documents, Tally, TokenizerInfo, describe_warnings
+from rayprep.documents import Documents, Tally, TokenizerInfo, describe_warnings, place_of
 from rayprep.errors import require
 from rayprep.options import RecordOptions
+from rayprep.packing.labels import label_warnings
+from rayprep.packing.options import PackingOptions
+from rayprep.packing.stats import PackingStats
 from rayprep.records.filters import nothing_left
 from rayprep.records.processor import ChunkProcessor
 from rayprep.sources.shard import InputShard
@@ -62,8 +67,8 @@ class StreamInput:
     tokenizer: TokenizerInfo
     has_masks: bool
     warnings: list[str]
-    stored_total: Tally = field(default_factory=Tally)
-    """A stored corpus's total, which comes from its manifest instead of from reading it."""
+    stored_tallies: dict[str, Tally] = field(default_factory=dict)
+    """A stored corpus's tallies, which come from its manifest instead of from reading it."""
 
     @classmethod
     def of_inputs(cls, inputs: PreparedInputs, dataset_reader: DocumentReader | None = None) -> Self:
@@ -93,18 +98,23 @@ class StreamInput:
                 f"{corpus.root} was made with {manifest.tokenizer.name}, not {info.name}",
             )
         reader, tasks = CorpusReader(corpus), [StreamTask(0, corpus.root.uri)]
-        return cls(reader, tasks, manifest.tokenizer, manifest.has_masks, corpus.warnings, manifest.total)
+        return cls(reader, tasks, manifest.tokenizer, manifest.has_masks, corpus.warnings, corpus.tallies)
 
     @property
     def is_parallel(self) -> bool:
         """Whether workers read it. If not, the driver reads it and passes its tokens on."""
         return self.tasks[0].shard is not None
 
-    def summary(self, tallies: Sequence[Tally]) -> dict[str, Any]:
+    def summary(
+        self, tallies: Sequence[Tally], packing: PackingOptions, stats: PackingStats
+    ) -> dict[str, Any]:
         """Summarize a pass, given the tally of each task in order."""
         by_shard: dict[str, Tally] = defaultdict(Tally)
         for task, tally in zip(self.tasks, tallies, strict=True):
             by_shard[task.name] += tally
-        total = sum(tallies, self.stored_total)
+        shards = self.stored_tallies or by_shard
         warnings = [*self.warnings, *describe_warnings(by_shard), *nothing_left(sum(tallies, Tally()))]
-        return total.summary() | {"warnings": warnings}
+        warnings += label_warnings(stats, packing, lambda number: place_of(number, shards))
+        return (
+            sum(shards.values(), Tally()).summary() | {"warnings": warnings} | msgspec.structs.asdict(stats)
+        )

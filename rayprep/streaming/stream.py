@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-import msgspec
-
 from rayprep.documents import Tally
 from rayprep.errors import RayprepError, require, whole_number
 from rayprep.packing.batch import Batch, to_batch
@@ -92,7 +90,7 @@ class Stream:
         if self._result is None:
             raise RayprepError("a stream has a summary once it has been read to its end")
         tallies, stats = self._result
-        return self._input.summary(tallies) | msgspec.structs.asdict(stats)
+        return self._input.summary(tallies, self._batching.packing, stats)
 
     def close(self) -> None:
         """End the shared pass and free its actors. The next call of `shard` starts a new pass."""

@@ -1,14 +1,17 @@
 """`PackedDataset` presents a stored corpus as rows of one length, without copying it."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Self
 
 from rayprep.arguments import checks_arguments
 from rayprep.corpus.reader import Corpus, stored_corpus
+from rayprep.documents import place_of
 from rayprep.errors import require, whole_number
 from rayprep.options import PathLike
+from rayprep.packing.labels import label_warnings
 from rayprep.packing.options import BatchFormat, LongDocuments, PackingOptions, Strategy
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
@@ -27,7 +30,8 @@ class PackedDataset(PackedRows):
     """A corpus as rows of one length. It has a length, can be indexed, and is the same on every rank.
 
     `rows[i]` is a dict of `input_ids`, `position_ids` and `labels`. The tokens are read from the corpus
-    when a row is asked for, so a pickled dataset is small. `stats` says what became of every token.
+    when a row is asked for, so a pickled dataset is small. `stats` says what became of every token, and
+    there is a warning if supervised tokens are lost or a row has no label.
 
     Args:
         corpus: A corpus, or its folder.
@@ -37,6 +41,8 @@ class PackedDataset(PackedRows):
             make a plan, which the processes of a machine share. It is the default for fine-tuning data.
         long_documents: What best-fit does with a document that is longer than a row: "split" (the default
             for text), "truncate" (the default for fine-tuning data) or "drop".
+        drop_unlabeled: Drop each document of fine-tuning data that would have no label in its row, so that
+            no row is without one.
         reset_positions: Start `position_ids` again at each document, instead of only at each row.
         segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
         start_token: Leave out this many tokens at the start, to go on where an earlier phase of training
@@ -59,11 +65,12 @@ class PackedDataset(PackedRows):
         seq_len: int,
         strategy: Strategy | None = PackingOptions.strategy,
         long_documents: LongDocuments | None = PackingOptions.long_documents,
+        drop_unlabeled: bool = PackingOptions.drop_unlabeled,
         reset_positions: bool = BatchFormat.reset_positions,
         segment_ids: bool = BatchFormat.segment_ids,
         start_token: int = 0,
     ) -> None:
-        packing = PackingOptions(seq_len=seq_len, strategy=strategy, long_documents=long_documents)
+        packing = PackingOptions.among(locals())
         self._format = BatchFormat(reset_positions=reset_positions, segment_ids=segment_ids)
         stored = stored_corpus(corpus)
         self.seq_len = packing.seq_len
@@ -74,9 +81,12 @@ class PackedDataset(PackedRows):
         self._split = None
         self._pack(
             TokenView.of(stored),
-            digest([stored.digest, self.seq_len, packing.strategy, packing.long_documents]),
+            digest([stored.digest, *packing.settings.values()]),
             whole_number("start_token", start_token, minimum=0),
         )
+        self._warnings = label_warnings(self.stats, packing, lambda number: place_of(number, stored.tallies))
+        for warning in self._warnings:
+            warnings.warn(warning, stacklevel=3)
 
     def __repr__(self) -> str:
         start = f"start_token={self._start_token}, " if self._start_token else ""

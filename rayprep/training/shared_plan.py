@@ -1,7 +1,7 @@
 """A large best-fit plan is built by one process of a machine, stored in the cache, and mapped by all.
 
-The file holds a header of int64 (the format version, the number of pieces and the `PackingStats`), then the
-plan's three arrays, and last a hash of all that.
+The file holds a header of int64 (the format version, the number of pieces and the `PackingStats`, with -1
+for None), then the plan's three arrays, and last a hash of all that.
 """
 
 import functools
@@ -15,13 +15,14 @@ import numpy as np
 import xxhash
 
 from rayprep.corpus.cache import Cache, CachedFile
+from rayprep.corpus.manifest import MASK
 from rayprep.packing.options import PackingOptions
 from rayprep.packing.plan import Plan, plan_rows
 from rayprep.packing.stats import PackingStats
 from rayprep.storage import StoreError, digest
 from rayprep.training.token_view import TokenView
 
-PLAN_VERSION = 1  # Increase this with any change to the file or to best-fit. It is part of the file's name.
+PLAN_VERSION = 2  # Increase this with any change to the file or to best-fit. It is part of the file's name.
 FOLDER = "plans"
 FOLDER_BYTES = 64 * 10**9
 MIN_PIECES = 100_000  # A smaller plan takes a few hundredths of a second to build, so it is not stored.
@@ -37,10 +38,12 @@ class SharedPlan:
     packing: PackingOptions
     start_token: int
     window: int
+    needs_stats: bool = True
+    """An unpickled plan's dataset has its stats already, so the masks need not be read again for them."""
     _plan: Plan | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedPlan, (self.tokens, self.packing, self.start_token, self.window)
+        return SharedPlan, (self.tokens, self.packing, self.start_token, self.window, False)
 
     def get(self) -> Plan:
         self._plan = self._plan or self._find()
@@ -53,10 +56,14 @@ class SharedPlan:
         num_pieces = num_rows + sum(
             s.num_documents * (b - a) // s.num_tokens for s, _, a, b in tokens.extents
         )
+        masks = [
+            [e.shard.files[MASK].xxh3, e.first_document] for e in tokens.extents if MASK in e.shard.files
+        ]
         if num_pieces < MIN_PIECES:
-            return self._build()
-        build = functools.cache(self._build)  # A plan that could not be written is not built again.
-        key = [tokens.layout, packing.seq_len, packing.long_documents, self.start_token, self.window]
+            return self._build(reads_masks=bool(masks) and (self.needs_stats or packing.drop_unlabeled))
+        # A plan that could not be written is not built again.
+        build = functools.cache(lambda: self._build(reads_masks=bool(masks)))
+        key = [tokens.layout, masks, vars(packing), self.start_token, self.window]
         name, size = f"{digest(key)}-v{PLAN_VERSION}", 12 * num_pieces + 8 * num_rows
         cache = Cache(tokens.files.cache.folder / FOLDER, FOLDER_BYTES)
         try:
@@ -72,16 +79,18 @@ class SharedPlan:
             return build()
         return _decoded(stored, packing.seq_len)
 
-    def _build(self) -> Plan:
+    def _build(self, *, reads_masks: bool) -> Plan:
         self.tokens.check_indexes()
         offsets = self.tokens.offsets()
-        offsets = offsets[offsets.searchsorted(self.start_token) :]
-        plan = plan_rows(offsets, self.packing, self.window)
-        return replace(plan, stats=plan.stats + PackingStats(earlier_tokens=int(offsets[0])))
+        first = int(offsets.searchsorted(self.start_token))
+        supervision = self.tokens.supervision(self.packing.seq_len)[first:] if reads_masks else None
+        plan = plan_rows(offsets[first:], self.packing, self.window, supervision)
+        return replace(plan, stats=plan.stats + PackingStats(earlier_tokens=int(offsets[first])))
 
 
 def _encoded(plan: Plan) -> Iterator[Any]:
-    header = np.array([PLAN_VERSION, len(plan.origins), *msgspec.structs.astuple(plan.stats)], np.int64)
+    counts = [-1 if count is None else count for count in msgspec.structs.astuple(plan.stats)]
+    header = np.array([PLAN_VERSION, len(plan.origins), *counts], np.int64)
     hasher = xxhash.xxh3_64()
     for array in header, plan.origins, plan.first_pieces, plan.lengths:
         hasher.update(array.data)
@@ -96,7 +105,8 @@ def _is_whole(file: Any) -> bool:
 
 def _decoded(file: Any, seq_len: int) -> Plan:
     _, num_pieces, *counts = np.frombuffer(file, np.int64, HEADER_FIELDS).tolist()
-    stats = PackingStats(**dict(zip(PackingStats.__struct_fields__, counts, strict=True)))
+    named = zip(PackingStats.__struct_fields__, counts, strict=True)
+    stats = PackingStats(**{name: count for name, count in named if count != -1})
     wide = np.frombuffer(file, np.int64, HEADER_FIELDS + num_pieces + stats.num_rows + 1)
     origins, first_pieces = np.split(wide[HEADER_FIELDS:], [num_pieces])
     return Plan(seq_len, origins, np.frombuffer(file, np.int32, num_pieces, wide.nbytes), first_pieces, stats)

@@ -48,8 +48,8 @@ def read_state(saved: Mapping[str, Any], rows: PackedRows, seed: int | None) -> 
     require(
         state.fingerprint == rows._digest,
         "this loader state was saved for different rows; resume with the same corpus, `seq_len`, "
-        "`strategy`, `long_documents`, `start_token`, split and mixture, or start a new epoch without "
-        "the state",
+        "`strategy`, `long_documents`, `drop_unlabeled`, `start_token`, split and mixture, or start a new "
+        "epoch without the state",
     )
     require(
         state.split in (None, rows._split),

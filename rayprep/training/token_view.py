@@ -14,8 +14,10 @@ from rayprep.corpus.copies import ThrashingError
 from rayprep.corpus.files import ShardFiles
 from rayprep.corpus.manifest import BIN, IDX, MASK, ShardEntry
 from rayprep.corpus.stored import StoredCorpus
+from rayprep.packing.labels import Supervision
 from rayprep.packing.rows import Rows
 from rayprep.storage import Checksum, RequestPool, digest
+from rayprep.training.supervision import read_supervision
 
 Span = tuple[int, int]
 RowSpans = Sequence[Sequence[Span]]
@@ -96,6 +98,17 @@ class TokenView:
             positions.append(offsets[skip::every] // self.files.dtype.itemsize + shift)
             skip = (skip - len(offsets)) % every
         return np.concatenate([*positions, [self.num_tokens]], dtype=np.int64)
+
+    def supervision(self, seq_len: int) -> Supervision:
+        """Read the loss masks, and describe each document that `offsets` gives."""
+        width, firsts = self.files.dtype.itemsize, {e.shard.name: e.first_document for e in self.extents}
+
+        def read(shard: ShardEntry) -> Supervision:
+            lengths = np.diff(self.files.byte_offsets(shard) // width, append=shard.num_tokens)
+            return read_supervision(self.files, shard, firsts[shard.name], lengths, [seq_len])[0]
+
+        whole = dict(zip(firsts, self.files.root.each(read, self.shards), strict=True))
+        return Supervision.join([whole[e.shard.name][self._starting(n)] for n, e in enumerate(self.extents)])
 
     def documents(self, span: Span) -> Iterator[int]:
         """Yield the number in the corpus of each document that has tokens in the span."""
@@ -185,8 +198,12 @@ class TokenView:
 
     def _byte_offsets(self, number: int) -> memoryview:
         """Return the byte offsets of the documents that start in an extent."""
+        return self._index(number)[self._starting(number)]
+
+    def _starting(self, number: int) -> slice:
+        """Return which of its shard's documents start in an extent."""
         offsets, extent, width = self._index(number), self.extents[number], self.files.dtype.itemsize
-        return offsets[bisect_left(offsets, extent.start * width) : bisect_left(offsets, extent.stop * width)]
+        return slice(bisect_left(offsets, extent.start * width), bisect_left(offsets, extent.stop * width))
 
 
 def _arrays(files: ShardFiles, shard: ShardEntry) -> tuple[memoryview, memoryview | None]:

@@ -96,6 +96,29 @@ def stats(documents, rows, seq_len, long_documents="split"):
     return counts
 
 
+def label_stats(documents, masks, rows):
+    """Follow each supervised token of fine-tuning data by its id."""
+    if masks is None:
+        return {}
+    owner = {id_: number for number, document in enumerate(documents) for id_ in document}
+    kept = {id_ for row in rows for piece in row for id_, _ in piece}
+    lost = [
+        id_
+        for document, mask in zip(documents, masks, strict=True)
+        for id_, in_loss in zip(document, mask, strict=True)
+        if in_loss and id_ not in kept
+    ]
+    truncated = sum(documents[owner[id_]][0] in kept for id_ in lost)
+    unlabeled = [row for row in rows if not any(in_loss for piece in row for _, in_loss in piece[1:])]
+    return {
+        "truncated_supervised_tokens": truncated,
+        "dropped_supervised_tokens": len(lost) - truncated,
+        "unlabeled_rows": len(unlabeled),
+        "first_losing_document": min(map(owner.get, lost), default=None),
+        "first_unlabeled_document": min((owner[row[0][0][0]] for row in unlabeled), default=None),
+    }
+
+
 def assert_same(batch, expected):
     assert batch.keys() == expected.keys()
     for name in batch:

@@ -32,7 +32,10 @@ def test_rows_match_the_naive_packer_however_the_documents_arrive(
         expected = reference.pack(documents, seq_len, strategy, long_documents, masks, window=8 * seq_len)
         batch = to_batch(rows, len(rows), BatchFormat(segment_ids=True))
         reference.assert_same(batch, reference.fields(expected, seq_len, 7, segment_ids=True))
-        assert packer.stats == PackingStats(**reference.stats(documents, expected, seq_len, long_documents))
+        assert packer.stats == PackingStats(
+            **reference.stats(documents, expected, seq_len, long_documents),
+            **reference.label_stats(documents, masks, expected),
+        )
 
 
 def test_concat_gives_a_row_as_soon_as_it_is_full():

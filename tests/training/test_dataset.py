@@ -42,7 +42,10 @@ def test_rows_match_the_naive_packer(tmp_path, monkeypatch, strategy, long_docum
             )
             expected = reference.pack(documents, seq_len, strategy, long_documents, masks, window=100)
             reference.assert_same(stacked(rows), reference.fields(expected, seq_len, 7, **options))
-            assert rows.stats == PackingStats(**reference.stats(documents, expected, seq_len, long_documents))
+            assert rows.stats == PackingStats(
+                **reference.stats(documents, expected, seq_len, long_documents),
+                **reference.label_stats(documents, masks, expected),
+            )
 
 
 def test_the_stream_gives_the_stored_concat_rows(tmp_path):
@@ -167,6 +170,7 @@ class TestStartToken:
             reference.assert_same(batch, reference.fields(expected, 7, pad_id=7))
             earlier = corpus.num_tokens - sum(map(len, left))
             stats = reference.stats(left, expected, 7, long_documents)
+            stats |= reference.label_stats(left, left_masks, expected)
             assert rows.stats == PackingStats(**stats, earlier_tokens=earlier)
 
     def test_phases_see_each_training_token_once_and_share_their_validation(self, tmp_path):
