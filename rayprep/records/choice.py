@@ -3,7 +3,14 @@
 from typing import TYPE_CHECKING
 
 from rayprep.errors import require
-from rayprep.options import CHAT_OPTIONS, SYSTEM_FIELD, TOOLS_FIELD, RecordOptions, template_variables
+from rayprep.options import (
+    CHAT_OPTIONS,
+    MAIN_FIELDS,
+    SYSTEM_FIELD,
+    TOOLS_FIELD,
+    RecordOptions,
+    template_variables,
+)
 from rayprep.records.completion import CompletionEncoder
 from rayprep.records.conversation_fields import ConversationFields
 from rayprep.records.encoder import RecordEncoder
@@ -34,11 +41,12 @@ def read_options(options: RecordOptions, keep: tuple[str, ...] = ()) -> ReadOpti
     if options.transform_fields:  # The function may make the main fields from these.
         fields, optional = (), own
     has_one_type = len(fields) == 1 and not (options.ids_field or options.completion_field)
+    named = {option: getattr(options, option) for option in (*MAIN_FIELDS, "completion_field")}
     return ReadOptions(
         fields=fields,
         optional_fields=(*optional, *others),
         field_type=(list if options.messages_field else str) if has_one_type else None,
-        field_option=options.main_field_option or "text_field",
+        field_options=tuple((option, value) for option, value in named.items() if value),
         integer_lists=tuple(name for name in integer_lists if name not in keep),
         partition_fields=tuple(name for name in others if name not in own),
         limit=options.limit,

@@ -16,6 +16,7 @@ from rayprep.options import as_flags
 from rayprep.records.encoder import EncodedRecords, RecordEncoder
 from rayprep.records.filters import Filters
 from rayprep.sources.callables import CallableShard
+from rayprep.sources.fields import wrong_shape
 from rayprep.sources.shard import Chunk, InputShard, ReadOptions
 from rayprep.tokenizer.audit import AuditedEngine, DocumentError, EngineUse
 from rayprep.tokenizer.engine_choice import Engines
@@ -90,6 +91,13 @@ class ChunkProcessor:
                 encoded = self.encoder.encode(chunk, engine)
         if encoded.bad and not self.skip_bad:
             position, cause = min(encoded.bad.items())
+            # A function's or a pipeline's records were not sampled, so a wrong option first shows here.
+            if (
+                not first_document
+                and not self.filters
+                and (misfit := wrong_shape([chunk], self.read_options))
+            ):
+                raise record_error(shard, chunk.lines[position], misfit)
             raise record_error(shard, chunk.lines[position], cause, shard.advice or FIX_OR_SKIP)
         # The causes are stored, so they are spelled one way, whether Python or the command made the run.
         skipped = [

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rayprep.sources.fields import column_index, no_field
 from rayprep.sources.shard import ReadOptions, Unreadable
+from rayprep.sources.suggestions import COMPLETIONS, CONVERSATIONS, PROMPTS, SPEAKER_KEYS, Shape
 
 
 def column_paths(schema: pa.Schema, options: ReadOptions) -> dict[str, list[str]]:
@@ -16,9 +17,8 @@ def column_paths(schema: pa.Schema, options: ReadOptions) -> dict[str, list[str]
     for field in options.required:
         if field not in paths:
             leaves = {leaf.name: leaf.type for column in schema for leaf in column.flatten()}
-            fits = _is_text if options.field_type is str else _is_list
-            texts = [name for name in reversed(leaves) if fits(leaves[name])]  # ids tend to come first
-            raise Unreadable(no_field(field, leaves, texts, options))
+            shapes = {name: _shape(name, leaves[name]) for name in reversed(leaves)}  # ids tend to come first
+            raise Unreadable(no_field(field, leaves, shapes, options))
     return paths
 
 
@@ -71,6 +71,20 @@ def _path(columns: list[pa.Field], field: str) -> list[str] | None:
         return None
     inner = _path(list(columns[index].type), rest)
     return inner and [names[index], *inner]
+
+
+def _shape(name: str, kind: Any) -> Shape:
+    """A schema does not show what is inside JSON, so such a column is judged by its name."""
+    item = kind.value_type if _is_list(kind) else kind
+    if _is_list(kind) and pa.types.is_integer(item):
+        return Shape.IDS
+    if _is_list(kind) and pa.types.is_struct(item):
+        return Shape.MESSAGES if any(field.name in SPEAKER_KEYS for field in item) else Shape.OTHER
+    if name.lower() in CONVERSATIONS and (_is_text(item) or _has_json(item) or pa.types.is_map(item)):
+        return Shape.MESSAGES
+    if _is_list(kind) and _has_json(item) and name.lower() in (*PROMPTS, *COMPLETIONS):
+        return Shape.MESSAGES
+    return Shape.TEXT if _is_text(kind) else Shape.OTHER
 
 
 def _is_valid(column: pa.Array) -> bool:

@@ -1,13 +1,14 @@
-"""Finds a field by its name, and suggests another when it is missing."""
+"""Finds a field by its name, and suggests another when it is missing or holds the wrong thing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rayprep.sources.shard import MissingField, ReadOptions, Unreadable
+from rayprep.sources.shard import Chunk, MissingField, ReadOptions, Unreadable
+from rayprep.sources.suggestions import TAKES, Shape, shape_of, suggest
 from rayprep.terminal import printable, some
 
 MISSING: Any = object()
-LIKELY_TEXT_FIELDS = ("text", "content", "body", "document", "raw_content", "code", "article", "sentence")
 
 
 def value_at(record: Any, field: str) -> Any:
@@ -30,14 +31,47 @@ def column_index(names: Sequence[str], field: str) -> int | None:
     return matches[0] if matches else None
 
 
-def no_field(field: str, found: Iterable[str], texts: Sequence[str], options: ReadOptions) -> MissingField:
-    """Describe a missing field. `texts` are the fields that the user may have meant, likeliest first."""
+def no_field(
+    field: str, found: Iterable[str], shapes: Mapping[str, Shape], options: ReadOptions
+) -> MissingField:
+    """Describe a missing field. `shapes` has the fields that the user may have meant, likeliest first."""
     names = [printable(name[:40], keep="") for name in found]
     cause = f'no field "{field}" (found: {some(names, 12) or "nothing"})'
-    if options.field_type and texts:
-        likes = (field, *LIKELY_TEXT_FIELDS)
-        likely = [name for like in likes for name in texts if name.lower() == like.lower()]
-        cause += f'; try `{options.field_option}="{printable((likely or texts)[0][:80], keep="")}"`'
-    elif options.field_type is str and "input_ids" in names:
-        cause += '; try `ids_field="input_ids"`'
-    return MissingField(cause)
+    return MissingField(_advised(cause, field, shapes, options))
+
+
+def wrong_shape(chunks: Sequence[Chunk], options: ReadOptions) -> str | None:
+    """If a required field holds only another kind of document than its option takes, say what would fit."""
+
+    def values(name: str) -> Iterator[Any]:
+        every = (value for chunk in chunks for value in chunk.values(name))
+        return (
+            value for value in every if value is not None and (not isinstance(value, str | list) or value)
+        )
+
+    for field in options.fields:
+        takes = TAKES.get(options.option_of(field) or "")
+        if not takes or any(_may_fit(value, takes) for value in values(field)):
+            continue
+        firsts = {name: next(values(name), None) for name in options.all_fields}
+        shapes = {name: shape_of(value) for name, value in firsts.items() if value is not None}
+        if field in shapes:
+            wanted = " or ".join(shape.value for shape in takes)
+            return _advised(
+                f'field "{field}" holds {shapes[field].value}, not {wanted}', field, shapes, options
+            )
+    return None
+
+
+def _may_fit(value: Any, takes: tuple[Shape, ...]) -> bool:
+    """Any string can be read as a text, and one that starts a list may be meant as messages."""
+    if isinstance(value, str) and (
+        Shape.TEXT in takes or (Shape.MESSAGES in takes and re.match(r"\s*\[", value))
+    ):
+        return True
+    return shape_of(value) in (*takes, Shape.OTHER)
+
+
+def _advised(cause: str, field: str, shapes: Mapping[str, Shape], options: ReadOptions) -> str:
+    advice = suggest(field, tuple(shapes.items()), options.field_options, options.option_of(field))
+    return f"{cause}; {advice}" if advice else cause

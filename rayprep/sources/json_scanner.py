@@ -50,7 +50,7 @@ def _rows_at(scanner: "_Scanner", path: str, options: ReadOptions) -> Iterator[R
             found = True
         if not found:
             raise Unreadable(
-                f"{no_field(path, keys, [], options)}; `records_field` must name the list of records"
+                f"{no_field(path, keys, {}, options)}; `records_field` must name the list of records"
             )
 
 

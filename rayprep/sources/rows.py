@@ -5,6 +5,7 @@ from typing import Any
 
 from rayprep.sources.fields import MISSING, no_field, value_at
 from rayprep.sources.shard import Chunk, MissingField, ReadOptions
+from rayprep.sources.suggestions import Shape, shape_of, shapes_of
 from rayprep.terminal import printable
 
 Values = tuple[Any, ...] | str
@@ -108,12 +109,10 @@ def _no_field(field: str, record: Mapping[Any, Any], options: ReadOptions, from_
     for key, value in record.items():
         nested = isinstance(value, Mapping) and value
         leaves |= {f"{key}.{name}": leaf for name, leaf in value.items()} if nested else {str(key): value}
-    kind = options.field_type or ()
-    texts = [name for name, value in leaves.items() if isinstance(value, kind)]
     if from_json and (path := _list_of_records(record, field)):
         path = printable(".".join(filter(None, [options.records_field, path])), keep="")
-        return MissingField(f'{no_field(field, leaves, [], options)}; try `records_field="{path}"`')
-    return no_field(field, leaves, sorted(texts, key=lambda name: -len(leaves[name])), options)
+        return MissingField(f'{no_field(field, leaves, {}, options)}; try `records_field="{path}"`')
+    return no_field(field, leaves, shapes_of(leaves), options)
 
 
 def _list_of_records(record: Mapping[Any, Any], field: str, depth: int = 4) -> str | None:
@@ -122,9 +121,8 @@ def _list_of_records(record: Mapping[Any, Any], field: str, depth: int = 4) -> s
         if isinstance(value, Mapping) and depth and (path := _list_of_records(value, field, depth - 1)):
             return f"{key}.{path}"
         first = value[0] if isinstance(value, list) and value else None
-        if isinstance(first, Mapping | str) and (
-            key in LIKELY_LISTS or value_at(first, field) is not MISSING
-        ):
+        has_field = value_at(first, field) is not MISSING and shape_of(value) is not Shape.MESSAGES
+        if isinstance(first, Mapping | str) and (key in LIKELY_LISTS or has_field):
             return str(key)
     return None
 

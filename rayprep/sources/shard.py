@@ -21,8 +21,8 @@ class ReadOptions:
     """Fields that read as null where a record lacks them."""
     field_type: type[Sized] | None = str
     """What the one required field holds, str or list. It is None if that is unknown, or there are several."""
-    field_option: str = "text_field"
-    """The option that named that field. It is only for messages, which suggest another value."""
+    field_options: tuple[tuple[str, str], ...] = ()
+    """The user's options that say what a document is made from, with their values. Messages need them."""
     format: Format | None = RecordOptions.format
     compression: Compression | None = RecordOptions.compression
     encoding: str = RecordOptions.encoding
@@ -60,6 +60,11 @@ class ReadOptions:
             "text_unit": self.text_unit,
             **{name: value for name, value in later.items() if value},
         }
+
+    def option_of(self, field: str) -> str | None:
+        """Return the option that names a required field, or that could name another in its place."""
+        default = "text_field" if self.field_type is str and field in self.fields else None
+        return next((option for option, name in self.field_options if name == field), default)
 
     @cached_property
     def all_fields(self) -> tuple[str, ...]:

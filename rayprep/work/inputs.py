@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from rayprep.errors import RayprepError, require
-from rayprep.options import MAIN_FIELDS, RecordOptions
+from rayprep.options import MAIN_FIELDS, TOOLS_FIELD, RecordOptions
 from rayprep.records.choice import encoding_options, make_filters, make_processor, read_options
 from rayprep.records.filters import Filters
 from rayprep.records.id_masks import LABELS_FIELD, SAMPLED_RECORDS, USUAL_FIELDS, find_mask_fields
@@ -18,6 +18,7 @@ from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.sources.discover import Inputs, discover
 from rayprep.sources.formats import megatron
 from rayprep.sources.shard import InputShard
+from rayprep.sources.suggestions import COMPLETIONS, PROMPTS
 from rayprep.storage import Location
 from rayprep.terminal import plural
 from rayprep.tokenizer.loading import load_tokenizer
@@ -51,6 +52,12 @@ class PreparedInputs:
     @property
     def warnings(self) -> list[str]:
         warnings = [*self.processor.spec.warnings, *self.found.warnings]
+        prompt, completion = self.options.prompt_field, self.options.completion_field
+        if prompt in COMPLETIONS and completion in PROMPTS:
+            warnings.append(
+                f'The loss is on "{completion}", after "{prompt}". If the two are swapped, pass '
+                f'`prompt_field="{completion}"` `completion_field="{prompt}"`.'
+            )
         if limit := self.options.limit:
             warnings.append(f"This is a trial: `limit` ended each shard after {plural(limit, 'record')}.")
         return warnings
@@ -127,8 +134,11 @@ def prepare_inputs(
         shards, reading = found().shards, read_options(options, carried)
         if not is_ray_dataset(inputs):
             from_input = keep if options.transform is None else ()
+            as_stored = options.transform is None and options.where is None
             with _advising(found().advice):
-                check_fields(shards, reading, from_input, skip_bad=options.on_error == "skip")
+                check_fields(
+                    shards, reading, from_input, skip_bad=options.on_error == "skip", checks_shapes=as_stored
+                )
         check_named_fields(shards, reading, named_fields(options, filters, by), filters)
 
     overlap = None
@@ -191,4 +201,7 @@ def named_fields(options: RecordOptions, filters: Filters | None, by: str | None
             named |= {name: option_of.get(name, main_option) for name in transform.required}
     if options.system_field:
         named[options.system_field] = "system_field"
+    if options.is_chat and options.tools_field and options.tools_field != TOOLS_FIELD:
+        named[options.tools_field] = "tools_field"
+    named |= dict.fromkeys(options.mask_fields, "mask_field")
     return named | ({by: "by"} if by else {}) | (filters.expected_fields if filters else {})

@@ -2,13 +2,17 @@
 
 import itertools
 from collections.abc import Iterator, Sequence, Sized
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from rayprep.errors import RayprepError
 from rayprep.records.processor import FIX_OR_SKIP, record_error
 from rayprep.sources.callables import CallableShard
 from rayprep.sources.discover import preview
+from rayprep.sources.fields import wrong_shape
 from rayprep.sources.shard import Chunk, InputShard, MissingField, ReadOptions
+from rayprep.sources.suggestions import USUAL_NAMES
 from rayprep.storage import concurrently
 
 PREVIEWED_SHARDS = 8
@@ -36,11 +40,18 @@ def filled(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_fields(
-    shards: Sequence[InputShard], options: ReadOptions, keep: tuple[str, ...], *, skip_bad: bool
+    shards: Sequence[InputShard],
+    options: ReadOptions,
+    keep: tuple[str, ...],
+    *,
+    skip_bad: bool,
+    checks_shapes: bool,
 ) -> None:
     options = replace(options, optional_fields=())
     if options.fields:
-        _require_fields(shards, options, some_may_lack=skip_bad)
+        previews = _require_fields(shards, options, some_may_lack=skip_bad)
+        if checks_shapes and (cause := wrong_shape([chunk for _, chunk in previews], options)):
+            raise _with_other_fields(previews[0][0], options, cause)
     for name in keep:
         # A column that only some shards have is null in the rest.
         previews = _previews(shards, replace(options, fields=(), field_type=None, optional_fields=(name,)))
@@ -53,16 +64,27 @@ def spread(shards: Sequence[InputShard], most: int) -> Sequence[InputShard]:
     return shards[:: len(shards) // most + 1]
 
 
-def _require_fields(shards: Sequence[InputShard], options: ReadOptions, *, some_may_lack: bool) -> None:
+def _require_fields(
+    shards: Sequence[InputShard], options: ReadOptions, *, some_may_lack: bool
+) -> list[tuple[InputShard, Chunk]]:
     previews = _previews(shards, options)
     any_has = any(len(chunk.bad) < len(chunk) for _, chunk in previews)
     if some_may_lack and any_has:
-        return
+        return previews
     for shard, chunk in previews:
         for position, cause in sorted(chunk.bad.items()):
             if isinstance(cause, MissingField):
                 remedy = (shard.advice or FIX_OR_SKIP) if any_has else None
                 raise record_error(shard, chunk.lines[position], cause, remedy)
+    return previews
+
+
+def _with_other_fields(shard: InputShard, options: ReadOptions, cause: str) -> RayprepError:
+    """Look at the fields that have usual names too, since those may be what the user meant."""
+    wider = replace(options, optional_fields=USUAL_NAMES)
+    with suppress(RayprepError):
+        cause = wrong_shape([chunk for _, chunk in _previews([shard], wider)], wider) or cause
+    return RayprepError(f"{shard.label}: {cause}")
 
 
 def _previews(shards: Sequence[InputShard], options: ReadOptions) -> list[tuple[InputShard, Chunk]]:

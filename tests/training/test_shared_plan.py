@@ -108,7 +108,7 @@ def test_whatever_decides_a_plan_is_in_its_name(checked, builds, tmp_path, monke
     PackedDataset(shutil.copytree(tmp_path / "corpus", tmp_path / "copy"), seq_len=7, strategy="best-fit")
     monkeypatch.setattr(dataset, "WINDOW_TOKENS", 50)
     checked()
-    monkeypatch.setattr(shared_plan, "PLAN_VERSION", 2)
+    monkeypatch.setattr(shared_plan, "PLAN_VERSION", shared_plan.PLAN_VERSION + 1)
     checked()
     assert len(builds) == 9  # Only the copy has a plan that was already there.
 

@@ -11,6 +11,7 @@ from rayprep.sources.input_file import InputFile
 from rayprep.sources.rows import Row, Values, checked, gather, is_unicode, undecodable
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
 from rayprep.sources.streams import decoded
+from rayprep.sources.suggestions import shapes_of
 from rayprep.terminal import plural
 
 DELIMITERS = ",;\t|"
@@ -181,10 +182,11 @@ def _find_header(top: list[tuple[int, str]], usual: str, options: ReadOptions) -
     if not is_unicode(header.text):
         raise Unreadable(undecodable(options), header.line)
     names = [name.strip() for name in header.names]
-    cells = dict(zip(names, below[0].names if below else names, strict=False))
-    texts = sorted(filter(None, names), key=lambda name: -len(cells.get(name, "")))
+    first = _reading(below[0].line, below[0].text, header.delimiter, options) if below else header
+    cells = dict(zip(names, first.names, strict=False))
+    shapes = shapes_of({name: cells.get(name, "") for name in names if name})
     field = (_missing(header, options) or options.required)[0]
-    cause: str = no_field(field, filter(None, names), texts, options)
+    cause: str = no_field(field, filter(None, names), shapes, options)
     for line in [line for line in lines if not _missing(line, options)][:1]:
         cause += f". If line {line.line} is the header, remove the lines above it"
     raise Unreadable(cause)

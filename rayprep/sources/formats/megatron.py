@@ -14,6 +14,7 @@ from rayprep.sources.formats.megatron_index import Index
 from rayprep.sources.input_file import InputFile, Parts
 from rayprep.sources.integer_lists import list_column
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
+from rayprep.sources.suggestions import Shape
 
 NAME = "megatron"
 FIELD = "input_ids"
@@ -27,7 +28,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
     index = Index.of(file)
     for field in options.required:
         if field != FIELD:
-            raise Unreadable(no_field(field, [FIELD], [], options))
+            raise Unreadable(no_field(field, [FIELD], {FIELD: Shape.IDS}, options))
     documents = range(index.count_documents()) if file.span is None else file.span
     return sharing(file.size, len(documents), _chunks(file, index, documents[: options.limit], options))
 
