@@ -198,7 +198,9 @@ MISSPELLED = {
 @pytest.mark.parametrize("write", SAMPLED)
 @pytest.mark.parametrize("option", MISSPELLED)
 def test_a_misspelled_field_is_refused_before_any_work(option, write, tmp_path, out):
-    with pytest.raises(RayprepError, match=rf'no field "scoer" \(found: id, text, score\)\n`{option}` names'):
+    with pytest.raises(
+        RayprepError, match=rf'no field "scoer" \(found: id, text, score\).*\n`{option}` names'
+    ):
         tokenize(write(RECORDS, tmp_path), out, **MISSPELLED[option])
     assert not out.exists()
 

@@ -66,9 +66,10 @@ def test_a_bad_record_keeps_its_place(tmp_path, line, cause):
 
 
 def test_a_flag_is_suggested_only_where_it_would_help(tmp_path):
-    path = write(tmp_path / "a.jsonl", '{"id": "x", "turns": [1]}\n')
+    path = write(tmp_path / "a.jsonl", '{"id": "x", "turns": [{"role": "user"}]}\n')
     assert with_causes(path, fields=("p", "c"), field_type=None)[1] == {1: 'no field "p" (found: id, turns)'}
-    causes = with_causes(path, fields=("messages",), field_type=list, field_option="messages_field")[1]
+    named = (("messages_field", "messages"),)
+    causes = with_causes(path, fields=("messages",), field_type=list, field_options=named)[1]
     assert causes[1].endswith('try `messages_field="turns"`')
 
 
