@@ -1,11 +1,15 @@
 """`untrained` finds the tokens that the data uses but a model never learned."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
 
-from rayprep.analysis.embeddings import untrained_rows
-from rayprep.analysis.weights import embedding_matrices
+from rayprep.analysis.embeddings import Findings, untrained_rows
+from rayprep.analysis.model_files import ModelFiles
+from rayprep.analysis.reset import free_folder, reset_rows, write_reset_copy
+from rayprep.analysis.vocabularies import Vocabulary, shared_vocabulary
+from rayprep.analysis.weights import Matrix, embedding_matrices
 from rayprep.arguments import checks_arguments
 from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.reader import Corpus, stored_corpus
@@ -22,24 +26,31 @@ class UntrainedToken:
         token: The token as the tokenizer's vocabulary spells it.
         count: The number of times that it occurs in the data.
         reason: What is wrong, such as "input embedding is near zero".
+        is_reset: Whether `fix` has reset the embedding. That is no fault, but it is still to be trained.
     """
 
     id: int
     token: str
     count: int
     reason: str
+    is_reset: bool = False
 
 
 @checks_arguments
-def untrained(data: Corpus | TokenCounts | PathLike, *, model: PathLike) -> list[UntrainedToken]:
+def untrained(
+    data: Corpus | TokenCounts | PathLike, *, model: PathLike, fix: PathLike | None = None
+) -> list[UntrainedToken]:
     """List the ids in the data whose input or output embedding looks untrained, in the order of their ids.
 
     An embedding looks untrained if it is missing, not finite, near zero, near the mean of all embeddings,
-    or nearly a copy of another.
+    nearly a copy of another, or among embeddings that were never trained. A model whose tokenizer has
+    another vocabulary than the data's is refused.
 
     Args:
         data: A corpus or its folder, or the result of `count`.
         model: A hub name, a folder or a safetensors file.
+        fix: A new or empty local folder. It gets a copy of the model in which the listed embeddings start
+            from the mean of the trained ones. The result then describes that copy.
 
     Example:
         >>> for token in rayprep.untrained("tokens", model="distilbert/distilgpt2"):
@@ -47,17 +58,40 @@ def untrained(data: Corpus | TokenCounts | PathLike, *, model: PathLike) -> list
     """
     counts = data if isinstance(data, TokenCounts) else stored_corpus(data).counts
     used = np.flatnonzero(counts.per_id).tolist()
-    reasons: dict[int, list[str]] = {}
     with storage_errors():
-        for role, matrix in embedding_matrices(model).items():
-            faults, past_the_end = untrained_rows(matrix), f"is past the end of the {matrix.num_rows:,} rows"
+        target = None if fix is None else free_folder(fix)
+        files = ModelFiles(os.path.expanduser(model))
+        matrices = embedding_matrices(files)
+        vocabulary = shared_vocabulary(counts._load_tokenizer(), files, used)
+        if target:
+            findings = {matrix: _examine(matrix, vocabulary) for matrix in matrices.values()}
+            files = write_reset_copy(files, findings, used, target)
+            matrices = embedding_matrices(files)
+
+        reasons: dict[int, list[str]] = {}
+        faulty = set()
+        for role, matrix in matrices.items():
+            faults, reset = _examine(matrix, vocabulary).faults, reset_rows(files, matrix)
             for id_ in used:
-                if fault := past_the_end if id_ >= matrix.num_rows else faults.get(id_):
-                    reasons.setdefault(id_, []).append(f"{role} embedding {fault}")
-    if not reasons:
-        return []
-    spell = counts._load_tokenizer().convert_ids_to_tokens
+                if id_ in reset:
+                    reason = "was reset, and is still to be trained"
+                elif id_ in faults or id_ >= matrix.num_rows:
+                    reason = faults.get(id_, f"is past the end of the {matrix.num_rows:,} rows")
+                    faulty.add(id_)
+                else:
+                    continue
+                reasons.setdefault(id_, []).append(f"{role} embedding {reason}")
     return [
-        UntrainedToken(id_, spell(id_) or "", int(counts.per_id[id_]), "; ".join(reasons[id_]))
-        for id_ in sorted(reasons)
+        UntrainedToken(
+            id_, vocabulary.tokens.get(id_, ""), int(counts.per_id[id_]), "; ".join(why), id_ not in faulty
+        )
+        for id_, why in sorted(reasons.items())
     ]
+
+
+def _examine(matrix: Matrix, vocabulary: Vocabulary) -> Findings:
+    found = untrained_rows(matrix, [*vocabulary.unreachable, *range(vocabulary.size, matrix.num_rows)])
+    # Such a row only pads the matrix. It may look like any other, if it still has its random first values.
+    spare = [id_ for id_ in vocabulary.unknown_to_model if id_ < matrix.num_rows]
+    faults = dict.fromkeys(spare, "belongs to no token of the model's own tokenizer") | found.faults
+    return Findings(faults, found.originals.difference(spare))

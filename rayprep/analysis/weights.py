@@ -3,9 +3,8 @@
 This needs no torch, never unpickles anything, and reads no other tensor.
 """
 
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,10 +12,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rayprep.analysis.model_files import ModelFiles
 from rayprep.errors import RayprepError, require
-from rayprep.options import PathLike
 
-SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 # These are the names that architectures give the two matrices. If a model has several, the first listed wins.
 MODULES = {
     "input": "shared embed_tokens wte embed_in word_embeddings tok_embeddings embeddings embedding embed",
@@ -49,73 +47,59 @@ class Matrix:
     def buffers(self) -> Iterator[NDArray[np.float32]]:
         """Yield the rows as float32, a few megabytes at a time."""
         step = max(1, BUFFER_VALUES // self.width)
-        with self.path.open("rb") as file:
-            file.seek(self.start)
-            for first in range(0, self.num_rows, step):
-                values = np.fromfile(file, DTYPES[self.dtype], min(step, self.num_rows - first) * self.width)
-                if self.dtype == "BF16":  # A bfloat16 is the upper half of a float32.
-                    values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
-                yield values.astype(np.float32, copy=False).reshape(-1, self.width)
+        for first in range(0, self.num_rows, step):
+            yield self.rows(first, min(step, self.num_rows - first))
+
+    def rows(self, first: int, count: int) -> NDArray[np.float32]:
+        values = np.fromfile(self.path, DTYPES[self.dtype], count * self.width, offset=self.offset(first))
+        if self.dtype == "BF16":  # A bfloat16 is the upper half of a float32.
+            values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+        return values.astype(np.float32, copy=False).reshape(-1, self.width)
+
+    def offset(self, row: int) -> int:
+        return self.start + row * self.width * np.dtype(DTYPES[self.dtype]).itemsize
+
+    def encode(self, row: NDArray[np.float64]) -> bytes:
+        """Return finite values as the file stores them, rounded to the nearest."""
+        if self.dtype == "BF16":
+            return ((row.astype(np.float32).view(np.uint32) + 0x8000) >> 16).astype("<u2").tobytes()
+        return row.astype(DTYPES[self.dtype]).tobytes()
 
 
-def embedding_matrices(model: PathLike) -> dict[str, Matrix]:
+def embedding_matrices(model: ModelFiles) -> dict[str, Matrix]:
     """Find the "input" matrix, and also the "output" matrix unless the model ties the two."""
-    files, fetch = _tensor_files(os.path.expanduser(model))
-    names = {role: name for role, modules in MODULES.items() if (name := _find(files, modules))}
+    files = tensor_files(model)
+    names = {role: found[0] for role, modules in MODULES.items() if (found := _find(files, modules))}
     require(
         "input" in names,
-        f'"{model}" has no tensor with a usual name for token embeddings, such as '
+        f'"{model.name}" has no tensor with a usual name for token embeddings, such as '
         "model.embed_tokens.weight; name a whole language model, not an adapter or one file of several",
     )
-    return {role: _matrix(fetch(files[name]), name) for role, name in names.items()}
+    return {role: _matrix(model.fetch(files[name]), name) for role, name in names.items()}
 
 
-def _find(names: Iterable[str], modules: str) -> str | None:
+def twins(model: ModelFiles, matrix: Matrix) -> Iterator[Matrix]:
+    """Yield the matrix and each equal one. Some checkpoints store tied embeddings under several names."""
+    files = tensor_files(model)
+    for name in _find(files, " ".join(MODULES.values())):
+        path = model.fetch(files[name])
+        tensor = _header(path)[0].get(name)
+        if tensor and (tensor.dtype, tensor.shape) == (matrix.dtype, [matrix.num_rows, matrix.width]):
+            other = _matrix(path, name)
+            pairs = zip(matrix.buffers(), other.buffers(), strict=True)
+            if other == matrix or all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
+                yield other
+
+
+def _find(names: Iterable[str], modules: str) -> list[str]:
     candidates = sorted((name for name in names if not NOT_FOR_TOKENS.search(name)), key=len)
     endings = [f".{module}.weight" for module in modules.split()]
-    return next((name for ending in endings for name in candidates if f".{name}".endswith(ending)), None)
+    return [name for ending in endings for name in candidates if f".{name}".endswith(ending)]
 
 
-def _tensor_files(model: str) -> tuple[dict[str, str], Callable[[str], Path]]:
-    """Map each tensor to its file's name, and return a function that fetches a file when it is needed."""
-    if os.path.isfile(model):
-        fetch, name = Path(model).parent.joinpath, Path(model).name
-    elif os.path.isdir(model):
-        fetch, name = Path(model).joinpath, SINGLE if Path(model, SINGLE).exists() else INDEX
-        require(
-            fetch(name).exists(),
-            f"{model} has neither {SINGLE} nor {INDEX}; save the model as safetensors, or name its file",
-        )
-    else:
-        return _hub_tensor_files(model)
-    return _listed_in(fetch(name)), fetch
-
-
-def _hub_tensor_files(model: str) -> tuple[dict[str, str], Callable[[str], Path]]:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    def fetch(name: str) -> Path:
-        try:
-            return Path(hf_hub_download(model, name))
-        except Exception as error:  # The hub's client raises many kinds of error.
-            cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-            raise RayprepError(
-                f'cannot get the weights of "{model}": {cause}\n'
-                "Give a hub name, a folder or a file, with weights in safetensors. "
-                "A gated model needs `hf auth login`."
-            ) from error
-
-    try:
-        first = fetch(SINGLE)
-    except RayprepError as error:
-        if not isinstance(error.__cause__, EntryNotFoundError):
-            raise
-        first = fetch(INDEX)
-    return _listed_in(first), fetch
-
-
-def _listed_in(path: Path) -> dict[str, str]:
+def tensor_files(model: ModelFiles) -> dict[str, str]:
+    """Map each tensor to the name of its file."""
+    path = model.entry
     if path.suffix != ".json":
         return dict.fromkeys(_header(path)[0], path.name)
     try:

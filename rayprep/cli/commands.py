@@ -226,12 +226,16 @@ def report(corpus: CorpusPath, output: Output = "report.html") -> None:
 def untrained(
     corpus: CorpusPath,
     model: Annotated[str, Option(metavar="NAME_OR_PATH", help="A hub name, or safetensors weights.")],
+    fix: Annotated[
+        str | None, Option(metavar="DIR", help="Write a copy of the model here, with those ids' rows reset.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """List the ids in a corpus that a model never trained. Exits with 1 if there are any."""
-    tokens = [dataclasses.asdict(token) for token in rayprep.untrained(corpus, model=model)]
-    _print({"model": model, "tokens": tokens}, summaries.of_untrained(tokens, model), as_json)
-    raise typer.Exit(1 if tokens else 0)
+    """List the ids in a corpus that a model never trained. Exits with 1 unless all have been reset."""
+    tokens = [dataclasses.asdict(token) for token in rayprep.untrained(corpus, model=model, fix=fix)]
+    summary = {"model": model, "fix": fix, "tokens": tokens}
+    _print(summary, summaries.of_untrained(summary), as_json)
+    raise typer.Exit(0 if all(token["is_reset"] for token in tokens) else 1)
 
 
 @command()

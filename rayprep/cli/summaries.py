@@ -120,11 +120,26 @@ def of_document(summary: Summary, full: bool) -> Iterator[str]:
         yield "\nThis is only the start of the document. Add --full or --json to see all of it."
 
 
-def of_untrained(tokens: list[Summary], model: str) -> Iterator[str]:
+def of_untrained(summary: Summary) -> Iterator[str]:
+    model, tokens = summary["fix"] or summary["model"], summary["tokens"]
+    if summary["fix"]:
+        yield f"Wrote a copy of {summary['model']} to {model}"
     if not tokens:
         yield f"Every id in the corpus looks trained in {model}."
-        return
-    yield f"The corpus uses {plural(len(tokens), 'id')} that {model} seems never to have trained:"
+    if faulty := [token for token in tokens if not token["is_reset"]]:
+        yield f"The corpus uses {plural(len(faulty), 'id')} that {model} seems never to have trained:"
+        yield from _of_tokens(faulty)
+        if summary["fix"]:
+            yield "The first of a few copies is not reset, since it may be the trained original."
+        else:
+            yield "Add --fix DIR to write a copy of the model in which they are reset."
+    if reset := [token for token in tokens if token["is_reset"]]:
+        yield f"The corpus uses {plural(len(reset), 'reset id')} of {model}:"
+        yield from _of_tokens(reset)
+        yield "Train the embeddings too. With LoRA, add them to modules_to_save."
+
+
+def _of_tokens(tokens: list[Summary]) -> Iterator[str]:
     yield f"{'id':>8} {'count':>14}  token and reason"
     for token in tokens:
         yield f"{token['id']:>8} {token['count']:>14,}  {token['token']!r}: {token['reason']}"

@@ -1,0 +1,84 @@
+"""A model's rows say nothing about the data unless each id means the same token to both."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from rayprep.analysis.model_files import ModelFiles
+from rayprep.errors import RayprepError
+from rayprep.terminal import plural, some
+from rayprep.tokenizer.formats import VOCABULARIES
+from rayprep.tokenizer.loading import load_tokenizer
+from rayprep.tokenizer.token_bytes import token_bytes
+
+logger = logging.getLogger(__name__)
+
+NEVER_IN_UTF8 = frozenset([0xC0, 0xC1, *range(0xF5, 0x100)])
+MAX_UNUSED_CONFLICTS = 0.01  # This share of the ids may differ, if the data uses none of them.
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tokens: dict[int, str]
+    """The token of each id, as the data's tokenizer spells it."""
+    size: int
+    """One more than the highest id of the model's tokenizer, or of the data's if the model has none."""
+    unreachable: list[int]
+    """The ids that no text produces, since they hold a byte that is never in UTF-8."""
+    unknown_to_model: list[int]
+    """The ids that the data's tokenizer adds to the model's."""
+
+
+def shared_vocabulary(tokenizer: Any, model: ModelFiles, used: list[int]) -> Vocabulary:
+    """Describe the vocabulary of the data's tokenizer, and refuse a model that has another."""
+    ours = theirs = _tokens(tokenizer)
+    if (own := _tokenizer_of(model)) is not None:
+        theirs = _tokens(own)
+        _compare(ours, theirs, {*tokenizer.added_tokens_decoder, *own.added_tokens_decoder}, used, model.name)
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    spellings = token_bytes(backend, max(ours) + 1) if backend else []
+    unreachable = [id_ for id_, data in enumerate(spellings) if not NEVER_IN_UTF8.isdisjoint(data)]
+    return Vocabulary(ours, max(theirs) + 1, unreachable, sorted(ours.keys() - theirs.keys()))
+
+
+def _tokens(tokenizer: Any) -> dict[int, str]:
+    return {id_: token for token, id_ in tokenizer.get_vocab().items()}
+
+
+def _tokenizer_of(model: ModelFiles) -> Any:
+    folder = model.entry.parent
+    if model.is_local and not any(any(folder.glob(pattern)) for pattern in VOCABULARIES):
+        return None
+    # transformers loads a tokenizer.json that has no configuration only if it is named.
+    local = folder / "tokenizer.json" if (folder / "tokenizer.json").exists() else folder
+    try:
+        return load_tokenizer(local if model.is_local else model.name)
+    except RayprepError as error:
+        cause = str(error).splitlines()[0]
+        logger.warning(f"The model's vocabulary was not compared with the data's: {cause}")
+        return None
+
+
+def _compare(
+    ours: dict[int, str], theirs: dict[int, str], added: set[int], used: list[int], model: str
+) -> None:
+    """Allow added tokens, and new names for them. Chat models often rename a base model's reserved tokens."""
+    known = set(theirs.values())
+    differing = {id_ for id_, token in ours.items() if token != theirs.get(id_)}
+    # A token that the model knows under another id has moved, which is no mere change of name.
+    conflicts = {id_ for id_ in differing if ours[id_] in known or (id_ in theirs and id_ not in added)}
+
+    def contrast(id_: int) -> str:
+        there = repr(theirs[id_]) if id_ in theirs else "missing"
+        return f"id {id_} is {ours[id_]!r} in the data and {there} in the model"
+
+    in_use = conflicts.intersection(used)
+    if in_use or len(conflicts) > MAX_UNUSED_CONFLICTS * len(ours):
+        raise RayprepError(
+            f'"{model}" has another vocabulary than the data: they differ in {plural(len(conflicts), "id")}. '
+            f"For example, {contrast(min(in_use or conflicts))}. "
+            "Tokenize the data with the model's tokenizer, or name the `model` that the data was made for."
+        )
+    if renamed := sorted(differing.intersection(used, theirs)):
+        examples = some([contrast(id_) for id_ in renamed])
+        logger.warning(f"Some added tokens have other names, so check that they mean the same: {examples}.")
