@@ -59,15 +59,21 @@ def repetition_losses(model: Any, tokenizer: Any, ids: list[int]) -> np.ndarray:
     losses = []
     for first in range(0, len(ids), BATCH):
         batch = ids[first : first + BATCH]
-        rows = [[each for letter in letters[: REPETITIONS + 1] for each in (letter, id_)][:-1] for id_ in batch]
+        rows = [
+            [each for letter in letters[: REPETITIONS + 1] for each in (letter, id_)][:-1] for id_ in batch
+        ]
         if model.config.is_encoder_decoder:
             logits = model(
-                torch.tensor([[*row, id_, tokenizer.eos_token_id] for row, id_ in zip(rows, batch, strict=True)]),
+                torch.tensor(
+                    [[*row, id_, tokenizer.eos_token_id] for row, id_ in zip(rows, batch, strict=True)]
+                ),
                 decoder_input_ids=torch.tensor([[model.config.decoder_start_token_id, *row] for row in rows]),
             ).logits[:, -1]
         elif type(model).__name__.endswith("ForMaskedLM"):
             after = [tokenizer.mask_token_id, letters[-1], tokenizer.sep_token_id]
-            logits = model(torch.tensor([[tokenizer.cls_token_id, *row, *after] for row in rows])).logits[:, -3]
+            logits = model(torch.tensor([[tokenizer.cls_token_id, *row, *after] for row in rows])).logits[
+                :, -3
+            ]
         else:
             logits = model(torch.tensor(rows), logits_to_keep=1).logits[:, -1]
         losses += torch.nn.functional.cross_entropy(logits, torch.tensor(batch), reduction="none").tolist()
@@ -82,13 +88,20 @@ def measure(name: str, texts: list[str]) -> None:
     usual = repetition_losses(model, tokenizer, others[:SAMPLED].tolist())
     losses = repetition_losses(model, tokenizer, listed)
     print(f"{name}: {len(listed)} ids listed")
-    print(f"  {SAMPLED} other ids: median loss {np.median(usual):.1f}, 95th percentile {np.quantile(usual, 0.95):.1f}")
+    print(
+        f"  {SAMPLED} other ids: median loss {np.median(usual):.1f}, 95th percentile {np.quantile(usual, 0.95):.1f}"
+    )
     if listed:
         print(f"  listed ids: median loss {np.median(losses):.1f}, lowest {losses.min():.1f}")
-        lowest = [(tokenizer.convert_ids_to_tokens(listed[i]), round(losses[i].item(), 1)) for i in losses.argsort()[:5]]
+        lowest = [
+            (tokenizer.convert_ids_to_tokens(listed[i]), round(losses[i].item(), 1))
+            for i in losses.argsort()[:5]
+        ]
         print(f"  the lowest: {lowest}")
     ids = np.concatenate(tokenizer(texts, verbose=False).input_ids)
-    met = {tokenizer.convert_ids_to_tokens(id_): count for id_ in listed if (count := int((ids == id_).sum()))}
+    met = {
+        tokenizer.convert_ids_to_tokens(id_): count for id_ in listed if (count := int((ids == id_).sum()))
+    }
     print(f"  listed ids in {len(ids):,} tokens of ordinary text: {met or 'none'}", flush=True)
 
 

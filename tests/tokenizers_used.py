@@ -10,6 +10,8 @@ T5 = "google-t5/t5-small"
 BERT = "google-bert/bert-base-uncased"
 ALL = [GPT2, SMOLLM2, PYTHIA, ROBERTA, T5, BERT]
 MODEL = "distilbert/distilgpt2"
+SMOLLM2_BASE = "HuggingFaceTB/SmolLM2-135M"
+WITH_WEIGHTS = [MODEL, SMOLLM2, SMOLLM2_BASE]
 
 
 @functools.cache
@@ -30,6 +32,8 @@ def expected_ids(name, texts, **options):
 if __name__ == "__main__":
     from huggingface_hub import hf_hub_download
 
-    for name in [*ALL, MODEL]:
+    for name in [*ALL, *WITH_WEIGHTS]:
         auto(name)
-    hf_hub_download(MODEL, "model.safetensors")
+    for name in WITH_WEIGHTS:
+        hf_hub_download(name, "config.json")
+        hf_hub_download(name, "model.safetensors")

@@ -11,7 +11,7 @@ from rayprep.tokenizer.formats import VOCABULARIES
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.token_bytes import token_bytes
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("rayprep")
 
 NEVER_IN_UTF8 = frozenset([0xC0, 0xC1, *range(0xF5, 0x100)])
 MAX_UNUSED_CONFLICTS = 0.01  # This share of the ids may differ, if the data uses none of them.

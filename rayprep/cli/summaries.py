@@ -128,18 +128,18 @@ def of_untrained(summary: Summary) -> Iterator[str]:
         yield f"Every id in the corpus looks trained in {model}."
     if faulty := [token for token in tokens if not token["is_reset"]]:
         yield f"The corpus uses {plural(len(faulty), 'id')} that {model} seems never to have trained:"
-        yield from _of_tokens(faulty)
+        yield from _token_table(faulty)
         if summary["fix"]:
             yield "The first of a few copies is not reset, since it may be the trained original."
         else:
             yield "Add --fix DIR to write a copy of the model in which they are reset."
     if reset := [token for token in tokens if token["is_reset"]]:
         yield f"The corpus uses {plural(len(reset), 'reset id')} of {model}:"
-        yield from _of_tokens(reset)
+        yield from _token_table(reset)
         yield "Train the embeddings too. With LoRA, add them to modules_to_save."
 
 
-def _of_tokens(tokens: list[Summary]) -> Iterator[str]:
+def _token_table(tokens: list[Summary]) -> Iterator[str]:
     yield f"{'id':>8} {'count':>14}  token and reason"
     for token in tokens:
         yield f"{token['id']:>8} {token['count']:>14,}  {token['token']!r}: {token['reason']}"

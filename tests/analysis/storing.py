@@ -2,19 +2,34 @@
 
 import json
 
+import numpy as np
+import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 import rayprep
+from rayprep.documents import Tally
 
 WORDS = {"<eos>": 0, "one": 1, "two": 2, "three": 3, "<unk>": 4}
 
 
-def word_tokenizer():
-    """Make a tokenizer that knows only `WORDS`. It loads much faster than one from the hub."""
-    backend = Tokenizer(models.WordLevel(WORDS, unk_token="<unk>"))
+def word_tokenizer(words=WORDS):
+    """Make a tokenizer that knows only these words. It loads much faster than one from the hub."""
+    backend = Tokenizer(models.WordLevel(words, unk_token="<unk>"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<eos>", unk_token="<unk>")
+
+
+def numbered_words(size):
+    return WORDS | {f"w{id_}": id_ for id_ in range(len(WORDS), size)}
+
+
+def counts_of(ids, tokenizer):
+    return rayprep.TokenCounts(np.bincount(ids, minlength=len(tokenizer)), Tally(), lambda: tokenizer)
+
+
+def random_matrix(seed=0, rows=2000):
+    return torch.from_numpy(np.random.default_rng(seed).normal(0.02, 0.02, (rows, 48)).astype(np.float32))
 
 
 def store(folder, files, *, tokenizer=None, name="corpus", **options):

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 import rayprep
 from rayprep.documents import Tally
-from tests.analysis.storing import store_texts, word_tokenizer
+from tests.analysis.storing import random_matrix, store_texts, word_tokenizer
 from tests.tokenizers_used import GPT2, MODEL, auto, expected_ids
 
 TEXTS = list(topics.values())[:30]  # Python's own help has prose, code and tables.
@@ -23,10 +23,6 @@ INPUT, OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
     return store_texts(tmp_path_factory.mktemp("untrained"), TEXTS, tokenizer=GPT2)
-
-
-def random_matrix(seed=0, rows=2000):
-    return torch.from_numpy(np.random.default_rng(seed).normal(0.02, 0.02, (rows, 48)).astype(np.float32))
 
 
 def reasons(folder, tensors):
@@ -71,6 +67,41 @@ def test_each_kind_of_fault_is_found_in_either_matrix(tmp_path, dtype):
         drifted: "output embedding is a copy of that of id 3",
         both: "input embedding is zero; output embedding is zero",
     }
+
+
+def test_a_real_model_never_learned_its_control_characters(tmp_path):
+    corpus = store_texts(tmp_path, ["A bell\a and a null\0, then a newline\n."], tokenizer=GPT2)
+    found = rayprep.untrained(corpus, model=MODEL)
+    assert [auto(GPT2).decode(token.id) for token in found] == ["\0", "\a"]
+
+
+@pytest.mark.parametrize(
+    ("seeds", "scatter", "is_dead"),
+    [
+        (range(1, 17, 2), 0, True),  # These are copies of each other.
+        (range(1, 15, 2), 0, False),  # So few may be a trained row and its copies.
+        (range(177, 188), 0.04, True),  # These are gpt2's bytes from 0xF5 on.
+        (range(50_257, 50_265), 0.04, True),  # These only pad the matrix.
+        (range(50_257, 50_265), 0.3, False),
+        (range(1, 41, 2), 0.04, False),  # Tokens that text can produce may simply be alike.
+    ],
+)
+def test_rows_near_a_dead_cluster_are_found(tmp_path, seeds, scatter, is_dead):
+    matrix, noise = random_matrix(rows=50_265), random_matrix(1) - 0.02
+    centre, near, apart = noise[-1] + 0.02, 500, 502
+    matrix[list(seeds)] = centre + scatter * noise[: len(seeds)]
+    matrix[near], matrix[apart] = centre + 0.05 * noise[near], centre + 0.17 * noise[apart]
+    found = reasons(tmp_path, {INPUT: matrix})
+    expected = {near: "input embedding lies among rows that were never trained"} if is_dead else {}
+    assert {id_: reason for id_, reason in found.items() if id_ not in seeds} == expected
+
+
+def test_each_of_several_dead_clusters_is_found(tmp_path):
+    matrix, noise = random_matrix(), random_matrix(1) - 0.02
+    for first in 101, 301, 501:
+        matrix[first + 2 : first + 20 : 2] = matrix[first].clone()
+        matrix[first - 1] = matrix[first] + 0.04 * noise[first]
+    assert list(reasons(tmp_path, {INPUT: matrix})) == [100, 300, 500]
 
 
 def test_ids_past_the_end_are_found_and_spare_rows_are_not(tmp_path):

@@ -167,6 +167,13 @@ def test_untrained_exits_with_1_only_if_it_finds_any(rayprep, tmp_path, out):
     assert (result.status, found["id"], found["token"], found["count"]) == (1, 0, "<eos>", 2)
     assert found["reason"] in rayprep("untrained", out, "--model", model).out
 
+    result = rayprep("untrained", out, "--model", model, "--fix", tmp_path / "fixed")
+    assert (result.status, "'<eos>': input embedding was reset" in result.out) == (0, True)
+    result = rayprep("untrained", out, "--model", tmp_path / "fixed", "--json")
+    assert (result.status, [token["is_reset"] for token in json.loads(result.out)["tokens"]]) == (0, [True])
+    result = rayprep("untrained", out, "--model", model, "--fix", tmp_path / "fixed")
+    assert (result.status, "give --fix a new or empty folder" in result.err) == (1, True)
+
 
 def test_control_codes_in_names_and_text_stay_text(rayprep, tmp_path):
     folder, out = tmp_path / f"in{CONTROL}", tmp_path / f"out{CONTROL}"
