@@ -30,6 +30,7 @@ MODELS = [
     "FacebookAI/roberta-base",
     "google-bert/bert-base-uncased",
 ]
+WATCHED = ["<|im_start|>", "<|im_end|>", "ĉ", "[unused0]"]  # A byte-level vocabulary spells a tab as "ĉ".
 REPETITIONS = 12
 SAMPLED = 100
 BATCH = 32
@@ -54,7 +55,7 @@ def load_model(name: str) -> Any:
 
 @torch.inference_mode()
 def repetition_losses(model: Any, tokenizer: Any, ids: list[int]) -> np.ndarray:
-    """Return the loss, in nats, on each id after "a ID b ID c ID ..."."""
+    """Return the loss, in nats, on each id after "b ID c ID d ID ..."."""
     letters = [tokenizer.encode(f" {letter}", add_special_tokens=False)[-1] for letter in "bcdefghkmnprstuvw"]
     losses = []
     for first in range(0, len(ids), BATCH):
@@ -83,25 +84,25 @@ def repetition_losses(model: Any, tokenizer: Any, ids: list[int]) -> np.ndarray:
 def measure(name: str, texts: list[str]) -> None:
     tokenizer, model = transformers.AutoTokenizer.from_pretrained(name), load_model(name)
     every_id = rayprep.TokenCounts(np.ones(len(tokenizer), np.int64), Tally(), lambda: tokenizer)
-    listed = [token.id for token in rayprep.untrained(every_id, model=name)]
-    others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(tokenizer)), listed))
-    usual = repetition_losses(model, tokenizer, others[:SAMPLED].tolist())
-    losses = repetition_losses(model, tokenizer, listed)
+    listed = {token.id: token.token for token in rayprep.untrained(every_id, model=name)}
     print(f"{name}: {len(listed)} ids listed")
-    print(
-        f"  {SAMPLED} other ids: median loss {np.median(usual):.1f}, 95th percentile {np.quantile(usual, 0.95):.1f}"
-    )
     if listed:
+        losses = repetition_losses(model, tokenizer, list(listed))
         print(f"  listed ids: median loss {np.median(losses):.1f}, lowest {losses.min():.1f}")
-        lowest = [
-            (tokenizer.convert_ids_to_tokens(listed[i]), round(losses[i].item(), 1))
-            for i in losses.argsort()[:5]
-        ]
-        print(f"  the lowest: {lowest}")
+
+    others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(tokenizer)), list(listed)))
+    median, high = np.quantile(repetition_losses(model, tokenizer, others[:SAMPLED].tolist()), [0.5, 0.95])
+    print(f"  {SAMPLED} other ids: median loss {median:.1f}, 95th percentile {high:.1f}")
+
+    vocabulary = tokenizer.get_vocab()
+    watched = [vocabulary[token] for token in WATCHED if token in vocabulary]
+    for id_, loss in zip(watched, repetition_losses(model, tokenizer, watched), strict=True):
+        print(
+            f"  {tokenizer.decode(id_)!r} is {'listed' if id_ in listed else 'not listed'}: loss {loss:.1f}"
+        )
+
     ids = np.concatenate(tokenizer(texts, verbose=False).input_ids)
-    met = {
-        tokenizer.convert_ids_to_tokens(id_): count for id_ in listed if (count := int((ids == id_).sum()))
-    }
+    met = {token: count for id_, token in listed.items() if (count := int((ids == id_).sum()))}
     print(f"  listed ids in {len(ids):,} tokens of ordinary text: {met or 'none'}", flush=True)
 
 

@@ -231,7 +231,7 @@ def untrained(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """List the ids in a corpus that a model never trained. Exits with 1 unless all have been reset."""
+    """List the ids in a corpus that a model never trained. Exits with 1 if any is not yet reset."""
     tokens = [dataclasses.asdict(token) for token in rayprep.untrained(corpus, model=model, fix=fix)]
     summary = {"model": model, "fix": fix, "tokens": tokens}
     _print(summary, summaries.of_untrained(summary), as_json)

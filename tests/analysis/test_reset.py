@@ -5,6 +5,8 @@ import sys
 
 import pytest
 import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
+from huggingface_hub.utils import filter_repo_objects
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
@@ -171,6 +173,34 @@ def test_companions_are_copied_and_other_weights_are_not(tmp_path):
         (source / name).write_text(name)
     rayprep.untrained(COUNTS, model=source, fix=fixed)
     assert set(contents(fixed)) == {*kept, "model.safetensors", "rayprep_reset.json"}
+
+
+def test_a_model_on_the_hub_is_copied_whole_from_one_commit(tmp_path, monkeypatch):
+    hub, cache = save(tmp_path / "hub"), tmp_path / "commit"
+    (hub / "model.safetensors").rename(hub / "1.safetensors")
+    save_file({"model.norm.weight": torch.ones(3)}, hub / "2.safetensors")
+    files = {"weight_map": {INPUT: "1.safetensors", "model.norm.weight": "2.safetensors"}}
+    (hub / "model.safetensors.index.json").write_text(json.dumps(files))
+    (hub / "generation_config.json").write_text("{}")
+    cache.mkdir()
+
+    def download(repository, name):
+        if not (hub / name).exists():
+            raise LocalEntryNotFoundError(name)
+        return shutil.copy(hub / name, cache)
+
+    def snapshot(repository, revision, allow_patterns):
+        assert revision == "commit"
+        for name in filter_repo_objects(contents(hub), allow_patterns=allow_patterns):
+            download(repository, name)
+
+    monkeypatch.setattr("rayprep.analysis.vocabularies.load_tokenizer", lambda name: TOKENIZER)
+    monkeypatch.setattr("huggingface_hub.is_offline_mode", lambda: False)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
+    assert rayprep.untrained(COUNTS, model="some/model", fix=tmp_path / "fixed")[0].is_reset
+    differing = {name for name, _ in contents(tmp_path / "fixed").items() ^ contents(hub).items()}
+    assert differing == {"1.safetensors", "rayprep_reset.json"}
 
 
 def test_a_lone_file_is_copied_without_its_neighbours(tmp_path):
