@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+import pyarrow as pa
+
 from rayprep.errors import RayprepError, require
 from rayprep.options import MAIN_FIELDS, TOOLS_FIELD, RecordOptions
 from rayprep.records.choice import encoding_options, make_filters, make_processor, read_options
@@ -116,7 +119,8 @@ def prepare_inputs(
     if options.completion_field and not options.as_chat and options.transform is None:
         pair = filter(None, [options.prompt_field, options.completion_field])
         first = next(filter(None, leading_records(*pair)), {})
-        options = replace(options, pairs_hold_messages=list in map(type, first.values()))
+        has_lists = any(isinstance(value, list | np.ndarray) for value in first.values())
+        options = replace(options, pairs_hold_messages=has_lists)
     require(
         tokenizer is not None or (options.ids_field and finds_ids != "never" and not only_counts),
         f"give a `tokenizer`; only a stream of a stored corpus or of {IDS_FIELD} can do without one",
@@ -159,16 +163,23 @@ def prepare_inputs(
 
 
 def _dataset_records(dataset: Any, fields: tuple[str, ...]) -> Iterator[dict[str, Any]]:
-    """A Ray Dataset's columns stand in for its first record, each as a text or else a list.
+    """A Ray Dataset's columns stand in for its first record, so that its pipeline need not run.
 
-    Its pipeline is run only for labels, since only their values say whether they are a mask.
+    It does run for labels, which may or may not be a mask, and for a type such as pandas's `object`.
     """
     schema = dataset.schema()
-    types = dict(zip(schema.names, map(str, schema.types), strict=True)) if schema else {}
-    names = [name for name in fields if name in types]
-    if LABELS_FIELD in names:
-        return (filled({name: row.get(name) for name in names}) for row in dataset.take(SAMPLED_RECORDS))
-    return iter([{name: "text" if types[name].endswith("string") else [0] for name in names}])
+    types = dict(zip(schema.names, schema.types, strict=True)) if schema else {}
+    stand_ins = {name: _stand_in(types[name]) for name in fields if name in types}
+    if LABELS_FIELD not in stand_ins and all(stand_ins.values()):
+        return iter([stand_ins])
+    rows = dataset.take(SAMPLED_RECORDS)
+    return (filled({name: row.get(name) for name in stand_ins}) for row in rows)
+
+
+def _stand_in(column_type: Any) -> str | list[int] | None:
+    if column_type in (pa.string(), pa.large_string()):
+        return "text"
+    return [0] if isinstance(column_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) else None
 
 
 def _for_megatron(options: RecordOptions) -> RecordOptions:

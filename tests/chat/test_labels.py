@@ -7,6 +7,7 @@ from pathlib import Path
 
 import datasets
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -193,6 +194,22 @@ def test_a_ray_dataset_of_messages_is_taken_as_a_chat(trl_rows):
     assert [(ids.tolist(), np.where(row["assistant_masks"], ids, -100).tolist())] == trl_rows(
         records, "smollm2"
     )
+
+
+@pytest.mark.usefixtures("shared_ray")
+@pytest.mark.parametrize(
+    "record", [{"prompt": "Rain?", "completion": " No."}, {"prompt": ROUNDS[:1], "completion": ROUNDS[1:2]}]
+)
+def test_pandas_objects_are_taken_for_what_they_hold(record):
+    expected, found = (
+        rayprep.tokenize_dataset(dataset, tokenizer=SMOLLM2, workers=1, **PAIR).take_all()[0]
+        for dataset in (
+            ray.data.from_items([record]),
+            ray.data.from_pandas(pd.DataFrame([record], dtype=object)),
+        )
+    )
+    for column in "input_ids", "assistant_masks":
+        assert list(found[column]) == list(expected[column])
 
 
 @pytest.mark.usefixtures("shared_ray")
