@@ -19,5 +19,7 @@
 - A *shape* is a conversation without its words. A *sample* is a shape filled with words that can be traced.
 - A *plain* conversation is only a list of system, user and assistant messages with text, all replies
   supervised. Most are plain. They need no conversion, and their roles stand for their shape.
+- A *stencil* is a template's output for some roles, with a *blank* for each message's text. With one, a plain
+  conversation needs no Jinja (stencil.py, blanks.py).
 - A *format* is a template together with what samples have shown about it.
 """

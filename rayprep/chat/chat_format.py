@@ -19,11 +19,13 @@ class ChatFormat:
     """This is None if the template marks its replies with `{% generation %}` blocks."""
 
     def render(
-        self, messages: list[Message], tools: Any, *, is_plain: bool = False
+        self, messages: list[Message], tools: Any, plain_roles: tuple[str, ...] = ()
     ) -> tuple[str, list[Span]]:
         """Return the text and the spans of all replies, or raise `BadConversation` or `MaskError`."""
-        adapted = messages if is_plain and self.forms.takes_text else self.forms.adapt(messages)
-        rendering = self.template.render(adapted, tools and self.forms.adapt_tools(tools))
+        if plain_roles and self.forms.takes_text:
+            rendering = self.template.render_plain(messages, plain_roles)
+        else:
+            rendering = self.template.render(self.forms.adapt(messages), self.forms.adapt_tools(tools))
         if self.reply_finder is None:
             return rendering.text, [(turn.start, turn.end) for turn in rendering.turns]
         return rendering.text, self.reply_finder.spans(rendering, messages)

@@ -14,8 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rayprep.chat.messages import Message
-from rayprep.chat.template import Rendering
-from rayprep.chat.turns import Turn
+from rayprep.chat.turns import Rendering, Turn
 from rayprep.errors import RayprepError
 from rayprep.tokenizer.spans import Span
 

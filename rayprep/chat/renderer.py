@@ -55,7 +55,7 @@ class ChatRenderer:
             trial = try_shape(chat, Shape.of(conversation), self.tokenizer)
             _remember(trials, key, trial, MAX_TRIALS)
         try:
-            text, spans = chat.render(messages, tools, is_plain=bool(plain_roles))
+            text, spans = chat.render(messages, tools, plain_roles)
             spans = chat.as_completion(conversation, text, trial.select(spans))
         except MaskError as error:  # Its shape passed, so the fault lies in this record's own words or keys.
             raise BadConversation(str(error)) from error

@@ -6,6 +6,7 @@ text, and no text can imitate it.
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -18,16 +19,15 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.visitor import NodeTransformer
 
+from rayprep.chat.blanks import concat
 from rayprep.chat.messages import BadConversation, Message
 from rayprep.chat.sandbox import Sandbox
 from rayprep.chat.shortcuts import ShortcutGenerator
-from rayprep.chat.turns import Boundary, Turn, text_and_turns, text_of
+from rayprep.chat.stencil import Stencil
+from rayprep.chat.turns import Boundary, Rendering, text_and_turns
 from rayprep.terminal import printable
 
-
-class Rendering(NamedTuple):
-    text: str
-    turns: list[Turn]
+MAX_STENCILS = 1024
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,10 @@ class Template:
     def _compiled(self) -> "_Compiled":
         return _compile(self)
 
+    @functools.cached_property
+    def _stencil(self) -> Callable[[tuple[str, ...]], Stencil | None]:
+        return functools.lru_cache(MAX_STENCILS)(functools.partial(Stencil.of, run=self._pieces))
+
     def reads(self, variable: str) -> bool:
         return variable in self._compiled.names
 
@@ -56,16 +60,25 @@ class Template:
     def render(
         self, messages: list[Message], tools: Any, *, add_generation_prompt: bool = False
     ) -> Rendering:
+        return text_and_turns(self._pieces(messages, tools, add_generation_prompt))
+
+    def render_plain(self, messages: list[Message], roles: tuple[str, ...]) -> Rendering:
+        """Render messages that have only a role and a text. Turns other than replies may be left out."""
+        stencil = self._stencil(roles)
+        return (stencil and stencil.fill(messages)) or self.render(messages, None)
+
+    def _pieces(
+        self, messages: list[Message], tools: Any = None, add_generation_prompt: bool = False
+    ) -> list[Any]:
         compiled, constants, _, _ = self._compiled
         variables = constants | self.variables
         variables.update(messages=messages, tools=tools, add_generation_prompt=add_generation_prompt)
         context = Context(compiled.environment, variables, None, compiled.blocks)
         try:
-            pieces = list(compiled.root_render_func(context))
+            return list(compiled.root_render_func(context))
         except Exception as error:  # a template is a program, and can fail in any way
             cause = printable(str(error)[:300], keep="")
             raise BadConversation(f"the chat template refuses this conversation: {cause}") from error
-        return Rendering._make(text_and_turns(pieces))
 
 
 def _write_boundary(item: nodes.Expr, block: int) -> nodes.ExprStmt:
@@ -80,11 +93,20 @@ class _BoundaryGenerator(ShortcutGenerator):
         self.visit(node.node, frame)
         self.end_write(frame)
 
+    def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:
+        """Make `~` use our `concat`, which keeps blanks."""
+        if frame.eval_ctx.autoescape or frame.eval_ctx.volatile:
+            super().visit_Concat(node, frame)
+        else:
+            self.write("environment.concat(map(str, ")
+            self.visit(nodes.Tuple(node.nodes, "load"), frame)
+            self.write("))")
+
 
 class _BoundarySandbox(Sandbox):
     code_generator_class = _BoundaryGenerator
     boundary = Boundary
-    concat = staticmethod(text_of)  # Jinja joins what a macro or a `set` block writes with this.
+    concat = staticmethod(concat)
 
 
 class _Generation(Extension):

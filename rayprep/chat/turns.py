@@ -1,6 +1,6 @@
 """Join the pieces that a template yields into a text, and find its turns from the boundaries among them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -26,11 +26,12 @@ class Turn(msgspec.Struct, frozen=True, gc=False):
     """The tools' results that an inner loop wrote within this turn, as Gemma 4's template does."""
 
 
-def text_of(pieces: Any) -> str:
-    return "".join([piece for piece in pieces if type(piece) is not Boundary])
+class Rendering(NamedTuple):
+    text: str
+    turns: list[Turn]
 
 
-def text_and_turns(pieces: list[Any]) -> tuple[str, list[Turn]]:
+def text_and_turns(pieces: list[Any]) -> Rendering:
     texts, turns = [], []
     place = start = block = 0
     role = previous_role = None
@@ -41,7 +42,7 @@ def text_and_turns(pieces: list[Any]) -> tuple[str, list[Turn]]:
             texts.append(piece)
             place += len(piece)
             continue
-        next_role = piece.item.get("role") if type(piece.item) is dict else None
+        next_role = piece.item.get("role") if isinstance(piece.item, dict) else None
         if role is None or piece.block == block:
             if role is not None and place > start:
                 turns.append(Turn(role, previous_role, start, place, results))
@@ -51,4 +52,4 @@ def text_and_turns(pieces: list[Any]) -> tuple[str, list[Turn]]:
             if result is not None and place > result[1]:
                 results += ((result[1], place),)
             result = (piece.block, place) if next_role in RESULT_ROLES else None
-    return "".join(texts), turns
+    return Rendering("".join(texts), turns)
