@@ -9,6 +9,7 @@ The closing and the rest together are the turn's *ending*. Headers and endings a
 They are matched only at the two ends of a turn, so a message that contains a marker cannot move the mask.
 """
 
+import operator
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from rayprep.chat.messages import Message
 from rayprep.chat.turns import Rendering, Turn
 from rayprep.errors import RayprepError
 from rayprep.tokenizer.spans import Span
+
+_role = operator.itemgetter("role")
 
 
 class MaskError(RayprepError):
@@ -87,8 +90,9 @@ class ReplyFinder:
                 done = max(self._end(text, turn), start)
                 spans += self._around(turn.results, text, start, done) if turn.results else [(start, done)]
                 num_turns += 1
-        replies = [message for message in messages if message["role"] == "assistant"]
-        if num_turns != len(replies):  # This is fine only if the template merged or dropped replies.
+        # Fewer turns than replies are fine only if the template merged or dropped some.
+        if num_turns != operator.countOf(map(_role, messages), "assistant"):
+            replies = [message for message in messages if message["role"] == "assistant"]
             supervised = "".join(text[start:end] for start, end in spans)
             contents = (str(reply.get("content", "")).strip() for reply in replies)
             if not spans or any(content in text and content not in supervised for content in contents):

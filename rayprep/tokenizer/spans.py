@@ -7,11 +7,13 @@ example because a normalizer changed the text, the reference encodes it again an
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from rayprep.documents import Documents, Ids
 from rayprep.tokenizer.audit import DISAGREEMENT, AuditedEngine, DocumentError
@@ -20,6 +22,7 @@ from rayprep.tokenizer.engines import PythonEngine
 
 Span = tuple[int, int]
 """A span is the start and end of a slice of a text. A text's spans must be in order."""
+Places = NDArray[np.int64]
 
 _UNKNOWN = b"\xff"  # UTF-8 never has this byte, so this spelling matches no text.
 _spellings: WeakKeyDictionary[Engines, Any] = WeakKeyDictionary()
@@ -33,41 +36,54 @@ def encode_with_mask(texts: list[str], spans: Sequence[Sequence[Span]], engine: 
     documents = engine.encode(texts)
     if engine.engines not in _spellings:
         _spellings[engine.engines] = _spell_vocabulary(engine)
-    _, edges, spelled = _spellings[engine.engines].take(documents.ids).buffers()
-    edges = np.frombuffer(edges, np.int64, len(documents.ids) + 1)
-    spelled = spelled.to_pybytes()
-    offsets, bounds = documents.offsets.tolist(), edges[documents.offsets].tolist()
+    _, token_edges, spelled = _spellings[engine.engines].take(documents.ids).buffers()
+    edges, offsets = np.frombuffer(token_edges, np.int64, len(documents.ids) + 1), documents.offsets
+    bounds = edges[offsets]
+    spellings = pa.Array.from_buffers(pa.large_binary(), len(texts), [None, pa.py_buffer(bounds), spelled])
+    data = pa.array(texts, pa.large_binary())
 
-    mask = np.zeros(len(documents.ids), np.uint8)
-    byte_spans: list[int] = []
-    for position, (text, its_spans) in enumerate(zip(texts, spans, strict=True)):
-        if not its_spans:
-            continue
-        spelling, data = spelled[bounds[position] : bounds[position + 1]], text.encode()
-        # SentencePiece puts a space before a text. That is harmless unless a span starts at 0.
-        if spelling == data or (its_spans[0][0] and spelling == b" " + data):
-            byte_spans += _in_bytes(text, its_spans, bounds[position + 1] - len(data))
-        else:
-            own = slice(offsets[position], offsets[position + 1])
-            mask[own] = _reference_mask(text, its_spans, documents.ids[own], engine, position)
-    firsts = np.searchsorted(edges, byte_spans[0::2], side="right") - 1
-    lasts = np.searchsorted(edges, byte_spans[1::2], side="left")
-    for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
-        mask[first:last] = 1
+    owners = np.arange(len(texts)).repeat(np.fromiter(map(len, spans), np.int64, len(spans)))
+    places = np.fromiter(chain.from_iterable(chain.from_iterable(spans)), np.int64).reshape(-1, 2)
+    is_spelled = _spells(spellings, data, owners[places[:, 0] == 0])
+
+    in_bytes = bounds[owners + 1, None] - _bytes_after(places, owners, texts, data)
+    starts, ends = in_bytes[is_spelled[owners]].T
+    mask = _marked(edges.searchsorted(starts, "right") - 1, edges.searchsorted(ends), len(documents.ids))
+    for position in np.unique(owners[~is_spelled[owners]]).tolist():
+        own = slice(offsets[position], offsets[position + 1])
+        mask[own] = _reference_mask(texts[position], spans[position], documents.ids[own], engine, position)
     return Documents(documents.ids, documents.lengths, mask)
 
 
-def _in_bytes(text: str, spans: Sequence[Span], base: int) -> list[int]:
-    """Return each span's start and end in UTF-8 bytes, for a text that begins at byte `base`."""
-    if text.isascii():
-        return [base + place for span in spans for place in span]
-    places, done = [], 0
-    for span in spans:
-        for place in span:
-            base += len(text[done:place].encode())
-            places.append(base)
-            done = place
-    return places
+def _spells(spellings: Any, data: Any, with_span_at_0: Places) -> NDArray[np.bool_]:
+    """Tell for each text whether its tokens' spellings give it exactly."""
+    import pyarrow.compute as pc  # This is slow to import, and plain text does not need it.
+
+    is_spelled = np.array(pc.equal(spellings, data))
+    if not is_spelled.all():
+        # SentencePiece puts a space before a text. That is harmless unless a span starts at 0.
+        is_spaced = np.array(pc.equal(spellings, pc.binary_replace_slice(data, 0, 0, " ")))
+        is_spaced[with_span_at_0] = False
+        is_spelled |= is_spaced
+    return is_spelled
+
+
+def _bytes_after(places: Places, owners: Places, texts: list[str], data: Any) -> Places:
+    """Count the UTF-8 bytes from each place, which is a number of characters, to the end of its text."""
+    _, bounds, buffer = data.buffers()
+    bounds = np.frombuffer(bounds, np.int64, len(texts) + 1)
+    # These bytes continue a character. Subtracting its rank from one's place counts the characters before it.
+    extra = np.flatnonzero(np.frombuffer(buffer, np.int8, bounds[-1]) < -0x40)
+    characters = (bounds - extra.searchsorted(bounds))[owners, None] + places
+    after = bounds[owners + 1, None] - characters
+    return np.asarray(after - (extra - np.arange(len(extra))).searchsorted(characters, "right"))
+
+
+def _marked(firsts: Places, lasts: Places, length: int) -> NDArray[np.uint8]:
+    """Return ones from each first to its last, and zeros elsewhere. Two ranges may share a token."""
+    cuts = np.maximum.accumulate(np.column_stack([firsts, lasts]).ravel())
+    runs = np.diff(cuts, prepend=0, append=length)
+    return (np.arange(len(runs)) % 2).astype(np.uint8).repeat(runs)
 
 
 def _reference_mask(text: str, spans: Sequence[Span], ids: Ids, engine: AuditedEngine, position: int) -> Ids:
