@@ -23,7 +23,7 @@ class UntrainedToken:
 
     Attributes:
         id: The token's id.
-        token: The token as the tokenizer's vocabulary spells it.
+        token: The token as the tokenizer's vocabulary spells it, or "" if the tokenizer does not load.
         count: The number of times that it occurs in the data.
         reason: What is wrong, such as "input embedding is near zero".
         is_reset: Whether `fix` has reset the embedding. That is no fault, but it is still to be trained.
@@ -62,7 +62,7 @@ def untrained(
         target = None if fix is None else free_folder(fix)
         files = ModelFiles(os.path.expanduser(model))
         matrices = embedding_matrices(files)
-        vocabulary = shared_vocabulary(counts._load_tokenizer(), files, used)
+        vocabulary = shared_vocabulary(counts, files, used)
         if target:
             findings = {matrix: _examine(matrix, vocabulary) for matrix in matrices.values()}
             files = write_reset_copy(files, findings, used, target)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rayprep.analysis.model_files import ModelFiles
+from rayprep.corpus.counts import TokenCounts
 from rayprep.errors import RayprepError
-from rayprep.terminal import plural, some
+from rayprep.terminal import plural, printable, some
 from rayprep.tokenizer.formats import VOCABULARIES
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.token_bytes import token_bytes
@@ -29,8 +30,13 @@ class Vocabulary:
     """The ids that the data's tokenizer adds to the model's."""
 
 
-def shared_vocabulary(tokenizer: Any, model: ModelFiles, used: list[int]) -> Vocabulary:
+def shared_vocabulary(counts: TokenCounts, model: ModelFiles, used: list[int]) -> Vocabulary:
     """Describe the vocabulary of the data's tokenizer, and refuse a model that has another."""
+    try:
+        tokenizer = counts._load_tokenizer()
+    except ValueError:  # transformers raises this for a tokenizer that has code of its own.
+        _warn_not_compared("the data's tokenizer does not load, perhaps because it has code of its own.")
+        return Vocabulary({}, len(counts.per_id), [], [])
     ours = theirs = _tokens(tokenizer)
     if (own := _tokenizer_of(model)) is not None:
         theirs = _tokens(own)
@@ -54,9 +60,12 @@ def _tokenizer_of(model: ModelFiles) -> Any:
     try:
         return load_tokenizer(local if model.is_local else model.name)
     except RayprepError as error:
-        cause = str(error).splitlines()[0]
-        logger.warning(f"The model's vocabulary was not compared with the data's: {cause}")
+        _warn_not_compared(str(error).splitlines()[0])
         return None
+
+
+def _warn_not_compared(cause: str) -> None:
+    logger.warning(f"The model's vocabulary was not compared with the data's: {printable(cause)}")
 
 
 def _compare(

@@ -1,5 +1,6 @@
 import pytest
 from safetensors.torch import save_file
+from transformers import ByT5Tokenizer
 
 import rayprep
 from rayprep import RayprepError
@@ -68,3 +69,25 @@ def test_a_tokenizer_that_does_not_load_gives_a_warning(model, caplog):
     (model / "tokenizer.json").write_text("{")
     assert rayprep.untrained(counts_of([7], tokenizer(w7="x")), model=model) == []
     assert "vocabulary was not compared" in caplog.text
+
+
+def test_control_codes_in_the_models_name_stay_text_in_a_warning(model, tmp_path_factory, caplog):
+    renamed = model.rename(tmp_path_factory.mktemp("models") / "\x1b]0;title\a")
+    (renamed / "tokenizer.json").write_text("{")
+    rayprep.untrained(counts_of([7], tokenizer()), model=renamed)
+    (warning,) = caplog.messages
+    assert r"\x1b]0;title\x07" in warning
+
+
+class OwnCode(ByT5Tokenizer):
+    """A corpus stores this tokenizer's files, but transformers cannot load them without the class."""
+
+
+def test_a_corpus_whose_tokenizer_has_code_of_its_own_is_still_checked(tmp_path, caplog):
+    own, matrix = OwnCode(), random_matrix(rows=384)
+    corpus, a = store_texts(tmp_path, ["abc"], tokenizer=own), own.convert_tokens_to_ids("a")
+    matrix[a] = 0
+    save_file({"wte.weight": matrix}, tmp_path / "model.safetensors")
+    (found,) = rayprep.untrained(corpus, model=tmp_path)
+    assert (found.id, found.reason) == (a, "input embedding is zero")
+    assert "the data's tokenizer does not load" in caplog.text
