@@ -4,7 +4,7 @@ A row that gets no gradient decays to zero, stays at the mean that resizing gave
 with the other rows that get none. In real models, trained rows lie well above each threshold.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,11 +32,11 @@ class Findings:
     faults: dict[int, str]
     """The reason for each row that looks untrained, such as "is near zero"."""
     originals: set[int] = field(default_factory=set)
-    """Those of the rows that may well be trained, since each is only the first of a few copies."""
+    """Those of the rows that may well be trained, since each is only the first of its copies."""
 
 
-def untrained_rows(matrix: Matrix, unreachable: Sequence[int] = ()) -> Findings:
-    """Apply every rule. `unreachable` holds ids that no text produces, which show where dead rows lie."""
+def untrained_rows(matrix: Matrix, unreachable: Sequence[int] = (), added: Container[int] = ()) -> Findings:
+    """Apply every rule. `unreachable` holds ids that no text produces, and `added` those of added tokens."""
     lengths, sketches = _summarize(matrix)
     finite = np.isfinite(lengths)
     faults = dict.fromkeys(np.flatnonzero(~finite).tolist(), "holds NaN or infinity")
@@ -54,7 +54,9 @@ def untrained_rows(matrix: Matrix, unreachable: Sequence[int] = ()) -> Findings:
     distances = np.linalg.norm(points, axis=1)
     spread = float(np.median(distances))
     copies = {int(ids[row]): int(ids[other]) for row, other in _close_pairs(points, NEAR_COPY * spread)}
-    seeds = points[np.isin(ids, [*copies, *unreachable])]
+    # Any number of added tokens may have been started from one trained row, which is not dead for that.
+    suspects = [id_ for id_, other in copies.items() if id_ not in added or other in added]
+    seeds = points[np.isin(ids, [*suspects, *unreachable])]
     dead = ids[_in_dead_clusters(points, seeds, NEAR_DEAD * spread)].tolist()
     central = ids[distances < NEAR_MEAN * spread].tolist()
 

@@ -4,6 +4,7 @@ The files are copied and the rows overwritten in place, so no other byte changes
 holds a digest of each new row. A row counts as reset for as long as it has that digest.
 """
 
+import logging
 import os
 import shutil
 import uuid
@@ -20,6 +21,8 @@ from rayprep.analysis.weights import Matrix, embedding_matrices, tensor_files, t
 from rayprep.errors import RayprepError, require
 from rayprep.options import PathLike
 from rayprep.terminal import some
+
+logger = logging.getLogger("rayprep")
 
 RECORD = "rayprep_reset.json"
 # The noise's length is this share of a trained row's distance from the mean. So two new rows are no copies
@@ -50,8 +53,8 @@ def write_reset_copy(
         missing = [str(id_) for id_ in used if id_ >= matrix.num_rows]
         require(
             not missing,
-            f"`fix` never changes a model's size, and this one has no row for id {some(missing)}. "
-            "Call model.resize_token_embeddings(len(tokenizer)), save the model, and check that one.",
+            f"`fix` never changes a model's size, and this one has no row for these ids: {some(missing)}. "
+            "Call model.resize_token_embeddings(len(tokenizer)), save both, and check that model.",
         )
         require(
             len(found.faults) < matrix.num_rows, "no row looks trained, so `fix` has no mean to start from"
@@ -70,6 +73,12 @@ def write_reset_copy(
         draft.rename(target)  # This fails if anything has been put there meanwhile.
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+    # Once its copies are reset, such a row looks trained, so this may be the last that is heard of it.
+    if kept := sorted({id_ for found in findings.values() for id_ in found.originals}.intersection(used)):
+        logger.warning(
+            "These ids were not reset, since each may be the trained original of its copies: "
+            f"{some([str(id_) for id_ in kept])}."
+        )
     return ModelFiles(str(target / model.entry.name))
 
 

@@ -90,7 +90,8 @@ def untrained(
 
 
 def _examine(matrix: Matrix, vocabulary: Vocabulary) -> Findings:
-    found = untrained_rows(matrix, [*vocabulary.unreachable, *range(vocabulary.size, matrix.num_rows)])
+    unreachable = [*vocabulary.unreachable, *range(vocabulary.size, matrix.num_rows)]
+    found = untrained_rows(matrix, unreachable, vocabulary.added)
     # Such a row only pads the matrix. It may look like any other, if it still has its random first values.
     spare = [id_ for id_ in vocabulary.unknown_to_model if id_ < matrix.num_rows]
     faults = dict.fromkeys(spare, "belongs to no token of the model's own tokenizer") | found.faults

@@ -1,7 +1,7 @@
 """A model's rows say nothing about the data unless each id means the same token to both."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rayprep.analysis.model_files import ModelFiles
@@ -24,10 +24,12 @@ class Vocabulary:
     """The token of each id, as the data's tokenizer spells it."""
     size: int
     """One more than the highest id of the model's tokenizer, or of the data's if the model has none."""
-    unreachable: list[int]
+    unreachable: list[int] = field(default_factory=list)
     """The ids that no text produces, since they hold a byte that is never in UTF-8."""
-    unknown_to_model: list[int]
+    unknown_to_model: list[int] = field(default_factory=list)
     """The ids that the data's tokenizer adds to the model's."""
+    added: set[int] = field(default_factory=set)
+    """The ids of added tokens, apart from the model's BOS and EOS, which pretraining uses."""
 
 
 def shared_vocabulary(counts: TokenCounts, model: ModelFiles, used: list[int]) -> Vocabulary:
@@ -36,15 +38,17 @@ def shared_vocabulary(counts: TokenCounts, model: ModelFiles, used: list[int]) -
         tokenizer = counts._load_tokenizer()
     except ValueError:  # transformers raises this for a tokenizer that has code of its own.
         _warn_not_compared("the data's tokenizer does not load, perhaps because it has code of its own.")
-        return Vocabulary({}, len(counts.per_id), [], [])
-    ours = theirs = _tokens(tokenizer)
-    if (own := _tokenizer_of(model)) is not None:
-        theirs = _tokens(own)
-        _compare(ours, theirs, {*tokenizer.added_tokens_decoder, *own.added_tokens_decoder}, used, model.name)
+        return Vocabulary({}, len(counts.per_id))
+    own = _tokenizer_of(model) or tokenizer
+    ours, theirs = _tokens(tokenizer), _tokens(own)
+    added = {*tokenizer.added_tokens_decoder, *own.added_tokens_decoder}
+    _compare(ours, theirs, added, used, model.name)
     backend = getattr(tokenizer, "backend_tokenizer", None)
     spellings = token_bytes(backend, max(ours) + 1) if backend else []
     unreachable = [id_ for id_, data in enumerate(spellings) if not NEVER_IN_UTF8.isdisjoint(data)]
-    return Vocabulary(ours, max(theirs) + 1, unreachable, sorted(ours.keys() - theirs.keys()))
+    unknown = sorted(ours.keys() - theirs.keys())
+    pretrained = {own.bos_token_id, own.eos_token_id}
+    return Vocabulary(ours, max(theirs) + 1, unreachable, unknown, added - pretrained)
 
 
 def _tokens(tokenizer: Any) -> dict[int, str]:

@@ -129,9 +129,7 @@ def of_untrained(summary: Summary) -> Iterator[str]:
     if faulty := [token for token in tokens if not token["is_reset"]]:
         yield f"The corpus uses {plural(len(faulty), 'id')} that {model} seems never to have trained:"
         yield from _token_table(faulty)
-        if summary["fix"]:
-            yield "The first of a few copies is not reset, since it may be the trained original."
-        else:
+        if not summary["fix"]:
             yield "Add --fix DIR to write a copy of the model in which they are reset."
     if reset := [token for token in tokens if token["is_reset"]]:
         yield f"The corpus uses {plural(len(reset), 'reset id')} of {model}:"

@@ -128,7 +128,7 @@ def test_tied_embeddings_that_are_stored_several_times_stay_equal(tmp_path):
     assert all(fixed[name].equal(fixed[OUTPUT]) for name in names)
 
 
-def test_the_original_of_a_few_copies_is_kept(tmp_path):
+def test_the_original_of_a_few_copies_is_kept(tmp_path, caplog):
     matrix = random_matrix()
     matrix[[1996, 1998]], matrix[1999] = matrix[0].clone(), matrix[2]
     matrix[100:120] = matrix[100].clone()  # So many are a dead cluster, which has no original.
@@ -136,6 +136,21 @@ def test_the_original_of_a_few_copies_is_kept(tmp_path):
     found = rayprep.untrained(COUNTS, model=source, fix=tmp_path / "fixed")
     assert changed_rows(source, tmp_path / "fixed") == {INPUT: [*range(100, 120, 2), 1996, 1998]}
     assert [token.id for token in found if not token.is_reset] == [2]
+    assert caplog.messages[-1].endswith("may be the trained original of its copies: 0, 2.")
+
+
+@pytest.mark.parametrize(
+    ("original", "is_kept"),
+    [("<eos>", True), ("w10", True), ("<new0>", False)],  # The last is a dead cluster of reserved tokens.
+)
+def test_a_trained_row_is_kept_however_many_added_tokens_started_from_it(tmp_path, original, is_kept):
+    tokenizer, matrix = word_tokenizer(numbered_words(1980)), random_matrix()
+    tokenizer.add_tokens([f"<new{number}>" for number in range(20)], special_tokens=True)
+    first = tokenizer.convert_tokens_to_ids(original)
+    matrix[1980:] = matrix[first].clone()
+    source = save(tmp_path / "source", {INPUT: matrix})
+    rayprep.untrained(counts_of([first, 1990], tokenizer), model=source, fix=tmp_path / "fixed")
+    assert changed_rows(source, tmp_path / "fixed") == {INPUT: [1990] if is_kept else [first, 1990]}
 
 
 def test_a_row_counts_as_reset_only_until_it_changes(tmp_path):
@@ -241,7 +256,7 @@ def test_a_copy_appears_whole_or_not_at_all(tmp_path, monkeypatch, rival):
 @pytest.mark.parametrize(
     ("matrix", "index", "model", "fix", "message"),
     [
-        (random_matrix(rows=1998), None, ".", "fixed", "no row for id 1998.*resize_token_embeddings"),
+        (random_matrix(rows=1998), None, ".", "fixed", "these ids: 1998.*resize_token_embeddings"),
         (torch.zeros(2000, 4), None, ".", "fixed", "no row looks trained"),
         (random_matrix(), None, ".", "s3://bucket/fixed", "must be a local folder"),
         (random_matrix(), "2.safetensors", "model.safetensors", "fixed", "one file of several"),
