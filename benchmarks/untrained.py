@@ -53,6 +53,19 @@ def load_model(name: str) -> Any:
     return kind.from_pretrained(name, dtype=torch.float32)
 
 
+def next_logits(model: Any, tokenizer: Any, rows: list[list[int]], letter: int) -> torch.Tensor:
+    """Return the logits for the last id of each row. For a masked model, `letter` follows the mask."""
+    if model.config.is_encoder_decoder:
+        inputs = torch.tensor([[*row, tokenizer.eos_token_id] for row in rows])
+        copied = torch.tensor([[model.config.decoder_start_token_id, *row[:-1]] for row in rows])
+        return model(inputs, decoder_input_ids=copied).logits[:, -1]
+    if type(model).__name__.endswith("ForMaskedLM"):
+        ending = [tokenizer.mask_token_id, letter, tokenizer.sep_token_id]
+        inputs = torch.tensor([[tokenizer.cls_token_id, *row[:-1], *ending] for row in rows])
+        return model(inputs).logits[:, -len(ending)]
+    return model(torch.tensor(rows)[:, :-1], logits_to_keep=1).logits[:, -1]
+
+
 @torch.inference_mode()
 def repetition_losses(model: Any, tokenizer: Any, ids: list[int]) -> np.ndarray:
     """Return the loss, in nats, on each id after "b ID c ID d ID ..."."""
@@ -60,23 +73,8 @@ def repetition_losses(model: Any, tokenizer: Any, ids: list[int]) -> np.ndarray:
     losses = []
     for first in range(0, len(ids), BATCH):
         batch = ids[first : first + BATCH]
-        rows = [
-            [each for letter in letters[: REPETITIONS + 1] for each in (letter, id_)][:-1] for id_ in batch
-        ]
-        if model.config.is_encoder_decoder:
-            logits = model(
-                torch.tensor(
-                    [[*row, id_, tokenizer.eos_token_id] for row, id_ in zip(rows, batch, strict=True)]
-                ),
-                decoder_input_ids=torch.tensor([[model.config.decoder_start_token_id, *row] for row in rows]),
-            ).logits[:, -1]
-        elif type(model).__name__.endswith("ForMaskedLM"):
-            after = [tokenizer.mask_token_id, letters[-1], tokenizer.sep_token_id]
-            logits = model(torch.tensor([[tokenizer.cls_token_id, *row, *after] for row in rows])).logits[
-                :, -3
-            ]
-        else:
-            logits = model(torch.tensor(rows), logits_to_keep=1).logits[:, -1]
+        rows = [[each for letter in letters[: REPETITIONS + 1] for each in (letter, id_)] for id_ in batch]
+        logits = next_logits(model, tokenizer, rows, letters[-1])
         losses += torch.nn.functional.cross_entropy(logits, torch.tensor(batch), reduction="none").tolist()
     return np.array(losses)
 
@@ -97,9 +95,8 @@ def measure(name: str, texts: list[str]) -> None:
     vocabulary = tokenizer.get_vocab()
     watched = [vocabulary[token] for token in WATCHED if token in vocabulary]
     for id_, loss in zip(watched, repetition_losses(model, tokenizer, watched), strict=True):
-        print(
-            f"  {tokenizer.decode(id_)!r} is {'listed' if id_ in listed else 'not listed'}: loss {loss:.1f}"
-        )
+        verdict = "listed" if id_ in listed else "not listed"
+        print(f"  {tokenizer.decode(id_)!r} is {verdict}: loss {loss:.1f}")
 
     ids = np.concatenate(tokenizer(texts, verbose=False).input_ids)
     met = {token: count for id_, token in listed.items() if (count := int((ids == id_).sum()))}
