@@ -276,7 +276,7 @@ _FLAGS = [
         if field.name not in ("transform", "transform_fields")  # Only Python has these.
     ),
     *("tokenizer", "keep", "save", "to", "shard_tokens", "seq_len", "strategy", "long_documents"),
-    "drop_unlabeled",
+    *("drop_unlabeled", "model", "fix"),
     *("threshold", "exact", "against", "benchmark", "fields", "ngram", "boilerplate"),
     *("weights", "tokens", "exclude", "seed", "no_shuffle"),
 ]
