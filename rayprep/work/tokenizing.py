@@ -68,7 +68,7 @@ class TokenizeJob(Job):
         # tokenizer with an uncommon pattern.
         if receipt.rules_version < 1 and ((tally.num_skipped and not tally.num_tokens) or self._is_uncommon):
             return False
-        if receipt.rules_version < 2 and self._had_other_masks(tally):
+        if receipt.rules_version < 3 and self._had_other_masks(tally):
             return False
         return self._inputs.processor.skip_bad or not tally.num_skipped
 

@@ -197,13 +197,14 @@ def test_records_that_trl_packed_give_a_warning(tmp_path, out):
     assert re.search("packed already.* 1 record, first in document 1", warning)
 
 
+@pytest.mark.parametrize("rules", [0, 1, 2])
 @pytest.mark.parametrize(("mask_field", "redone"), [("labels", ["a"]), ("none", [])])
 def test_shards_that_took_labels_for_flags_are_tokenized_again(
-    tmp_path, out, monkeypatch, mask_field, redone
+    tmp_path, out, monkeypatch, rules, mask_field, redone
 ):
     file = write_jsonl(tmp_path / "a.jsonl", [LABELED])
     with monkeypatch.context() as patch:
-        patch.setattr("rayprep.work.publishing.RULES_VERSION", 0)
+        patch.setattr("rayprep.work.publishing.RULES_VERSION", rules)
         tokenize(file, out, mask_field=mask_field, **IDS)
     for expected in redone, []:
         before = identities(out)
