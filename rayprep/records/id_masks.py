@@ -39,15 +39,15 @@ class Column(NamedTuple):
 def find_mask_fields(records: Iterable[Mapping[str, Any]], ids_field: str) -> tuple[str, ...]:
     """Return the usual fields in which the first good record has a mask.
 
-    Pretraining data often has labels that are a plain copy of its ids. Only later records can tell.
+    Pretraining data often has labels that copy its ids, or all but the first. Only later records can tell.
     """
     good = (record for record in records if as_row(record.get(ids_field)) is not None)
     for record in islice(good, SAMPLED_RECORDS):
         labels = as_row(record.get(LABELS_FIELD))
         flags = tuple(name for name in FLAG_FIELDS if name in record)
-        if labels is None:
+        if labels is None and _is_class(record.get(LABELS_FIELD)):
             return flags
-        if flags or (labels == IGNORED).any():
+        if flags or labels is None or (labels[1:] == IGNORED).any():
             return LABELS_FIELD, *flags
     return ()
 
@@ -83,7 +83,7 @@ class MaskFields:
         if self.names:
             odd = ~has_mask & (ids.lengths > 0) | self._narrowed(columns)
         else:  # Labels that leave nothing out are no mask.
-            odd = has_mask & _any(ids, ~mask)
+            odd = has_mask & _any(ids, ~mask & _after_the_first(ids))
             for name in columns.keys() & FLAG_FIELDS:
                 odd |= columns[name].present
         positions = np.flatnonzero(odd & good_records(chunk, bad)).tolist()
@@ -96,13 +96,18 @@ class MaskFields:
 
     def _read(self, chunk: Chunk, name: str, ids: Documents, bad: dict[int, str]) -> Column:
         is_usual_labels = name == LABELS_FIELD and not self.are_named
-        # A classification dataset has a number or a name in "labels".
-        stored = flattened(chunk, name, "iub", {} if is_usual_labels or self.only_counts else bad)
+        unread: dict[int, str] = {}
+        stored = flattened(chunk, name, "iub", unread)
+        if unread and is_usual_labels:
+            given = chunk.values(name)
+            unread = {at: cause for at, cause in unread.items() if not _is_class(given[at])}
+        misfits = {at: cause + self._or_none(name) for at, cause in unread.items()}
         has_both = (stored.lengths > 0) & (ids.lengths > 0)
         present = has_both & (stored.lengths == ids.lengths)
         for position in np.flatnonzero(has_both & ~present).tolist():
-            if name == LABELS_FIELD or not self.only_counts:
-                bad.setdefault(position, f"{name} is not as long as {self.ids_field}{self._or_none(name)}")
+            misfits[position] = f"{name} is not as long as {self.ids_field}{self._or_none(name)}"
+        if name == LABELS_FIELD or not self.only_counts:
+            bad |= misfits | bad
 
         values, own = stored.only(present).ids, ids.only(present)
         differs, is_wide = values != own.ids, _any(own, values > 1)
@@ -119,8 +124,7 @@ class MaskFields:
 
     def _compare(self, columns: dict[str, Column], ids: Documents, mask: Marks, bad: dict[int, str]) -> None:
         """Find the records whose labels differ from their other masks, or whose flags share no token."""
-        is_later = np.ones(len(mask), bool)  # A document's first token never gets a loss.
-        is_later[ids.offsets[:-1][ids.lengths > 0]] = False
+        is_later = _after_the_first(ids)
         wrong, all_mark = np.zeros(len(ids), bool), np.ones(len(ids), bool)
         for name, column in columns.items():
             others = [other for other_name, other in columns.items() if other_name != name]
@@ -158,7 +162,7 @@ class MaskFields:
         return f"; to train on every token instead, pass {self._naming('none')}" * (name == LABELS_FIELD)
 
     def _naming(self, mask_field: str) -> str:
-        return f'`ids_field="{self.ids_field}"` and `mask_field="{mask_field}"`'
+        return f'`ids_field="{self.ids_field}"` `mask_field="{mask_field}"`'
 
     def _unlike_the_first(self, found: list[str]) -> str:
         if not found:
@@ -178,6 +182,22 @@ class MaskFields:
             names = " or ".join(self.names)
             return f"A loss mask in {names} is missing or of the wrong length; it counts as zeros."
         return "A loss mask was not counted, since the first record has none. To count it, pass `mask_field`."
+
+
+def _is_class(value: Any) -> bool:
+    """A classification dataset has numbers or names in "labels". A mask of the wrong type must not pass."""
+    if isinstance(value, str):
+        return str(IGNORED) not in value
+    if isinstance(value, list | tuple) or np.ndim(value):
+        return all(np.isscalar(item) and item != IGNORED for item in value)
+    return True
+
+
+def _after_the_first(documents: Documents) -> Marks:
+    """Mark the tokens that can get a loss. Nothing predicts a document's first one."""
+    marks = np.ones(len(documents.ids), bool)
+    marks[documents.offsets[:-1][documents.lengths > 0]] = False
+    return marks
 
 
 def _any(documents: Documents, marked: Marks) -> Marks:

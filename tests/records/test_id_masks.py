@@ -8,6 +8,7 @@ from datasets import Dataset
 
 import rayprep
 from rayprep import RayprepError
+from rayprep.options import as_flags
 from tests.records.test_ids import (
     IDS,
     INPUTS,
@@ -160,10 +161,21 @@ def test_the_first_token_is_no_contradiction(tmp_path, out):
 
 
 @pytest.mark.parametrize("kind", INPUTS)
-@pytest.mark.parametrize("labels", [[5, 6, 7], 1, "spam"])
+@pytest.mark.parametrize("labels", [[5, 6, 7], [-100, 6, 7], 1, 0.5, "spam", ["spam", "ham"]])
 def test_labels_that_are_no_mask_leave_the_ids_as_pretraining_data(tmp_path, out, kind, labels):
     corpus = tokenize(INPUTS[kind]([PLAIN | {"labels": labels}] * 2, tmp_path), out, **IDS)
     assert (corpus.summary["kind"], documents(corpus)) == ("text", [[5, 6, 7]] * 2)
+
+
+@pytest.mark.parametrize("kind", INPUTS)
+@pytest.mark.parametrize(
+    "labels", [[-100.0, -100.0, 7.0], [None, None, 7], [[-100, -100, 7]], "[5, -100, 7]"]
+)
+def test_labels_of_the_wrong_type_are_not_taken_for_a_class(tmp_path, kind, labels):
+    inputs = INPUTS[kind]([PLAIN | {"labels": labels}] * 2, tmp_path)
+    for read in READERS:
+        with pytest.raises(RayprepError, match=r'"labels" is not a list of integers.*mask_field="none"'):
+            read(inputs, tmp_path)
 
 
 def test_a_first_record_may_train_on_every_token(tmp_path, out):
@@ -185,6 +197,7 @@ def test_a_mask_that_only_a_late_record_shows_is_refused_with_the_way_to_keep_it
     file = write_jsonl(tmp_path / "a.jsonl", records)
     with pytest.raises(RayprepError, match=f"line {len(records)}: this record has a loss mask") as error:
         tokenize(file, out, on_error="skip", **IDS)
+    assert re.search(r"pass --ids-field input_ids --mask-field \S+\.$", as_flags(str(error.value)))
     suggested = dict(re.findall(r'`(\w+)="(.*?)"`', str(error.value)))
     assert masks(tokenize(file, out, **suggested))[-1] == [0, 0, 1]
 
