@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.terminal import plural
+from rayprep.terminal import plural, shown_name
 
 Ids = NDArray[np.integer[Any]]
 
@@ -236,7 +236,7 @@ def place_of(document: int, tallies: Mapping[str, Tally]) -> str:
 
 
 def _place(document: int, shard: str) -> str:
-    return f'document {document} of shard "{shard}"'
+    return f'document {document} of shard "{shown_name(shard)}"'
 
 
 class SkippedRecord(msgspec.Struct, frozen=True):

@@ -20,6 +20,11 @@ def printable(text: str, *, keep: str = "\n\t") -> str:
     return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
 
 
+def shown_name(name: str) -> str:
+    """Spell a name of the user's for a message, in which backticks would mark an option."""
+    return printable(name, keep="").replace("`", r"\x60")
+
+
 def quantity(number: float, unit: str = "") -> str:
     """Three significant digits with a metric prefix: 1_234_567, "B" gives "1.23 MB"."""
     prefixes = ["", "k", "M", "G", "T", "P"]

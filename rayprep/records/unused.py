@@ -2,12 +2,12 @@
 
 from rayprep.options import SYSTEM_FIELD
 from rayprep.sources.shard import Chunk
+from rayprep.sources.suggestions import prompt_template
 
 # Alpaca's, Dolly's and LLaMA-Factory's prompts are made of these.
 INSTRUCTION_FIELDS = ("instruction", "input", "context", "history")
 
-_TEMPLATE = r"{{ instruction }}{% if FIELD %}\n\n{{ FIELD }}{% endif %}"
-_BUILD = f'To keep it, build the prompt with `text_template="{_TEMPLATE}"`.'
+_BUILD = f'To keep it, build the prompt with `text_template="{prompt_template("instruction", "FIELD")}"`.'
 REMEDIES = {
     SYSTEM_FIELD: f'To use it, pass `system_field="{SYSTEM_FIELD}"`, and for a pair of texts `as_chat=True`.',
     "instruction": _BUILD.replace("FIELD", "input"),

@@ -6,7 +6,7 @@ from typing import Any
 
 from rayprep.sources.shard import Chunk, MissingField, ReadOptions, Unreadable
 from rayprep.sources.suggestions import TAKES, Shape, shape_of, suggest
-from rayprep.terminal import printable, some
+from rayprep.terminal import shown_name, some
 
 MISSING: Any = object()
 
@@ -35,7 +35,7 @@ def no_field(
     field: str, found: Iterable[str], shapes: Mapping[str, Shape], options: ReadOptions
 ) -> MissingField:
     """Describe a missing field. `shapes` has the fields that the user may have meant, likeliest first."""
-    names = [printable(name[:40], keep="") for name in found]
+    names = [shown_name(name[:40]) for name in found]
     cause = f'no field "{field}" (found: {some(names, 12) or "nothing"})'
     return MissingField(_advised(cause, field, shapes, options))
 

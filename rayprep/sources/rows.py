@@ -6,7 +6,7 @@ from typing import Any
 from rayprep.sources.fields import MISSING, no_field, value_at
 from rayprep.sources.shard import Chunk, MissingField, ReadOptions
 from rayprep.sources.suggestions import Shape, shape_of, shapes_of
-from rayprep.terminal import printable
+from rayprep.terminal import shown_name
 
 Values = tuple[Any, ...] | str
 """A record's value for each of `ReadOptions.all_fields`, or the reason why it is bad."""
@@ -110,7 +110,7 @@ def _no_field(field: str, record: Mapping[Any, Any], options: ReadOptions, from_
         nested = isinstance(value, Mapping) and value
         leaves |= {f"{key}.{name}": leaf for name, leaf in value.items()} if nested else {str(key): value}
     if from_json and (path := _list_of_records(record, field)):
-        path = printable(".".join(filter(None, [options.records_field, path])), keep="")
+        path = shown_name(".".join(filter(None, [options.records_field, path])))
         return MissingField(f'{no_field(field, leaves, {}, options)}; try `records_field="{path}"`')
     return no_field(field, leaves, shapes_of(leaves), options)
 

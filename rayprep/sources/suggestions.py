@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any
 
-from rayprep.terminal import printable
+from rayprep.terminal import shown_name
 
 Pairs = tuple[tuple[str, Any], ...]
 Suggestion = dict[str, str | bool]
@@ -33,7 +33,7 @@ TEXTS = ("text", "content", "body", "document", "raw_content", "code", "article"
 CONVERSATIONS = ("messages", "conversations", "conversation")
 PROMPTS = ("prompt", "instruction", "question", "query", "problem", "input", "inputs")
 COMPLETIONS = ("completion", "output", "response", "answer", "solution", "target", "targets", "chosen")
-CONTEXTS = ("input", "context")  # Alpaca and Dolly have one of these beside an instruction.
+CONTEXTS = ("input", "context")  # Alpaca, Dolly and SQuAD have one of these beside the prompt.
 SYSTEMS = ("system", "system_prompt")
 USUAL_NAMES = (*TEXTS, *CONVERSATIONS, *PROMPTS, *COMPLETIONS, *CONTEXTS, *SYSTEMS, "input_ids")
 SPEAKER_KEYS = ("role", "from")
@@ -68,16 +68,23 @@ def suggest(field: str, shapes: Pairs, given: Pairs, option: str | None) -> str:
     """
     fields, named = dict(shapes), dict(given)
     if option is None:
-        return "".join(f'did you mean "{_shown(name)}"?' for name in _alike(field, fields)[:1])
+        return "".join(f'did you mean "{shown_name(name)}"?' for name in _alike(field, fields)[:1])
     found = _respelled(named, fields) or _by_layout(field, option if option in named else None, fields)
-    if not found or found == named:
+    changed = [value for name, value in found.items() if value != named.get(name)]
+    if not changed or not all(map(_can_be_pasted, changed)):
         return ""
     options = " ".join(
-        f"`{name}=True`" if value is True else f'`{name}="{_shown(str(value))}"`'
+        f"`{name}=True`" if value is True else f'`{name}="{value}"`'
         for name, value in found.items()
+        if _can_be_pasted(value)
     )
     replaced = " and ".join(f"`{name}`" for name in named if name not in found)
     return f"try {options}" + (f" in place of {replaced}" if replaced else "")
+
+
+def prompt_template(prompt: str, context: str) -> str:
+    """Return the `text_template` that joins these fields. The context is often empty or null."""
+    return rf"{{{{ {prompt} }}}}{{% if {context} %}}\n\n{{{{ {context} }}}}{{% endif %}}"
 
 
 def _respelled(named: dict[str, str], fields: dict[str, Shape]) -> Suggestion:
@@ -125,12 +132,13 @@ def _prompts_and_completions(fields: dict[str, Shape], system: Mapping[str, str]
         return []
     found: Suggestion = {"prompt_field": prompt}
     for context in [name for name in fields if name.lower() in CONTEXTS][:1]:
-        if prompt.lower() == "instruction":
-            value = context if fields[context] is Shape.TEXT else f"{context}|default('')"
-            found = {"text_template": f"{{{{ {prompt} }}}}\\n\\n{{{{ {value} }}}}"}
+        are_texts = fields[prompt] is fields[context] is Shape.TEXT
+        if prompt.lower() == "instruction" or (prompt.lower() == "question" and are_texts):
+            found = {"text_template": prompt_template(prompt, context)}
     found |= {"completion_field": completion, **system}
     # A "completion" continues its prompt. An answer would be glued to its question.
-    if completion.lower() != "completion" and fields[prompt] is fields[completion] is Shape.TEXT:
+    is_chat = completion.lower() != "completion" or system
+    if is_chat and fields[prompt] is fields[completion] is Shape.TEXT:
         found["as_chat"] = True
     return [found]
 
@@ -140,5 +148,5 @@ def _alike(field: str, names: Iterable[str]) -> list[str]:
     return [by_spelling[name] for name in difflib.get_close_matches(field.lower(), by_spelling, cutoff=0.75)]
 
 
-def _shown(name: str) -> str:
-    return printable(name[:80], keep="")
+def _can_be_pasted(value: str | bool) -> bool:
+    return isinstance(value, bool) or (0 < len(value) <= 100 and shown_name(value) == value)

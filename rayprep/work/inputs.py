@@ -210,7 +210,7 @@ def named_fields(options: RecordOptions, filters: Filters | None, by: str | None
             option_of = {options.completion_field: "completion_field"}
             main_option = options.main_field_option or "text_field"
             named |= {name: option_of.get(name, main_option) for name in transform.required}
-    if options.system_field:
+    if options.is_chat and options.system_field:
         named[options.system_field] = "system_field"
     if options.is_chat and options.tools_field and options.tools_field != TOOLS_FIELD:
         named[options.tools_field] = "tools_field"

@@ -19,6 +19,7 @@ from rayprep.work.preflight import PREVIEWED_SHARDS, spread
 
 SEARCHED_SHARDS = 64
 SEARCHED_CHUNKS = 128
+USUAL_TOOLS = ("tools", "functions")
 ADVICE = {
     "where": " Put a text in quotes, and write record.get('a') for a field that is very rare.",
     "text_template": " Write record.get('a') for a field that is very rare.",
@@ -44,6 +45,8 @@ def check_named_fields(
     if unseen:
         unseen = _search(spread(shards, SEARCHED_SHARDS), replace(options, limit=None), unseen)
     for name, option in named.items():
+        if name in unseen and option == "tools_field" and not _has_tools(first, brief):
+            continue  # A dataset may have no tools at all.
         if name in unseen and (error := _missing(first, brief, name)):
             raise RayprepError(
                 f"{error}\n`{option}` names this field, and none of the sampled records has it."
@@ -60,6 +63,11 @@ def _search(shards: Sequence[InputShard], options: ReadOptions, fields: set[str]
             if not unseen:
                 return unseen
     return unseen
+
+
+def _has_tools(shards: Sequence[InputShard], options: ReadOptions) -> bool:
+    chunks = _first_chunks(shards, replace(options, optional_fields=USUAL_TOOLS))
+    return any(chunk.has_values(name) for _, chunk in chunks for name in USUAL_TOOLS)
 
 
 def _missing(shards: Sequence[InputShard], options: ReadOptions, name: str) -> RayprepError | None:

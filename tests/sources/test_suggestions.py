@@ -29,7 +29,8 @@ ALPACA = {"instruction": "Say why.", "input": "Rain", "output": "Because."}
 IDS = {"id": "a", "input_ids": [5, 6, 7], "labels": [-100, 6, 7]}
 TEXT = {"id": "a", "text": "Because."}
 BOTH = "--prompt-field prompt --completion-field completion"
-BUILT = r"--text-template '{{ instruction }}\n\n{{ input }}' --completion-field output --as-chat"
+TEMPLATE = r"{{ instruction }}{% if input %}\n\n{{ input }}{% endif %}"
+BUILT = f"--text-template '{TEMPLATE}' --completion-field output --as-chat"
 
 CASES = [
     (CHAT, {}, "--messages-field messages"),
@@ -50,6 +51,12 @@ CASES = [
     (PAIR, {"prompt_field": "question", "completion_field": "answer"}, BOTH),
     (PAIR, {"messages_field": "messages"}, f"{BOTH} in place of --messages-field"),
     (PAIR, {"messages_field": "prompt"}, f"{BOTH} in place of --messages-field"),
+    (PAIR | {"system": "Be brief."}, {}, f"{BOTH} --system-field system --as-chat"),
+    (
+        {"question": "Why?", "context": "Rain", "output": "Because."},
+        {},
+        BUILT.replace("instruction", "question").replace("input", "context"),
+    ),
     (CHAT_PAIR, {}, BOTH),
     (CHAT_PAIR, {"messages_field": "messages"}, f"{BOTH} in place of --messages-field"),
     (
@@ -85,7 +92,7 @@ TYPED_CASES = [
     (IDS, {"ids_field": "tokens"}, "--ids-field input_ids"),
     (IDS, {"text_field": "input_ids"}, "--ids-field input_ids in place of --text-field"),
     (IDS, {"messages_field": "input_ids"}, "--ids-field input_ids in place of --messages-field"),
-    (ALPACA | {"input": None}, {}, BUILT.replace("input }}", "input|default('\"'\"''\"'\"') }}")),
+    (ALPACA | {"input": None}, {}, BUILT),
 ]
 
 
@@ -181,6 +188,48 @@ def test_messages_are_not_taken_for_a_list_of_records(tmp_path):
 def test_any_other_misspelled_field_gets_its_spelling(tmp_path, suffix, record, options, meant):
     with pytest.raises(RayprepError, match=f'did you mean "{meant}"'):
         tokenize(write(record, tmp_path / f"a.{suffix}"), tmp_path / "out", tokenizer="none", **options)
+
+
+def test_the_suggested_template_fits_later_records_without_an_input(tmp_path):
+    out = tmp_path / "out"
+    file = write_jsonl(tmp_path / "a.jsonl", [ALPACA, ALPACA | {"input": ""}, ALPACA | {"input": None}])
+    template = shlex.split(advice(file, out))[1]
+    corpus = tokenize(file, out, tokenizer=SMOLLM2, text_template=template, completion_field="output")
+    prompts = [auto(SMOLLM2).decode(ids).partition("Because.")[0] for ids in corpus]
+    assert (prompts, corpus.summary["warnings"]) == (["Say why.\n\nRain", "Say why.", "Say why."], [])
+
+
+@pytest.mark.parametrize("name", ['a"` `overwrite=True` `text_field="b', "a\x1b[31m", "a" * 101, ""])
+def test_a_name_that_would_not_paste_is_not_suggested(tmp_path, name):
+    with pytest.raises(RayprepError) as error:
+        count(write({name: "Because."}, tmp_path / "a.jsonl"))
+    assert re.fullmatch(r'no field "text" \(found: [^\x1b`]*\)', str(error.value).partition("line 1: ")[2])
+
+
+def test_a_long_template_is_not_suggested_in_part(tmp_path):
+    out = tmp_path / "out"
+    options = {"text_template": "{{ prompt }}" + "." * 100, "completion_field": "completon"}
+    assert advice(write(PAIR, tmp_path / "a.jsonl"), out, **options) == "--completion-field completion"
+
+
+def test_a_system_prompt_beside_plain_texts_asks_for_a_chat(tmp_path):
+    file = write(PAIR | {"system": "Be brief."}, tmp_path / "a.jsonl")
+    with pytest.raises(RayprepError, match="`system_field` is for chats"):
+        count(file, prompt_field="prompt", completion_field="completion", system_field="system")
+
+
+def test_a_dataset_may_have_no_tools_at_all(tmp_path):
+    file = write(CHAT, tmp_path / "a.jsonl")
+    assert count(file, tokenizer=SMOLLM2, messages_field="messages", tools_field="functions").num_tokens
+
+
+def test_a_shards_name_stays_text_in_a_warning(tmp_path):
+    out = tmp_path / "out"
+    corpus = tokenize(
+        write(IDS, tmp_path / "`prune`\x1b.jsonl"), out, ids_field="input_ids", mask_field="labels"
+    )
+    with pytest.warns(UserWarning, match=re.escape(r'shard "\x60prune\x60\x1b"')):
+        rayprep.PackedDataset(corpus, seq_len=2)
 
 
 def test_swapped_fields_are_pointed_out(tmp_path):
