@@ -203,7 +203,11 @@ def test_control_codes_in_names_and_text_stay_text(rayprep, tmp_path):
         ("tokenize in -o out\udcff", 1, "UTF-8"),
         ("tokenize in\udcff -o out", 1, "UTF-8"),
         ("tokenize in -o out --text-field \udcff", 1, "no field"),
-        ("tokenize in -o out --messages-field text --chat-template in", 1, "cannot read the chat template"),
+        (
+            "count in --text-template {{text}} --completion-field text --as-chat --chat-template in",
+            1,
+            "cannot read the chat template",
+        ),
         ("count in --save in", 1, "is a folder"),
         ("tokenize in", 2, "--output"),
         ("tokenize in -o out --on-error ignore", 2, "--on-error"),
