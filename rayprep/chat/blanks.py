@@ -8,9 +8,12 @@ import functools
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any, NoReturn
 
 from rayprep.chat.turns import Boundary
+
+WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))  # The ideographic space is the last.
 
 Part = str | int
 """A part is a fixed text, or the position of the message whose text goes there."""
@@ -20,8 +23,8 @@ Part = str | int
 class Notes:
     absent: set[str] = field(default_factory=set)
     """The blanks assumed that no message's text contains one of these."""
-    is_stripped: bool = False
-    """Whether they assumed that no message's text begins or ends with whitespace."""
+    not_at_ends: set[str] = field(default_factory=set)
+    """They assumed that no message's text begins or ends with one of these characters."""
     num_lost: int = 0
     """The number of times that a blank was made a string, and not found again. Its use is then unknown."""
 
@@ -92,9 +95,9 @@ class Blank:
         return self.split(old)[0]
 
     def strip(self, characters: str | None = None) -> "Blank":
-        if len(self._parts) > 1 or not (characters is None or str.isspace(characters)):
+        if len(self._parts) > 1 or type(characters) not in (str, NoneType):
             raise Unknowable
-        self._notes.is_stripped = True
+        self._notes.not_at_ends.update(WHITESPACE if characters is None else characters)
         return self
 
     lstrip = rstrip = strip

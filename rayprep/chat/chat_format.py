@@ -8,6 +8,7 @@ from rayprep.chat.forms import Forms
 from rayprep.chat.loss_mask import ReplyFinder
 from rayprep.chat.messages import BadConversation, Conversation, Message
 from rayprep.chat.template import Template
+from rayprep.chat.turns import Rendering
 from rayprep.tokenizer.spans import Span
 
 
@@ -19,16 +20,17 @@ class ChatFormat:
     """This is None if the template marks its replies with `{% generation %}` blocks."""
 
     def render(
-        self, messages: list[Message], tools: Any, plain_roles: tuple[str, ...] = ()
+        self, messages: list[Message], tools: Any, *, is_plain: bool = False
     ) -> tuple[str, list[Span]]:
         """Return the text and the spans of all replies, or raise `BadConversation` or `MaskError`."""
-        if plain_roles and self.forms.takes_text:
-            rendering = self.template.render_plain(messages, plain_roles)
-        else:
-            rendering = self.template.render(self.forms.adapt(messages), self.forms.adapt_tools(tools))
+        adapted = messages if is_plain and self.forms.takes_text else self.forms.adapt(messages)
+        rendering = self.template.render(adapted, self.forms.adapt_tools(tools))
+        return rendering.text, self.spans(rendering, messages)
+
+    def spans(self, rendering: Rendering, messages: list[Message]) -> list[Span]:
         if self.reply_finder is None:
-            return rendering.text, [(turn.start, turn.end) for turn in rendering.turns]
-        return rendering.text, self.reply_finder.spans(rendering, messages)
+            return [(turn.start, turn.end) for turn in rendering.turns]
+        return self.reply_finder.spans(rendering, messages)
 
     def as_completion(self, conversation: Conversation, text: str, spans: list[Span]) -> list[Span]:
         """Supervise all that follows the prompt, as TRL does, if every message there is supervised."""

@@ -9,7 +9,6 @@ The closing and the rest together are the turn's *ending*. Headers and endings a
 They are matched only at the two ends of a turn, so a message that contains a marker cannot move the mask.
 """
 
-import operator
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,8 +17,6 @@ from rayprep.chat.messages import Message
 from rayprep.chat.turns import Rendering, Turn
 from rayprep.errors import RayprepError
 from rayprep.tokenizer.spans import Span
-
-_role = operator.itemgetter("role")
 
 
 class MaskError(RayprepError):
@@ -90,17 +87,36 @@ class ReplyFinder:
                 done = max(self._end(text, turn), start)
                 spans += self._around(turn.results, text, start, done) if turn.results else [(start, done)]
                 num_turns += 1
-        # Fewer turns than replies are fine only if the template merged or dropped some.
-        if num_turns != operator.countOf(map(_role, messages), "assistant"):
-            replies = [message for message in messages if message["role"] == "assistant"]
+        replies = [message for message in messages if message["role"] == "assistant"]
+        if num_turns != len(replies):  # This is fine only if the template merged or dropped replies.
             supervised = "".join(text[start:end] for start, end in spans)
             contents = (str(reply.get("content", "")).strip() for reply in replies)
             if not spans or any(content in text and content not in supervised for content in contents):
                 raise MaskError("it does not write each reply in its own pass of a loop over the messages")
         return spans
 
+    def telling_characters(self, outline: Rendering, blank: str) -> str | None:
+        """Return the characters that could move a span, at either end of a text put in place of `blank`.
+
+        They are those that would continue a longer header or ending. Return None if others could too.
+        """
+        text, telling = outline.text, ""
+        for turn in (turn for turn in outline.turns if turn.role == "assistant"):
+            fixed = text[turn.start : turn.end].split(blank)
+            before, after = fixed[0], fixed[-1]
+            telling += "".join(h[len(before) :][:1] for h in self._headers_of(turn) if h.startswith(before))
+            telling += "".join(e.removesuffix(after)[-1:] for e, _ in self.endings if e.endswith(after))
+            has_closing = next((rest < len(e) for e, rest in self.endings if after.endswith(e)), None)
+            is_closed = has_closing or self.stop.match(text, turn.end) or blank not in text[turn.end :]
+            if has_closing is None or not is_closed or turn.results:
+                return None
+        return telling
+
+    def _headers_of(self, turn: Turn) -> list[str]:
+        return self.headers.get(turn.previous_role) or self.headers["user"]
+
     def _start(self, text: str, turn: Turn) -> int:
-        for header in self.headers.get(turn.previous_role) or self.headers["user"]:
+        for header in self._headers_of(turn):
             if text.startswith(header, turn.start, turn.end):
                 return turn.start + len(header)
         opening = text[turn.start : turn.end][:60]

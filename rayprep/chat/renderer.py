@@ -10,6 +10,7 @@ from rayprep.chat.learning import learn_format
 from rayprep.chat.loss_mask import MaskError
 from rayprep.chat.messages import BadConversation, Conversation
 from rayprep.chat.shapes import Shape
+from rayprep.chat.stencil import Stencil
 from rayprep.chat.template import Template
 from rayprep.chat.trial import Trial, try_shape
 from rayprep.errors import RayprepError
@@ -17,7 +18,7 @@ from rayprep.tokenizer.spans import Span
 from rayprep.tokenizer.spec import ChatFacts
 
 MAX_FORMATS = 64
-MAX_TRIALS = 1024
+MAX_SHAPES = 1024
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -26,7 +27,7 @@ Value = TypeVar("Value")
 class _Learned(NamedTuple):
     chat: ChatFormat
     warnings: tuple[str, ...]
-    trials: dict[Shape | tuple[str, ...], Trial]
+    shapes: dict[Shape | tuple[str, ...], tuple[Trial, Stencil | None]]
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,12 @@ class ChatRenderer:
         Raise `BadConversation` if the record is at fault, and `RayprepError` if the template is.
         """
         messages, tools, _, _, plain_roles = conversation
-        chat, warnings, trials = self.learn(variables, has_tools=tools is not None)
+        chat, warnings, shapes = self.learn(variables, has_tools=tools is not None)
         key = plain_roles or Shape.of(conversation)
-        if (trial := trials.get(key)) is None:
-            trial = try_shape(chat, Shape.of(conversation), self.tokenizer)
-            _remember(trials, key, trial, MAX_TRIALS)
-        try:
-            text, spans = chat.render(messages, tools, plain_roles)
-            spans = chat.as_completion(conversation, text, trial.select(spans))
-        except MaskError as error:  # Its shape passed, so the fault lies in this record's own words or keys.
-            raise BadConversation(str(error)) from error
+        if (known := shapes.get(key)) is None:
+            known = _remember(shapes, key, self._study(chat, conversation), MAX_SHAPES)
+        trial, stencil = known
+        text, spans = (stencil and stencil.fill(messages)) or _through_jinja(chat, conversation, trial)
         if (eos := self.tokenizer.named_tokens.get("eos_token")) and eos * 2 in text:
             warnings += (f"A message ends in {eos}, and the chat template adds another. Remove the first.",)
         return text, spans, warnings + trial.warnings
@@ -84,6 +81,19 @@ class ChatRenderer:
             if not template.reads(name)
         )
         return _remember(self._learned, key, _Learned(chat, warnings, {}), MAX_FORMATS)
+
+    def _study(self, chat: ChatFormat, conversation: Conversation) -> tuple[Trial, Stencil | None]:
+        trial, roles = try_shape(chat, Shape.of(conversation), self.tokenizer), conversation.plain_roles
+        return trial, Stencil.of(chat, roles) if roles and chat.forms.takes_text else None
+
+
+def _through_jinja(chat: ChatFormat, conversation: Conversation, trial: Trial) -> tuple[str, list[Span]]:
+    messages, tools, _, _, plain_roles = conversation
+    try:
+        text, spans = chat.render(messages, tools, is_plain=bool(plain_roles))
+        return text, chat.as_completion(conversation, text, trial.select(spans))
+    except MaskError as error:  # Its shape passed, so the fault lies in this record's own words or keys.
+        raise BadConversation(str(error)) from error
 
 
 def _checked_format(template: Template, tokenizer: ChatFacts, *, needs_tools: bool) -> ChatFormat:

@@ -2,23 +2,28 @@
 
 The template gets a blank in place of each message's text. What it writes is a *stencil*:
 
-    "<|im_start|>user\\n", blank 0, "<|im_end|>\\n<|im_start|>assistant\\n", blank 1, "<|im_end|>\\n"
+    "<|im_start|>user\\n", blank 0, "<|im_end|>\\n<|im_start|>assistant\\n", ⟦blank 1, "<|im_end|>"⟧, "\\n"
 
 A stencil is filled only with texts of which all that the blanks assumed is true, so it gives exactly what
 Jinja would. Other texts go through Jinja, and so do all if the template needs more than a blank can tell.
 """
 
-import itertools
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from itertools import accumulate, chain, pairwise, repeat
+from operator import itemgetter
+from typing import Self
 
-from rayprep.chat.blanks import Blank, BlankMessage, Notes, Part, Unknowable, found, parts_of
+from rayprep.chat.blanks import Blank, BlankMessage, Notes, Unknowable, found, parts_of
+from rayprep.chat.chat_format import ChatFormat
+from rayprep.chat.loss_mask import MaskError
 from rayprep.chat.messages import BadConversation, Message
-from rayprep.chat.turns import Boundary, Rendering, Turn, text_and_turns
+from rayprep.chat.turns import Boundary, Rendering, text_and_turns
+from rayprep.tokenizer.spans import Span
 
-_content = operator.itemgetter("content")
+BLANK = "\ud800"  # In an outline, this stands for a blank. It is no valid character, so no header has it.
+
+_content = itemgetter("content")
 
 
 @dataclass(frozen=True)
@@ -26,40 +31,57 @@ class Stencil:
     fixed: list[str]
     arrange: Callable[[list[str]], tuple[str, ...]]
     """This takes the messages' texts and then the fixed ones, and puts them in the order of writing."""
-    replies: list[Turn]
-    """The assistant's turns. Their starts and ends count parts, not characters."""
-    notes: Notes
+    spans: list[Span]
+    """These count arranged texts, and not characters."""
+    absent: frozenset[str]
+    not_at_ends: str
 
     @classmethod
-    def of(cls, roles: tuple[str, ...], run: Callable[[list[Message]], list[Any]]) -> Self | None:
-        """`run` returns the pieces that the template yields for some messages."""
+    def of(cls, chat: ChatFormat, roles: tuple[str, ...]) -> Self | None:
         notes = Notes()
         try:
-            blanks = (BlankMessage(role=role, content=Blank((n,), notes)) for n, role in enumerate(roles))
-            pieces = list(_as_parts(run(list(blanks))))
-        except (BadConversation, Unknowable):
+            outline, blanks = _outline(chat, roles, notes)
+            spans = chat.spans(outline, [{"role": role, "content": BLANK} for role in roles])
+        except (BadConversation, MaskError, Unknowable):
             return None
-        _, turns = text_and_turns([piece if isinstance(piece, Boundary) else "." for piece in pieces])
-        parts = [piece for piece in pieces if not isinstance(piece, Boundary)]
-        if notes.num_lost or len(parts) < 2 or any(turn.results for turn in turns):
+        telling = chat.reply_finder.telling_characters(outline, BLANK) if chat.reply_finder else ""
+        if notes.num_lost or telling is None or len(spans) != roles.count("assistant"):
             return None
-        fixed = list({part for part in parts if isinstance(part, str)})
-        order = (len(roles) + fixed.index(part) if isinstance(part, str) else part for part in parts)
-        return cls(fixed, operator.itemgetter(*order), [t for t in turns if t.role == "assistant"], notes)
+        cuts = sorted({0, len(outline.text), *chain(*spans), *blanks, *(place + 1 for place in blanks)})
+        if len(cuts) < 3:  # For a single text, `itemgetter` gives no tuple.
+            return None
+        return cls(
+            fixed=[outline.text[start:end] for start, end in pairwise(cuts)],
+            arrange=itemgetter(*(blanks.get(cut, len(roles) + n) for n, cut in enumerate(cuts[:-1]))),
+            spans=[(cuts.index(start), cuts.index(end)) for start, end in spans],
+            absent=frozenset(notes.absent),
+            not_at_ends="".join({*notes.not_at_ends, *telling}),
+        )
 
-    def fill(self, messages: list[Message]) -> Rendering | None:
-        """Return the text and the assistant's turns, or None if a message is not as the blanks assumed."""
+    def fill(self, messages: list[Message]) -> tuple[str, list[Span]] | None:
+        """Return the text and its spans, or None if a message is not as the blanks assumed."""
         texts = list(map(_content, messages))
-        if self.notes.is_stripped and texts != list(map(str.strip, texts)):
+        if self.not_at_ends and texts != list(map(str.strip, texts, repeat(self.not_at_ends))):
             return None
-        if self.notes.absent and any(map("".join(texts).__contains__, self.notes.absent)):
+        if self.absent and any(map("".join(texts).__contains__, self.absent)):
             return None
-        parts = self.arrange(texts + self.fixed)
-        places = [0, *itertools.accumulate(map(len, parts))]
-        turns = [Turn(t.role, t.previous_role, places[t.start], places[t.end]) for t in self.replies]
-        return Rendering("".join(parts), turns)
+        arranged = self.arrange(texts + self.fixed)
+        places = [0, *accumulate(map(len, arranged))]
+        return "".join(arranged), [(places[start], places[end]) for start, end in self.spans]
 
 
-def _as_parts(pieces: list[Any]) -> Iterator[Part | Boundary]:
-    for piece in pieces:
-        yield from [piece] if type(piece) is Boundary else parts_of(found(piece))
+def _outline(chat: ChatFormat, roles: tuple[str, ...], notes: Notes) -> tuple[Rendering, dict[int, int]]:
+    """Render blanks. Also return which message's text goes at each place that has a `BLANK`."""
+    messages: list[Message] = [BlankMessage(role=r, content=Blank((n,), notes)) for n, r in enumerate(roles)]
+    pieces: list[str | Boundary] = []
+    owners = []
+    for piece in chat.template.pieces(messages):
+        for part in [piece] if type(piece) is Boundary else parts_of(found(piece)):
+            if isinstance(part, int):
+                owners.append(part)
+            pieces.append(BLANK if isinstance(part, int) else part)
+    outline = text_and_turns(pieces)
+    places = [place for place, character in enumerate(outline.text) if character == BLANK]
+    if len(places) != len(owners):
+        raise Unknowable
+    return outline, dict(zip(places, owners, strict=True))

@@ -6,7 +6,6 @@ text, and no text can imitate it.
 """
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -23,11 +22,8 @@ from rayprep.chat.blanks import concat
 from rayprep.chat.messages import BadConversation, Message
 from rayprep.chat.sandbox import Sandbox
 from rayprep.chat.shortcuts import ShortcutGenerator
-from rayprep.chat.stencil import Stencil
 from rayprep.chat.turns import Boundary, Rendering, text_and_turns
 from rayprep.terminal import printable
-
-MAX_STENCILS = 1024
 
 
 @dataclass(frozen=True)
@@ -46,10 +42,6 @@ class Template:
     def _compiled(self) -> "_Compiled":
         return _compile(self)
 
-    @functools.cached_property
-    def _stencil(self) -> Callable[[tuple[str, ...]], Stencil | None]:
-        return functools.lru_cache(MAX_STENCILS)(functools.partial(Stencil.of, run=self._pieces))
-
     def reads(self, variable: str) -> bool:
         return variable in self._compiled.names
 
@@ -60,14 +52,9 @@ class Template:
     def render(
         self, messages: list[Message], tools: Any, *, add_generation_prompt: bool = False
     ) -> Rendering:
-        return text_and_turns(self._pieces(messages, tools, add_generation_prompt))
+        return text_and_turns(self.pieces(messages, tools, add_generation_prompt))
 
-    def render_plain(self, messages: list[Message], roles: tuple[str, ...]) -> Rendering:
-        """Render messages that have only a role and a text. Turns other than replies may be left out."""
-        stencil = self._stencil(roles)
-        return (stencil and stencil.fill(messages)) or self.render(messages, None)
-
-    def _pieces(
+    def pieces(
         self, messages: list[Message], tools: Any = None, add_generation_prompt: bool = False
     ) -> list[Any]:
         compiled, constants, _, _ = self._compiled

@@ -1,16 +1,24 @@
 """A stencil gives exactly what Jinja gives, or is not used."""
 
+import contextlib
 import random
+import re
+from dataclasses import replace
 
 import pytest
 from jinja2.filters import FILTERS
 from jinja2.tests import TESTS
 
+from rayprep.chat.chat_format import ChatFormat
+from rayprep.chat.forms import Forms
 from rayprep.chat.loading import DEFAULT_DATE
-from rayprep.chat.messages import BadConversation
+from rayprep.chat.loss_mask import ReplyFinder
+from rayprep.chat.stencil import Stencil
 from rayprep.chat.template import Template
-from tests.chat.fine_tuning import assistant, user
-from tests.chat.trl_templates import TEMPLATES, tokenizer_with
+from rayprep.errors import RayprepError
+from tests.chat.chat_templates import CHATML, marked, stock
+from tests.chat.fine_tuning import assistant, encode_chats, encoder_for, reference_row, rows_of, user
+from tests.chat.trl_templates import TEMPLATES, encoder_with
 
 ROLES = [
     ("user", "assistant"),
@@ -90,8 +98,8 @@ BLOCKS = [
 ]
 
 
-def template_of(text):
-    return Template(text, (("bos_token", "<bos>"), ("eos_token", "<eos>")), DEFAULT_DATE)
+def format_of(text):
+    return ChatFormat(Template(text, (), DEFAULT_DATE), Forms())
 
 
 def conversations(chance, count):
@@ -104,32 +112,40 @@ def conversations(chance, count):
         yield roles, messages
 
 
-def compare(text, count):
+def compare(chat, count):
     """Return how many conversations the stencils took."""
-    template, num_filled = template_of(text), 0
+    stencils, num_filled = {roles: Stencil.of(chat, roles) for roles in ROLES}, 0
     for roles, messages in conversations(random.Random(0), count):
-        if (stencil := template._stencil(roles)) and (filled := stencil.fill(messages)):
-            rendered, turns = template.render(messages, None)
-            assert filled == (rendered, [turn for turn in turns if turn.role == "assistant"]), (
-                text,
-                messages,
-            )
+        if stencils[roles] and (filled := stencils[roles].fill(messages)):
+            assert filled == chat.render(messages, None), (chat.template.text[-200:], messages)
             num_filled += 1
     return num_filled
 
 
 def test_every_template_of_trl():
-    taken = {name for name, text in TEMPLATES.items() if compare(text, 60)}
-    assert {"smollm2", "smollm2_training", "llama3_1", "gemma3", "qwen3", "qwen3_5_think", "gptoss"} <= taken
+    taken = set()
+    for name in TEMPLATES:
+        with contextlib.suppress(RayprepError):
+            chat = encoder_with(name).renderer.learn({}).chat
+            taken |= {name} if chat.forms.takes_text and compare(chat, 100) else set()
+    assert {"smollm2", "smollm2_training", "llama3_1", "gemma3", "qwen3", "qwen3_5_think", "glm4moe"} <= taken
 
 
-@pytest.mark.parametrize("name", ["smollm2", "qwen3", "qwen3_5_think", "glm4moe", "phi4"])
-def test_the_text_is_that_of_transformers(name):
-    template, tokenizer = template_of(TEMPLATES[name]), tokenizer_with(TEMPLATES[name])
-    for roles, messages in conversations(random.Random(1), 40):
-        if roles in ROLES[:3] and not messages[-2]["content"].strip().startswith("<tool_response>"):
-            expected = tokenizer.apply_chat_template(messages, tokenize=False)
-            assert template.render_plain(messages, roles).text == expected
+@pytest.mark.parametrize(
+    ("headers", "endings", "closing", "has_stencil"),
+    [
+        (["assistant:x", "assistant:"], [("|", 0)], "|", True),
+        (["assistant:"], [("7|", 1), ("|", 0)], "|", True),
+        (["assistant:"], [("", 0)], "", False),
+        (["assistant:"], [], "", False),
+    ],
+    ids=["a longer header", "a longer ending", "no closing", "no ending"],
+)
+def test_a_text_that_could_pass_for_the_templates_own(headers, endings, closing, has_stencil):
+    turn = "{{ 'assistant:' if m.role == 'assistant' }}{{ m.content }}" + closing
+    finder = ReplyFinder({"user": headers}, endings, re.compile("x"))
+    chat = replace(format_of("{% for m in messages %}" + turn + "{% endfor %}"), reply_finder=finder)
+    assert compare(chat, 400) or not has_stencil
 
 
 def test_whatever_a_template_does_with_a_text():
@@ -138,14 +154,14 @@ def test_whatever_a_template_does_with_a_text():
     # The text of a generator holds its address, which differs between any two runs.
     writing = "{{ v if v is string or v is mapping or v is not iterable else v | list }}"
     bodies = [f"{{% set v = {expression} %}}{writing}" for expression in EXPRESSIONS]
-    taken = [body for body in [*bodies, *BLOCKS] if compare(opening + body + "{% endfor %}", 60)]
+    marks = "{% if m.role == 'assistant' %}{% generation %}.{% endgeneration %}{% endif %}{% endfor %}"
+    taken = [body for body in [*bodies, *BLOCKS] if compare(format_of(opening + body + marks), 60)]
     assert len(taken) > 30
 
 
 def test_a_template_that_refuses_some_texts_still_does():
-    template = template_of(
-        "{% for m in messages %}{{ raise_exception('no') if 'x' in m.content else m.content }}{% endfor %}"
-    )
-    assert template.render_plain([user("a"), assistant("b")], ROLES[0]).text == "ab"
-    with pytest.raises(BadConversation, match="no"):
-        template.render_plain([user("a"), assistant("x")], ROLES[0])
+    refusal = "{{ raise_exception('no rain') if 'Rain' in messages[0].content }}"
+    records = [[user("Sun?"), assistant("Yes")], [user("Rain?"), assistant("No")]]
+    encoded = encode_chats(encoder_for(refusal + stock(CHATML)), records)
+    assert rows_of(encoded) == [reference_row(marked(CHATML), records[0]), ([], [])]
+    assert "no rain" in encoded.bad[1]
