@@ -20,7 +20,7 @@ from rayprep.records.ids import PACKED_FIELD, PADDING_FIELD, IdsEncoder
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.records.transform import Transform
-from rayprep.records.unused import INSTRUCTION_FIELDS
+from rayprep.records.unused import INSTRUCTION_FIELDS, beside
 from rayprep.sources.formats import megatron
 from rayprep.sources.shard import ReadOptions
 from rayprep.tokenizer.prepared import PreparedTokenizer
@@ -99,7 +99,8 @@ def _encoder_fields(options: RecordOptions) -> tuple[tuple[str, ...], tuple[str,
     """Return the fields that the encoder needs in each record, and those that it uses if they are there."""
     if options.ids_field:
         masks = options.mask_fields if options.mask_field else USUAL_FIELDS
-        return (options.ids_field,), (*masks, PADDING_FIELD, PACKED_FIELD)
+        paddings = PADDING_FIELD, *beside(options.ids_field, PADDING_FIELD)
+        return (options.ids_field,), (*masks, *_unused_fields(options), *paddings, PACKED_FIELD)
     if options.messages_field or options.completion_field:
         names = options.messages_field, options.prompt_field, options.completion_field
         optional = conversation_fields(options).optional if options.is_chat else _unused_fields(options)
@@ -123,15 +124,17 @@ def conversation_fields(options: RecordOptions) -> ConversationFields:
 
 
 def _unused_fields(options: RecordOptions) -> tuple[str, ...]:
-    """Return the usual parts of a prompt that no option names."""
+    """Return the usual parts of a prompt, and neighbours of a nested field, that no option names."""
+    if options.ids_field:
+        return () if options.mask_field else beside(options.ids_field, *USUAL_FIELDS)
     template = _template(options)
     in_prompt = {options.prompt_field, *(template.fields if template else ())}
-    usual = [SYSTEM_FIELD]
+    main = options.messages_field or options.prompt_field
+    usual = [SYSTEM_FIELD, *beside(main, SYSTEM_FIELD, *[TOOLS_FIELD] * options.is_chat)]
     if in_prompt.intersection(INSTRUCTION_FIELDS[:2]):  # A transform may move these into the prompt.
         usual += [name for name in INSTRUCTION_FIELDS if name not in (options.transform_fields or ())]
-    return tuple(
-        name for name in usual if name not in {*in_prompt, options.completion_field, options.system_field}
-    )
+    named = {*in_prompt, options.completion_field, options.system_field, options.tools_field}
+    return tuple(name for name in usual if name not in named)
 
 
 def _filter_fields(options: RecordOptions) -> list[str]:
@@ -164,7 +167,7 @@ def _encoder(
         expected_end = eos if options.format == megatron.NAME else None
         names = options.mask_fields or found_masks
         masks = MaskFields(options.ids_field, names, bool(options.mask_field), only_counts)
-        return IdsEncoder(options.ids_field, info.vocab_size, masks, expected_end)
+        return IdsEncoder(options.ids_field, info.vocab_size, masks, expected_end, _unused_fields(options))
     if options.is_chat:
         from rayprep.records.conversation import ConversationEncoder  # Jinja is slow to import.
 

@@ -10,6 +10,7 @@ from rayprep.documents import Documents, Kind
 from rayprep.records.encoder import EncodedRecords
 from rayprep.records.id_lists import flattened, good_records, holder
 from rayprep.records.id_masks import IGNORED, MaskFields
+from rayprep.records.unused import beside, unused_warnings
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine, DocumentError
 
@@ -33,6 +34,7 @@ class IdsEncoder:
     masks: MaskFields
     expected_end: int | None = None
     """The id that each document should end with, if it is worth a warning that one does not."""
+    unused: tuple[str, ...] = ()
 
     @property
     def kind(self) -> Kind:
@@ -46,12 +48,14 @@ class IdsEncoder:
     def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
         bad = dict(chunk.bad)
         ids = flattened(chunk, self.field, "iu", bad)
-        _refuse_padding(flattened(chunk, PADDING_FIELD, "iubf", bad).only(good_records(chunk, bad)))
+        for name in PADDING_FIELD, *beside(self.field, PADDING_FIELD):
+            _refuse_padding(flattened(chunk, name, "iubf", bad).only(good_records(chunk, bad)))
         ids = ids.only(good_records(chunk, bad))
         _refuse_labels(ids)
         ids, warnings = self.masks.apply(chunk, ids, bad)
         ids = ids.only(good_records(chunk, bad))
         self._refuse_foreign_ids(ids)
+        warnings |= unused_warnings(chunk, self.unused)
         if self.expected_end is not None:
             warnings |= _unended(ids, self.expected_end)
         is_packed = (flattened(chunk, PACKED_FIELD, "iu", {}).lengths > 1) & (ids.lengths > 0)

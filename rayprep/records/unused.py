@@ -1,6 +1,7 @@
-"""Warn of the fields that are usually part of a prompt, where a run leaves them out."""
+"""Warn of the fields that usually change what a model learns, where a run leaves them out."""
 
-from rayprep.options import SYSTEM_FIELD
+from rayprep.options import SYSTEM_FIELD, TOOLS_FIELD
+from rayprep.records.id_masks import USUAL_FIELDS
 from rayprep.sources.shard import Chunk
 from rayprep.sources.suggestions import prompt_template
 
@@ -17,7 +18,22 @@ REMEDIES = {
 }
 
 
+# These fields are found by their names only at the top of a record. Elsewhere, an option must name them.
+OPTION_OF = {TOOLS_FIELD: "tools_field", SYSTEM_FIELD: "system_field"} | dict.fromkeys(
+    USUAL_FIELDS, "mask_field"
+)
+
+
+def beside(field: str | None, *names: str) -> tuple[str, ...]:
+    """Return the paths of these names beside a nested field, such as "row.labels" for "row.input_ids"."""
+    parent, dot, _ = (field or "").rpartition(".")
+    return tuple(f"{parent}.{name}" for name in names if dot)
+
+
 def unused_warning(field: str) -> str:
+    if field not in REMEDIES:
+        option = OPTION_OF[field.rpartition(".")[2]]
+        return f'A record has the field "{field}", which is not read. To use it, pass `{option}="{field}"`.'
     return f'A record has the field "{field}", which is left out of its prompt. {REMEDIES[field]}'
 
 

@@ -212,6 +212,15 @@ def test_doubtful_pairs(run, record, options, warning):
     assert warning in found
 
 
+@pytest.mark.parametrize(("name", "value"), [("system", "Be brief."), ("tools", [{"name": "add"}])])
+def test_the_neighbours_of_a_nested_conversation(run, name, value):
+    record, nested = {"row": {"messages": HELLO, name: value}}, {"messages_field": "row.messages"}
+    (warning,) = run(record, **nested).summary["warnings"]
+    assert f'pass `{name}_field="row.{name}"`' in warning
+    named = run(record, **nested, **{f"{name}_field": f"row.{name}"}, overwrite=True)
+    assert "is not read" not in str(named.summary["warnings"])
+
+
 def test_the_remedies_for_pairs(run):
     assert run({"prompt": "a", "completion": "b<|im_end|>"}, **PAIR, no_eos=True).summary["warnings"] == []
     in_json = {"prompt": json.dumps(HELLO[:1]), "completion": "Hello", "system": "Be brief."}

@@ -202,6 +202,18 @@ def test_a_mask_that_only_a_late_record_shows_is_refused_with_the_way_to_keep_it
     assert masks(tokenize(file, out, **suggested))[-1] == [0, 0, 1]
 
 
+@pytest.mark.parametrize("kind", INPUTS)
+def test_the_neighbours_of_nested_ids_are_not_lost_unnoticed(tmp_path, out, kind):
+    file = INPUTS[kind]([{"row": LABELED}], tmp_path)
+    nested = IDS | {"ids_field": "row.input_ids", "overwrite": True}
+    (warning,) = tokenize(file, out, **nested).summary["warnings"]
+    assert 'pass `mask_field="row.labels"`' in warning
+    corpus = tokenize(file, out, **nested, mask_field="row.labels")
+    assert (masks(corpus), corpus.summary["warnings"]) == ([[0, 0, 1]], [])
+    with pytest.raises(RayprepError, match="shows padding"):
+        tokenize(INPUTS[kind]([{"row": PLAIN | {"attention_mask": [1, 1, 0]}}], tmp_path), out, **nested)
+
+
 def test_records_that_trl_packed_give_a_warning(tmp_path, out):
     file = write_jsonl(
         tmp_path / "a.jsonl", [LABELED | {"seq_lengths": lengths} for lengths in ([3], [1, 2])]
