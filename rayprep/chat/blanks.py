@@ -77,7 +77,7 @@ class Blank:
     def __radd__(self, other: Any) -> "Blank":
         return Blank(parts_of(other) + self._parts, self._notes)
 
-    def __contains__(self, text: Any) -> bool:
+    def __contains__(self, text: Any, /) -> bool:
         if type(text) is not str or not text or len(self._parts) > 1:
             raise Unknowable
         self._notes.absent.add(text)
@@ -88,13 +88,13 @@ class Blank:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, str) and bool(other) and other in self
 
-    def split(self, separator: str) -> "list[Blank]":
+    def split(self, separator: str, /) -> "list[Blank]":
         return _give_up() if separator in self else [self]
 
-    def replace(self, old: str, _new: str) -> "Blank":
-        return self.split(old)[0]
+    def replace(self, old: str, new: Any, /) -> "Blank":
+        return _give_up() if old in self or not isinstance(new, str) else self
 
-    def strip(self, characters: str | None = None) -> "Blank":
+    def strip(self, characters: str | None = None, /) -> "Blank":
         if len(self._parts) > 1 or type(characters) not in (str, NoneType):
             raise Unknowable
         self._notes.not_at_ends.update(WHITESPACE if characters is None else characters)

@@ -13,6 +13,7 @@ from rayprep.chat.chat_format import ChatFormat
 from rayprep.chat.forms import Forms
 from rayprep.chat.loading import DEFAULT_DATE
 from rayprep.chat.loss_mask import ReplyFinder
+from rayprep.chat.messages import BadConversation
 from rayprep.chat.stencil import Stencil
 from rayprep.chat.template import Template
 from rayprep.errors import RayprepError
@@ -165,3 +166,22 @@ def test_a_template_that_refuses_some_texts_still_does():
     encoded = encode_chats(encoder_for(refusal + stock(CHATML)), records)
     assert rows_of(encoded) == [reference_row(marked(CHATML), records[0]), ([], [])]
     assert "no rain" in encoded.bad[1]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "replace('<image>', image_token)",
+        "replace('<image>', none)",
+        "replace(old='x', new='y')",
+        "split(separator='x')",
+        "strip(characters='x')",
+        "startswith(text='x')",
+    ],
+)
+def test_a_call_that_fails_for_every_text_gives_no_stencil(call):
+    reply = "{% generation %}{{ messages[1].content." + call + " }}{% endgeneration %}"
+    chat = format_of("{{ messages[0].content }}" + reply)
+    with pytest.raises(BadConversation):
+        chat.render([user("Sun?"), assistant("Yes")], None)
+    assert Stencil.of(chat, ("user", "assistant")) is None
