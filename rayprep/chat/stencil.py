@@ -22,6 +22,7 @@ from rayprep.chat.turns import Boundary, Rendering, text_and_turns
 from rayprep.tokenizer.spans import Span
 
 BLANK = "\ud800"  # In an outline, this stands for a blank. It is no valid character, so no header has it.
+MAX_MESSAGES = 256  # Longer sequences of roles rarely recur, and their stencils are large and slow to build.
 
 _content = itemgetter("content")
 
@@ -38,6 +39,8 @@ class Stencil:
 
     @classmethod
     def of(cls, chat: ChatFormat, roles: tuple[str, ...]) -> Self | None:
+        if len(roles) > MAX_MESSAGES:
+            return None
         notes = Notes()
         try:
             outline, blanks = _outline(chat, roles, notes)

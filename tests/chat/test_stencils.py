@@ -185,3 +185,11 @@ def test_a_call_that_fails_for_every_text_gives_no_stencil(call):
     with pytest.raises(BadConversation):
         chat.render([user("Sun?"), assistant("Yes")], None)
     assert Stencil.of(chat, ("user", "assistant")) is None
+
+
+@pytest.mark.parametrize(("num_rounds", "has_stencil"), [(128, True), (129, False)])
+def test_a_long_conversation_goes_through_jinja(num_rounds, has_stencil):
+    encoder, messages = encoder_for(stock(CHATML)), [user("Sun?"), assistant("Yes")] * num_rounds
+    stencil = Stencil.of(encoder.renderer.learn({}).chat, ("user", "assistant") * num_rounds)
+    assert bool(stencil) == has_stencil
+    assert rows_of(encode_chats(encoder, [messages])) == [reference_row(marked(CHATML), messages)]
