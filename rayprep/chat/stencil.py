@@ -30,15 +30,19 @@ _content = itemgetter("content")
 @dataclass(frozen=True)
 class Stencil:
     fixed: list[str]
+    """The outline, cut at both ends of every blank and span."""
     arrange: Callable[[list[str]], tuple[str, ...]]
     """This takes the messages' texts and then the fixed ones, and puts them in the order of writing."""
     spans: list[Span]
-    """These count arranged texts, and not characters."""
+    """Each is a slice of the arranged texts, and not of characters."""
     absent: frozenset[str]
+    """No message's text may contain one of these."""
     not_at_ends: str
+    """No message's text may begin or end with one of these characters."""
 
     @classmethod
     def of(cls, chat: ChatFormat, roles: tuple[str, ...]) -> Self | None:
+        """Return the stencil for these roles, or None if their conversations must go through Jinja."""
         if len(roles) > MAX_MESSAGES:
             return None
         notes = Notes()
@@ -48,7 +52,9 @@ class Stencil:
         except (BadConversation, MaskError, Unknowable):
             return None
         telling = chat.reply_finder.telling_characters(outline, BLANK) if chat.reply_finder else ""
-        if notes.num_lost or telling is None or len(spans) != roles.count("assistant"):
+        if notes.num_lost or telling is None:
+            return None
+        if len(spans) != roles.count("assistant"):  # Merged or dropped replies are checked by their texts.
             return None
         cuts = sorted({0, len(outline.text), *chain(*spans), *blanks, *(place + 1 for place in blanks)})
         if len(cuts) < 3:  # For a single text, `itemgetter` gives no tuple.
@@ -74,7 +80,7 @@ class Stencil:
 
 
 def _outline(chat: ChatFormat, roles: tuple[str, ...], notes: Notes) -> tuple[Rendering, dict[int, int]]:
-    """Render blanks. Also return which message's text goes at each place that has a `BLANK`."""
+    """Render an *outline*, which has a `BLANK` for each text, and map each one's place to its message."""
     messages: list[Message] = [BlankMessage(role=r, content=Blank((n,), notes)) for n, r in enumerate(roles)]
     pieces: list[str | Boundary] = []
     owners = []

@@ -72,7 +72,8 @@ def _bytes_after(places: Places, owners: Places, texts: list[str], data: Any) ->
     """Count the UTF-8 bytes from each place, which is a number of characters, to the end of its text."""
     _, bounds, buffer = data.buffers()
     bounds = np.frombuffer(bounds, np.int64, len(texts) + 1)
-    # These bytes continue a character. Subtracting its rank from one's place counts the characters before it.
+    # An extra byte is any but the first of a character. The extra byte number N, at byte B, comes after the
+    # start of B - N characters. Searching those counts tells how many extra bytes come before a character.
     extra = np.flatnonzero(np.frombuffer(buffer, np.int8, bounds[-1]) < -0x40)
     characters = (bounds - extra.searchsorted(bounds))[owners, None] + places
     after = bounds[owners + 1, None] - characters
