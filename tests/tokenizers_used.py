@@ -1,6 +1,7 @@
 """The real tokenizers of the tests. Run as a script, it downloads them; the tests themselves are offline."""
 
 import functools
+from pathlib import Path
 
 GPT2 = "openai-community/gpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -34,6 +35,7 @@ if __name__ == "__main__":
 
     for name in [*ALL, *WITH_WEIGHTS]:
         auto(name)
+    # Offline, only one commit of a model is seen, so the weights must come from the tokenizer's.
     for name in WITH_WEIGHTS:
-        hf_hub_download(name, "config.json")
-        hf_hub_download(name, "model.safetensors")
+        config = Path(hf_hub_download(name, "config.json", local_files_only=True))
+        hf_hub_download(name, "model.safetensors", revision=config.parent.name)

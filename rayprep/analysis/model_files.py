@@ -18,6 +18,7 @@ class ModelFiles:
     def __init__(self, name: str) -> None:
         self.name = name
         self.is_local = os.path.exists(name)
+        self._commit: str | None = None
         if os.path.isfile(name):
             self.entry = Path(name)
         elif self.is_local:
@@ -28,6 +29,8 @@ class ModelFiles:
             )
         else:
             self.entry = self.find(SINGLE) or self.fetch(INDEX)
+            # A branch can move between two downloads. The cache names a folder after its commit.
+            self._commit = self.entry.parent.name
 
     def fetch(self, file: str) -> Path:
         if self.is_local:
@@ -35,7 +38,7 @@ class ModelFiles:
         from huggingface_hub import hf_hub_download
 
         try:
-            return Path(hf_hub_download(self.name, file))
+            return Path(hf_hub_download(self.name, file, revision=self._commit))
         except Exception as error:  # The hub's client raises many kinds of error.
             raise self._unavailable(error) from error
 
@@ -69,8 +72,7 @@ class ModelFiles:
         if is_offline_mode():
             return  # The copy gets what the cache has, which is all that transformers would load.
         try:
-            # The cache names a folder after its commit.
-            snapshot_download(self.name, revision=self.entry.parent.name, allow_patterns=COMPANIONS)
+            snapshot_download(self.name, revision=self._commit, allow_patterns=COMPANIONS)
         except Exception as error:
             raise self._unavailable(error) from error
 

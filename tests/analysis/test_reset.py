@@ -199,7 +199,8 @@ def test_a_model_on_the_hub_is_copied_whole_from_one_commit(tmp_path, monkeypatc
     (hub / "generation_config.json").write_text("{}")
     cache.mkdir()
 
-    def download(repository, name):
+    def download(repository, name, revision):
+        assert revision == "commit" or not any(cache.iterdir())
         if not (hub / name).exists():
             raise LocalEntryNotFoundError(name)
         return shutil.copy(hub / name, cache)
@@ -207,7 +208,7 @@ def test_a_model_on_the_hub_is_copied_whole_from_one_commit(tmp_path, monkeypatc
     def snapshot(repository, revision, allow_patterns):
         assert revision == "commit"
         for name in filter_repo_objects(contents(hub), allow_patterns=allow_patterns):
-            download(repository, name)
+            download(repository, name, revision)
 
     monkeypatch.setattr("rayprep.analysis.vocabularies.load_tokenizer", lambda name: TOKENIZER)
     monkeypatch.setattr("huggingface_hub.is_offline_mode", lambda: False)

@@ -56,19 +56,20 @@ def test_lookalike_tensors_are_ignored(tmp_path):
     assert read(tmp_path) == {"input": [[1]]}
 
 
-def test_only_the_files_with_embeddings_are_fetched(tmp_path, monkeypatch):
+def test_only_the_files_with_embeddings_are_fetched_and_from_one_commit(tmp_path, monkeypatch):
     save_sharded(tmp_path)
     fetched = []
 
-    def download(repository, name):
+    def download(repository, name, revision):
         if not (tmp_path / name).exists():
             raise LocalEntryNotFoundError(name)
-        fetched.append(name)
+        fetched.append((name, revision))
         return tmp_path / name
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     assert {role: matrix[0, 0] for role, matrix in read("some/model").items()} == {"input": 0, "output": 2}
-    assert fetched == ["model.safetensors.index.json", "1.safetensors", "3.safetensors"]
+    shards = [(name, tmp_path.name) for name in ("1.safetensors", "3.safetensors")]
+    assert fetched == [("model.safetensors.index.json", None), *shards]
 
 
 def test_a_matrix_is_never_held_whole(tmp_path):
