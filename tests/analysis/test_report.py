@@ -79,7 +79,12 @@ def test_fine_tuning_data_shows_its_supervision_and_truncation(tmp_path):
     seen = open_in_browser(page_of(corpus, tmp_path))
     assert ["Tokenized, with no supervised token", "1", "50.0%"] in seen["rows"]["records"]
     lost = lengths[0] - 512
-    assert seen["rows"]["packing"][1][2:] == ["1 (50.0%)", f"{lost} ({lost / sum(lengths):.1%})"]
+    assert seen["rows"]["packing"][1][2:] == [
+        "1 (50.0%)",
+        f"{lost} ({lost / sum(lengths):.1%})",
+        f"{lost - 1} ({(lost - 1) / 601:.1%}), first in document 0",  # The last newline is not supervised.
+        "1 (50.0%), first in document 1",
+    ]
     assert f"Supervised\n{601 / sum(lengths):.1%}" in seen["text"]
 
 
