@@ -55,6 +55,7 @@ def test_every_kind_of_rows_gives_the_local_batches_from_only_their_bytes(bucket
     for name in "text", "chat":
         write_random(tmp_path / name, Random(4), has_masks=name == "chat")
         bucket.store.upload(tmp_path / name, f"{bucket.uri}/{name}")
+    mask_bytes = sum(path.stat().st_size for path in tmp_path.glob("chat/**/*.mask"))
     for kind, make in ROWS.items():
         bucket.store.proxy.reset()
         here, there = (
@@ -67,12 +68,14 @@ def test_every_kind_of_rows_gives_the_local_batches_from_only_their_bytes(bucket
             )
             for root in (tmp_path, bucket.uri)
         )
+        planning_bytes = mask_bytes if kind in ("masked", "mixed") else 0  # A plan reads each mask once.
+        assert fetched_bytes(bucket.store, ".mask") == planning_bytes
         for found, expected in zip(there, here, strict=True):
             reference.assert_same(found, expected)
         num_tokens = sum((batch["input_ids"] != 7).sum() for batch in here) + 1  # 7 is also one real token.
         width = 4 if kind in ("masked", "mixed") else 2  # Only the chat corpus has a large vocabulary.
         assert 0 < fetched_bytes(bucket.store, ".bin") <= num_tokens * width
-        assert fetched_bytes(bucket.store, ".mask") <= num_tokens
+        assert fetched_bytes(bucket.store, ".mask") - planning_bytes <= num_tokens
         assert [there.documents(step) for step in (0, 1)] == [here.documents(step) for step in (0, 1)]
 
 
