@@ -194,7 +194,7 @@ def test_counts_that_cannot_be_saved_are_not_made(shards, tmp_path, save):
         ({"max_record_mb": float("inf")}, "`max_record_mb` must be"),
         ({"max_record_mb": float("nan")}, "`max_record_mb` must be"),
         ({"keep": "text,"}, "`keep` must list field names"),
-        ({"messages_field": "text"}, "no chat template"),
+        ({"messages_field": "text"}, "holds text, not messages"),
     ],
 )
 def test_a_wrong_option_changes_nothing(shards, out, options, message):

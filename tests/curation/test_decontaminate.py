@@ -141,8 +141,11 @@ def test_benchmarks_of_any_kind_and_with_one_name(corpus_of, tmp_path, out):
 
 def test_a_wrong_field_or_a_broken_item_is_an_error(corpus_of, tmp_path, out):
     corpus, quiz = corpus_of(["a"]), write_jsonl(tmp_path / "quiz.jsonl", [{"question": "q", "answer": "a"}])
-    for fields, missing in (None, "text"), ("question,anwser", "anwser"):
-        with pytest.raises(RayprepError, match=f'no field "{missing}" .found: question, answer.\nName the'):
+    for fields, cause in [
+        (None, 'no field "text" .found: question, answer.'),
+        ("question,anwser", 'no field "anwser" .found: question, answer.; did you mean "answer".'),
+    ]:
+        with pytest.raises(RayprepError, match=f"{cause}\nName the"):
             decontaminate(corpus, out, quiz, fields=fields)
     quiz.write_text(quiz.read_text() + "{broken\n")
     with pytest.raises(RayprepError, match=r"quiz\.jsonl line 2: broken JSON"):

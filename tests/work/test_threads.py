@@ -89,6 +89,7 @@ def test_a_script_needs_no_main_guard(shards, out, tmp_path):
         ("a.jsonl", 30_000_000, {"tokenizer": T5}, True),
         ("a.jsonl", 30_000_000, {"prompt_field": "q", "completion_field": "text"}, True),
         ("a.jsonl", 1_900_000_000, {"ids_field": "ids"}, False),
+        ("a.jsonl", 2_100_000_000, {"ids_field": "ids"}, True),
         ("a.jsonl", 100, {"workers": 1}, True),
         ("a.jsonl", 100, {"address": "127.0.0.1:6379"}, True),
         ("a.jsonl", 9_000_000_000, {"workers": 0}, False),
@@ -98,6 +99,7 @@ def test_the_rule(tmp_path, out, pools, monkeypatch, name, size, options, uses_r
     with open(tmp_path / name, "wb") as file:
         file.truncate(size)
     monkeypatch.setattr("rayprep.work.inputs.check_fields", lambda *_, **__: None)
+    monkeypatch.setattr("rayprep.work.inputs.first_records", lambda *_: iter([]))
     with pytest.raises(RayprepError, match="cannot be read"):  # The file is only a hole of that size.
         tokenize(tmp_path / name, out, **{"workers": None} | options)
     assert bool(pools) == uses_ray
