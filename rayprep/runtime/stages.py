@@ -3,7 +3,8 @@
 import pickle
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,8 +37,8 @@ def rows_to_read(dataset: ray.data.Dataset, inputs: PreparedInputs) -> ray.data.
     if named := named_fields(inputs.options, processor.filters):
         columns = dataset.columns() or ()
         if doubtful := {name: option for name, option in named.items() if name not in columns}:
-            sample = TablesShard(_Tables(in_order(dataset).limit(SEARCHED_ROWS)))
-            check_named_fields([sample], processor.read_options, doubtful, processor.filters)
+            with closing(_Tables(in_order(dataset).limit(SEARCHED_ROWS))) as sample:
+                check_named_fields([TablesShard(sample)], processor.read_options, doubtful, processor.filters)
     return in_order(dataset).limit(limit) if limit else dataset
 
 
@@ -65,13 +66,17 @@ class DatasetReader:
         dataset = in_order(self.dataset)
         compat.disable_no_progress_timeout(dataset)  # A trainer may pause for any time.
         if self.workers == 0:
-            for chunk in self.processor.chunks(TablesShard(_tables(dataset))):
-                yield chunk.documents, chunk.tally
+            with closing(_tables(dataset)) as tables:
+                for chunk in self.processor.chunks(TablesShard(tables)):
+                    yield chunk.documents, chunk.tally
             return
         pool = ray.data.ActorPoolStrategy(size=self.workers or default_workers())
         tag = uuid.uuid4().hex
-        with watchdog(tag, lambda actor: f"a worker of the stream on {actor.host}"):
-            for table in _tables(_map(dataset, tagged(Encode, tag), self.processor, pool, num_cpus=0)):
+        with (
+            watchdog(tag, lambda actor: f"a worker of the stream on {actor.host}"),
+            closing(_tables(_map(dataset, tagged(Encode, tag), self.processor, pool, num_cpus=0))) as tables,
+        ):
+            for table in tables:
                 for outcome in map(pickle.loads, table["outcome"].to_pylist()):
                     if isinstance(outcome, RayprepError):
                         raise outcome
@@ -128,18 +133,26 @@ def _map(
     )
 
 
-def _tables(dataset: ray.data.Dataset) -> Iterator[Any]:
+def _tables(dataset: ray.data.Dataset) -> Generator[Any]:
+    """Close this after use. An error's traceback would keep it open, and it calls Ray when it ends."""
     yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Tables:
     """Runs the pipeline again for each pass, and only as far as that pass reads."""
 
     dataset: ray.data.Dataset
+    _last_pass: Generator[Any] | None = None
 
     def __iter__(self) -> Iterator[Any]:
-        return _tables(self.dataset)
+        self.close()  # The last pass may hold CPUs that this one needs.
+        self._last_pass = _tables(self.dataset)
+        return self._last_pass
+
+    def close(self) -> None:
+        if self._last_pass:
+            self._last_pass.close()
 
 
 def _lists(parts: list[tuple[Any, Any]], dtype: Any) -> Any:

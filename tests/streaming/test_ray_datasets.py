@@ -1,5 +1,6 @@
 """The user's own Ray Dataset. Each starts with a read, which a pool that held every CPU would starve."""
 
+import inspect
 import subprocess
 import sys
 
@@ -57,6 +58,29 @@ def test_a_stream_names_a_field_that_the_dataset_lacks(shared_ray):
                 read_texts(), tokenizer=GPT2, text_field="body", seq_len=4, batch_size=1, workers=1
             )
         )
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"workers": 0, "text_field": "body"}, 'no field "body"'),
+        ({"workers": 1, "text_field": "body"}, 'no field "body"'),
+        ({"workers": 0, "where": "meta.m > 1"}, 'no field "meta.m"'),
+    ],
+)
+def test_an_error_that_is_kept_holds_no_pipeline_open(shared_ray, monkeypatch, options, cause):
+    passes, iter_batches = [], ray.data.Dataset.iter_batches
+
+    def noted(dataset, **arguments):
+        passes.append(iter(iter_batches(dataset, **arguments)))
+        return passes[-1]
+
+    monkeypatch.setattr(ray.data.Dataset, "iter_batches", noted)
+    dataset = ray.data.from_items([{"text": "a", "meta": {"n": 1}}] * 6, override_num_blocks=3)
+    with pytest.raises(RayprepError) as kept:
+        list(rayprep.stream(dataset, tokenizer=GPT2, seq_len=4, batch_size=1, **options))
+    assert set(map(inspect.getgeneratorstate, passes)) == {inspect.GEN_CLOSED}
+    assert cause in str(kept.value)
 
 
 def test_tokenize_cuts_a_dataset_by_rows_and_resumes_under_a_fingerprint(shared_ray, tmp_path, monkeypatch):
