@@ -148,11 +148,11 @@ class ActorProcess:
     actor_id: str
     host: str
     port: int
-    """Ray's own threads serve this port, with no need for Python's global lock."""
+    """Ray's own threads serve this port, without Python's global lock. It is 0 until the actor runs."""
 
 
 def actor_processes(tag: str) -> list[ActorProcess]:
-    """Return the processes of this job's actors that have `tag` in their name or in their class's name."""
+    """Return this job's living actors that have `tag` in their name or in their class's name."""
     import ray
 
     if not (ACTOR_TABLE.exists and KILL_ACTOR.exists):
@@ -161,21 +161,16 @@ def actor_processes(tag: str) -> list[ActorProcess]:
     return [
         ActorProcess(actor["ActorID"], actor["Address"]["IPAddress"], actor["Address"]["Port"])
         for actor in ACTOR_TABLE(job_id=job).values()
-        if tag in actor["Name"] + actor["ActorClassName"]
-        and actor["State"] != "DEAD"
-        and actor["Address"]["Port"]
+        if tag in actor["Name"] + actor["ActorClassName"] and actor["State"] != "DEAD"
     ]
 
 
-def crash_actor(actor_id: str) -> None:
-    """Kill an actor's process, and let Ray restart the actor if it would after a crash.
-
-    `ray.kill` does the same, but it needs the actor's handle, which Ray Data keeps to itself.
-    """
+def kill_actor(actor_id: str, *, no_restart: bool) -> None:
+    """Do as `ray.kill` does. That needs the actor's handle, which Ray Data keeps to itself."""
     import ray
 
     core_worker = pkgutil.resolve_name("ray._private.worker:global_worker.core_worker")
-    KILL_ACTOR(core_worker, ray.ActorID.from_hex(actor_id), no_restart=False)
+    KILL_ACTOR(core_worker, ray.ActorID.from_hex(actor_id), no_restart=no_restart)
 
 
 # Ray Data

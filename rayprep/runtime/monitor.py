@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from rayprep.runtime import compat
 from rayprep.runtime.actor import GRACE_SECONDS, BlockResult
 from rayprep.runtime.compat import ActorProcess
 from rayprep.runtime.session import cluster_cpus
@@ -40,7 +41,7 @@ class PoolMonitor:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Watch the actors as they work. On the way out, tell them to stop, and wait until they have."""
+        """Watch the actors as they work. On the way out, tell them to stop, wait for that, and end them."""
         statuses, done = self._statuses, threading.Event()
 
         def watch() -> None:
@@ -61,6 +62,9 @@ class PoolMonitor:
             while statuses.running() and time.monotonic() < deadline:
                 time.sleep(0.05)
             statuses.erase()
+            # Ray Data only drops its handles, so an actor would keep its CPU while any copy of one is left.
+            for actor in compat.actor_processes(statuses.run):
+                compat.kill_actor(actor.actor_id, no_restart=True)
 
     def add_finished(self, block: BlockResult) -> None:
         self._finished = self._finished[0] + block.num_bytes, self._finished[1] + block.num_tokens

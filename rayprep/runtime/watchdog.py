@@ -47,13 +47,13 @@ def watchdog(
         with using_ray:
             actors = compat.actor_processes(tag) if ray.is_initialized() and not done.is_set() else []
         alive = reporting()
-        return [actor for actor in actors if actor.actor_id not in alive]
+        return [actor for actor in actors if actor.port and actor.actor_id not in alive]
 
     def kill(actor: ActorProcess) -> None:
         with using_ray:
             if ray.is_initialized() and not done.is_set():
                 logger.warning(f"Killing {describe(actor)}, because its process is frozen.")
-                compat.crash_actor(actor.actor_id)
+                compat.kill_actor(actor.actor_id, no_restart=False)
 
     def watch() -> None:
         misses: dict[ActorProcess, int] = {}

@@ -116,6 +116,22 @@ def test_a_subclass_of_the_error_reaches_the_driver_as_itself():
     assert caught.value.problems == {"a": "a flipped bit"}
 
 
+def test_an_actor_ends_with_its_run_though_its_handle_is_still_held(monkeypatch):
+    start, handles = ray.actor.ActorClass._remote, []
+
+    def start_and_hold(*arguments, **options):
+        handles.append(start(*arguments, **options))
+        return handles[-1]
+
+    monkeypatch.setattr(ray.actor.ActorClass, "_remote", start_and_hold)
+    rayprep.count({"a": lambda: ["one"]}, tokenizer=GPT2, workers=1)
+    (worker,) = [handle for handle in handles if "MapWorker" in repr(handle)]
+    with pytest.raises(ray.exceptions.RayActorError):
+        for _ in range(500):  # A kill takes effect a moment later.
+            ray.get(worker.__ray_ready__.remote())
+            time.sleep(0.02)
+
+
 def test_a_ray_dataset_keeps_its_order_when_its_first_block_finishes_last(tmp_path):
     texts, overtaken = real_texts()[:4], tmp_path / "overtaken"
 
