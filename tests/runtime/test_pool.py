@@ -17,6 +17,7 @@ from rayprep.work.progress import Progress
 from rayprep.work.runner import Worker
 from tests import tiny
 from tests.streaming.expected import EOS, assert_batches, batches
+from tests.streaming.test_on_ray import wait_until
 from tests.texts import contents, real_texts, write_jsonl, write_shards
 from tests.tokenizers_used import GPT2, expected_ids
 
@@ -126,10 +127,7 @@ def test_an_actor_ends_with_its_run_though_its_handle_is_still_held(monkeypatch)
     monkeypatch.setattr(ray.actor.ActorClass, "_remote", start_and_hold)
     rayprep.count({"a": lambda: ["one"]}, tokenizer=GPT2, workers=1)
     (worker,) = [handle for handle in handles if "MapWorker" in repr(handle)]
-    with pytest.raises(ray.exceptions.RayActorError):
-        for _ in range(500):  # A kill takes effect a moment later.
-            ray.get(worker.__ray_ready__.remote())
-            time.sleep(0.02)
+    wait_until(lambda: ray._private.state.actors(worker._actor_id.hex())["State"] == "DEAD")
 
 
 def test_a_ray_dataset_keeps_its_order_when_its_first_block_finishes_last(tmp_path):
