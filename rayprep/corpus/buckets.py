@@ -63,6 +63,14 @@ def write_buckets(drafts: ShardDrafts, records: NDArray[Any], buckets: Ids, num_
     writer.finish()
 
 
+def write_each(drafts: ShardDrafts, buckets: Sequence[NDArray[Any]]) -> None:
+    """Write each array as one bucket."""
+    writer = BucketWriter(drafts, len(buckets))
+    for bucket, records in enumerate(buckets):
+        writer.append(bucket, records.view(np.uint8).data)
+    writer.finish()
+
+
 def read_bucket(root: Location, names: Sequence[str], bucket: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return the records of one bucket from each of these outputs, in their order."""
     return np.frombuffer(b"".join(next(read_buckets(root, names, range(bucket, bucket + 1)))), dtype)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,6 @@ from rayprep.curation.similarity import (
     ngrams_of,
 )
 from rayprep.curation.vocabulary import Vocabulary
-from rayprep.curation.words import words_in
 from rayprep.documents import Documents, Ids
 
 
@@ -58,6 +57,11 @@ class ExactComparison:
         return np.asarray(left[lefts] == right[rights], np.float64)
 
 
+class _Part(NamedTuple):
+    documents: Documents
+    ngrams: NgramSets
+
+
 @dataclass(frozen=True)
 class NearComparison:
     vocabulary: Vocabulary
@@ -75,7 +79,7 @@ class NearComparison:
     def keys(self, documents: Documents) -> tuple[Hashes, Hashes]:
         # A long system prompt decides most keys of the whole, and a closing instruction those of the end.
         parts = [documents, exchanges_of(documents, PROMPT_ENDS[0])] if self.has_masks else [documents]
-        words = [compared_words(part, self.vocabulary.words(part)) for part in parts]
+        words = [compared_words(part, self.vocabulary) for part in parts]
         signatures = [signatures_of(ngrams_of(part)) for part in words]
         bands = [band_keys(part, self._band_size) for part in signatures]
         # Many documents may differ only in their layout or their mask, so an exact copy gets a key too.
@@ -83,8 +87,11 @@ class NearComparison:
             signatures
         )
 
-    def prepare(self, documents: Documents) -> list["_Part"]:
-        return [_Part(part, self.vocabulary) for part in compared_parts(documents)]
+    def prepare(self, documents: Documents) -> list[_Part]:
+        return [
+            _Part(part, NgramSets.of(compared_words(part, self.vocabulary)))
+            for part in compared_parts(documents)
+        ]
 
     def similarity(self, left: Any, lefts: Ids, right: Any, rights: Ids) -> NDArray[np.float64]:
         least = np.ones(len(lefts))
@@ -93,15 +100,13 @@ class NearComparison:
             open_ = np.flatnonzero(least >= self.threshold)
             found = mine.ngrams.similarity(lefts[open_], theirs.ngrams, rights[open_], self.threshold)
             least[open_] = np.minimum(least[open_], found)
-            open_ = open_[found >= self.threshold]
-            least[open_] *= (
-                mine.layouts.agreement(lefts[open_], theirs.layouts, rights[open_]) >= self.threshold
-            )
+            if len(open_ := open_[found >= self.threshold]):
+                my_layouts, my_places = self._layouts(mine, lefts[open_])
+                agreement = my_layouts.agreement(my_places, *self._layouts(theirs, rights[open_]))
+                least[open_] *= agreement >= self.threshold
         return least
 
-
-class _Part:
-    def __init__(self, documents: Documents, vocabulary: Vocabulary) -> None:
-        text = vocabulary.text(documents)
-        self.ngrams = NgramSets.of(compared_words(documents, words_in(*text, has_symbols=True)))
-        self.layouts = Layouts.of(*text)
+    def _layouts(self, part: _Part, positions: Ids) -> tuple[Layouts, Ids]:
+        """Return the layouts of these documents, and the place of each among them."""
+        chosen, places = np.unique(positions, return_inverse=True)
+        return Layouts.of(*self.vocabulary.text(part.documents.take(chosen))), places

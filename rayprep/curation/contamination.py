@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from rayprep.curation.hashes import whole_hashes
 from rayprep.curation.items import MOST_ITEMS, Item, ItemWords, Role, num_sharing
 from rayprep.curation.lookup import HashSet, Phrases, Text
 from rayprep.curation.markup import Bytes, Offsets, unescaped, without_layout
 from rayprep.curation.pairs import PAIR, Records, distinct, records_of
 from rayprep.curation.pieces import Pieces
+from rayprep.curation.rolling import whole_hashes
 from rayprep.curation.runs import ItemRuns
 from rayprep.curation.words import words_in
 from rayprep.documents import Documents, Ids, offsets_of

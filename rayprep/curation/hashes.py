@@ -1,6 +1,5 @@
 """Hashes that are the same in every process and every release."""
 
-import functools
 from itertools import pairwise
 
 import numpy as np
@@ -10,9 +9,6 @@ from numpy.typing import NDArray
 from rayprep.documents import Documents, Ids
 
 Hashes = NDArray[np.uint64]
-
-_MULTIPLIER = 0xD1342543DE82EF95
-_LISTED_POWERS = (1 << 21) - 1
 
 
 def random_hashes(count: int, seed: int = 0) -> Hashes:
@@ -35,57 +31,6 @@ def scrambled(numbers: Ids, key: str) -> Hashes:
 def bucket_of(hashes: Hashes, num_buckets: int) -> NDArray[np.int32]:
     """Cut the range of hashes into equal buckets, so that the buckets' order is the hashes' order."""
     return ((hashes >> 32) * num_buckets >> 32).astype(np.int32)
-
-
-def run_hashes(words: Ids, length: int) -> Hashes:
-    """Return the hash of the `length` words from each position on. Zeros stand in for words past the end."""
-    return _doubled(np.concatenate([words, np.zeros(length - 1, np.uint64)], dtype=np.uint64), length)
-
-
-def _doubled(words: Hashes, length: int) -> Hashes:
-    """Two runs make one of twice the length, so a long run takes only a few steps."""
-    if length == 1:
-        return words
-    step = 1 if length % 2 else length // 2
-    heads = _doubled(words, length - step)
-    runs = heads[:-step] * np.uint64(pow(_MULTIPLIER, step, 1 << 64))
-    runs += words[length - 1 :] if length % 2 else heads[step:]
-    return runs
-
-
-class RunHasher:
-    """Does as `run_hashes` does, for runs of any lengths. Each takes constant time."""
-
-    def __init__(self, words: Ids) -> None:
-        self._powers = powers(_MULTIPLIER, len(words) + 1)
-        self._sums = np.zeros(len(words) + 1, np.uint64)
-        np.cumsum(words * powers(pow(_MULTIPLIER, -1, 1 << 64), len(words) + 1)[1:], out=self._sums[1:])
-
-    def between(self, starts: Ids, ends: Ids) -> Hashes:
-        hashes: Hashes = (self._sums.take(ends) - self._sums.take(starts)) * self._powers.take(ends)
-        return hashes
-
-
-def whole_hashes(words: Documents) -> Hashes:
-    """Return the hash of each document's words, as one run."""
-    offsets = words.offsets
-    return RunHasher(words.ids).between(offsets[:-1], offsets[1:])
-
-
-def powers(base: int, count: int) -> Hashes:
-    """Return this many powers, from 1 on."""
-    if count > _LISTED_POWERS:
-        return _powers(base, count)
-    return _listed_powers(base, 1 << int(count).bit_length())[:count]
-
-
-def _powers(base: int, count: int) -> Hashes:
-    factors = np.full(count, base, np.uint64)
-    factors[0] = 1
-    return factors.cumprod(out=factors)
-
-
-_listed_powers = functools.cache(_powers)
 
 
 def contents_of(documents: Documents) -> list[bytes]:

@@ -5,29 +5,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.curation.hashes import Hashes, RunHasher, powers, run_hashes
+from rayprep.curation.hashes import Hashes
 from rayprep.curation.pairs import starts_run
+from rayprep.curation.rolling import BASE, RunHasher, powers, prefixes_of
 from rayprep.curation.scanning import compiled
 from rayprep.curation.words import Words
 from rayprep.documents import Documents, Ids, offsets_of, positions_of
 
-_BASE = run_hashes(np.ones(1, np.uint64), 2)[0]
-"""A run's hash is multiplied by this for each further word."""
 
-
-class Text:
+class Text(RunHasher):
     """The words of some documents. A place is the position of a word among them all."""
 
     def __init__(self, words: Words) -> None:
+        super().__init__(words.hashes)
         self.hashes, self.offsets = words.hashes, offsets_of(words.lengths)
-        self.weight_before: Ids = _prefixes(words.weights, np.uint64(1)).view(np.int64)
-        self._prefixes: Hashes = _prefixes(words.hashes, _BASE)
-
-    def between(self, starts: Ids, ends: Ids) -> Hashes:
-        """Return the hash of each run, as `RunHasher` would."""
-        lengths = ends - starts
-        factors = powers(int(_BASE), int(lengths.max(initial=0)) + 1).take(lengths)
-        return np.asarray(self._prefixes.take(ends) - self._prefixes.take(starts) * factors)
+        self.weight_before: Ids = prefixes_of(words.weights, np.uint64(1)).view(np.int64)
 
     def documents_at(self, places: Ids) -> Ids:
         return self.offsets.searchsorted(places, side="right") - 1
@@ -57,8 +49,8 @@ class HashFilter:
 
     def likely(self, words: Hashes, length: int = 1) -> Ids:
         """Return where each run of this many words starts whose hash it may have."""
-        found, power = np.empty(len(words), np.int64), powers(int(_BASE), length + 1)[length]
-        return found[: _test_bits(self._bits, self._shift, words, length, _BASE, power, found)]
+        found, power = np.empty(len(words), np.int64), powers(BASE, length + 1)[length]
+        return found[: _test_bits(self._bits, self._shift, words, length, np.uint64(BASE), power, found)]
 
 
 class HashSet:
@@ -114,17 +106,6 @@ class Phrases:
         starts, ends = starts[fits], (starts + lengths)[fits]
         found, numbers = self._numbers.find(text.between(starts, ends))
         return starts[found], ends[found], numbers
-
-
-@compiled
-def _prefixes(values: Any, base: Any) -> Any:
-    """Return the value of the digits before each place, in this base. In base 1 that is their sum."""
-    prefixes, total = np.empty(len(values) + 1, np.uint64), np.uint64(0)
-    prefixes[0] = total
-    for place, value in enumerate(values):
-        total = total * base + value
-        prefixes[np.uint64(place + 1)] = total
-    return prefixes
 
 
 @compiled

@@ -7,7 +7,7 @@ long. So it matches only as a whole, and counts in proportion to its length.
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.curation.hashes import powers, whole_hashes
+from rayprep.curation.rolling import powers, whole_hashes
 from rayprep.curation.words import Words
 from rayprep.documents import Documents, Ids, offsets_of, positions_of
 

@@ -7,10 +7,11 @@ order and whatever labels come between them.
 import numpy as np
 
 from rayprep.curation.characters import WORD_WEIGHT
-from rayprep.curation.hashes import Hashes, RunHasher, random_hashes, whole_hashes
+from rayprep.curation.hashes import Hashes, random_hashes
 from rayprep.curation.items import MOST_ITEMS, ItemWords, Role, num_sharing
 from rayprep.curation.lookup import HashFilter, HashSet, Phrases, Text
 from rayprep.curation.pairs import PAIR, Records, records_of
+from rayprep.curation.rolling import RunHasher, whole_hashes
 from rayprep.documents import Ids, batches_of, offsets_of, positions_of
 
 GAP_WEIGHT = 6 * WORD_WEIGHT

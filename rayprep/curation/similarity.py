@@ -7,10 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.curation.hashes import Hashes, content_hashes, run_hashes, whole_hashes
+from rayprep.curation.hashes import Hashes, content_hashes
 from rayprep.curation.pairs import starts_run
 from rayprep.curation.patterns import with_patterns
-from rayprep.curation.words import Words
+from rayprep.curation.rolling import run_hashes, whole_hashes
+from rayprep.curation.vocabulary import Vocabulary
+from rayprep.curation.words import words_in
 from rayprep.documents import Documents, Ids, batches_of, offsets_of, positions_of
 
 NGRAM_WORDS = 5
@@ -21,9 +23,9 @@ HASH_BITS = 48  # The other 16 bits of a key hold the number of its document.
 BATCH_NGRAMS = 1 << 18
 
 
-def compared_words(documents: Documents, found: Words) -> Documents:
+def compared_words(documents: Documents, vocabulary: Vocabulary) -> Documents:
     """A document in which no word was found has the hash of its tokens instead."""
-    words = with_patterns(found)
+    words = with_patterns(words_in(*vocabulary.text(documents), has_symbols=True))
     if len(wordless := np.flatnonzero(words.lengths == 0)):
         filled = np.insert(words.ids, words.offsets[wordless], content_hashes(documents.take(wordless)))
         words = Documents(filled, np.maximum(words.lengths, 1))

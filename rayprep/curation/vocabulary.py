@@ -1,16 +1,15 @@
-"""The words of tokenized documents, found from the tokens' bytes without the tokenizer."""
+"""The text of tokenized documents, found from the tokens' bytes without the tokenizer."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.curation.scanning import spell
-from rayprep.curation.words import Words, words_in
 from rayprep.documents import Documents, offsets_of
 from rayprep.errors import require
 
 
 class Vocabulary:
-    def __init__(self, tokens: list[bytes], *, has_symbols: bool) -> None:
+    def __init__(self, tokens: list[bytes]) -> None:
         self.sizes = np.fromiter(map(len, tokens), np.int64, len(tokens))
         """The bytes of text that each id stands for."""
         # A token without text ends a word.
@@ -19,16 +18,12 @@ class Vocabulary:
         sizes = np.maximum(self.sizes, 1).astype(np.uint32)
         first_words = offsets_of((sizes + 7) // 8).astype(np.uint32)
         self._tables = sizes, np.frombuffer(b"".join(padded), "<u8"), first_words
-        self._has_symbols = has_symbols
 
     def text(self, documents: Documents) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         """Return the documents' UTF-8, and where each starts in it."""
         ids, offsets = documents.ids.astype(np.uint32), documents.offsets
         require(ids.max(initial=0) < len(self.sizes), "the corpus holds an id outside its vocabulary")
         return spell(ids, *self._tables, offsets), offsets
-
-    def words(self, documents: Documents) -> Words:
-        return words_in(*self.text(documents), has_symbols=self._has_symbols)
 
     def text_of(self, ids: list[int]) -> str:
         """Return the text whose words these tokens have."""

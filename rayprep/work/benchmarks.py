@@ -14,6 +14,7 @@ from rayprep.records.processor import FIX_OR_SKIP, record_error
 from rayprep.records.text import TEXT_FIELD
 from rayprep.sources.discover import Inputs, discover, preview
 from rayprep.sources.files import FileShard
+from rayprep.sources.nesting import without_deep_values
 from rayprep.sources.shard import InputShard, ReadOptions
 from rayprep.sources.suggestions import COMPLETIONS, PROMPTS, SPEAKER_KEYS
 from rayprep.storage import Location
@@ -21,7 +22,6 @@ from rayprep.work.inputs import is_ray_dataset
 
 MAX_CHARACTERS = 200_000_000  # Every worker holds the index, which takes about five bytes for each.
 TOO_LARGE = f"the benchmarks have more than {MAX_CHARACTERS:,} characters; split them among several runs"
-MAX_DEPTH = 64
 
 _ANSWER_KEY = re.compile(
     r"^[a-e]$|alias|answer|choice|completion|distractor|ending|label|option|output|response|solution|target"
@@ -34,10 +34,6 @@ class Benchmark:
     name: str
     items: list[Item]
     """A bad record that was skipped has no fields."""
-
-
-class _TooDeep(Exception):
-    pass
 
 
 def read_benchmarks(
@@ -77,17 +73,14 @@ def _items(shard: InputShard, options: ReadOptions, *, skips_bad: bool) -> Itera
     names = options.all_fields
     questions = {name for name in names if not _is_answer(name)}
     lacking, has_any = 0, False  # A record that has only answers has its question under another name.
-    for chunk in shard.read(options):
+    for chunk in (without_deep_values(chunk, names) for chunk in shard.read(options)):
         for position, values in enumerate(zip(*map(chunk.values, names), strict=True)):
-            cause, item = chunk.bad.get(position), []
-            try:
-                item = [
-                    _lines(name, value) if has_lines else _field(name, value)
-                    for name, value in zip(names, values, strict=True)
-                    if value is not None
-                ]
-            except _TooDeep:
-                cause = f"a field is nested more than {MAX_DEPTH} deep"
+            cause = chunk.bad.get(position)
+            item = [
+                _lines(name, value) if has_lines else _field(name, value)
+                for name, value in zip(names, values, strict=True)
+                if value is not None
+            ]
             if cause and not skips_bad:
                 raise record_error(shard, chunk.lines[position], cause, shard.advice or FIX_OR_SKIP)
             if not cause and questions and questions.isdisjoint([field.name for field in item]):
@@ -120,7 +113,7 @@ def _field(name: str, value: Any) -> Field:
 
 
 def _add_parts(
-    parts: list[str], roles: bytearray, value: Any, is_answer: bool, is_choice: bool = False, depth: int = 0
+    parts: list[str], roles: bytearray, value: Any, is_answer: bool, is_choice: bool = False
 ) -> None:
     """Add a value's texts, without speakers. An answer is a choice if it is a name, or one of many."""
     if isinstance(value, str):
@@ -128,12 +121,10 @@ def _add_parts(
             parts.append(value)
             roles.append(Role.CHOICE if is_choice or (is_answer and _may_be_name(value)) else Role.TEXT)
     elif isinstance(value, Mapping | list | tuple):
-        if depth == MAX_DEPTH:
-            raise _TooDeep
         has_choices = is_choice or (is_answer and len(value) > 1)
         for key, inner in value.items() if isinstance(value, Mapping) else (("", it) for it in value):
             if key not in SPEAKER_KEYS:
-                _add_parts(parts, roles, inner, is_answer or _is_answer(key), has_choices, depth + 1)
+                _add_parts(parts, roles, inner, is_answer or _is_answer(key), has_choices)
     elif value is not None:
         text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         _add_parts(parts, roles, text, is_answer, is_choice)

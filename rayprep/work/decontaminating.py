@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from tokenizers import Tokenizer
 
-from rayprep.corpus.buckets import BucketWriter
+from rayprep.corpus.buckets import write_each
 from rayprep.corpus.manifest import CONTAMINATED, CONTAMINATION, BenchmarkHits, ShardEntry, Step
 from rayprep.corpus.removals import Contaminated, ItemHits, removals
 from rayprep.corpus.scanner import CorpusScanner
@@ -47,7 +47,6 @@ class ContaminationSearch(Search):
     """Items are numbered through all the benchmarks."""
 
     command, suffix, found = "decontaminate", CONTAMINATED, PAIR
-    has_symbols = False
 
     def __init__(
         self,
@@ -84,10 +83,7 @@ class ContaminationSearch(Search):
                 for bucket, pairs in (QUOTES, quotes), (FRAGMENTS, distinct(hits)):
                     pairs["document"] += first + start
                     found[bucket].append(pairs)
-        writer = BucketWriter(drafts, len(found))
-        for bucket, pairs_found in found.items():
-            writer.append(bucket, np.concatenate(pairs_found).view(np.uint8).data)
-        writer.finish()
+        write_each(drafts, [np.concatenate(pairs) for pairs in found.values()])
 
     def settled(self, drafts: ShardDrafts) -> Iterator[Records]:
         def of_spans() -> Iterator[list[Records]]:

@@ -10,11 +10,10 @@ steps are repeated a few times, among the documents that are left.
 import functools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from rayprep.corpus.buckets import BucketWriter, write_buckets
+from rayprep.corpus.buckets import BucketWriter, write_buckets, write_each
 from rayprep.corpus.frames import framing_ids, unframed
 from rayprep.corpus.manifest import DUPLICATES, ShardEntry, Step
 from rayprep.corpus.removals import Duplicate
@@ -56,7 +55,6 @@ class DuplicateSearch(Search):
     """Documents are numbered through the other corpora first, so theirs are the earliest, and stay."""
 
     command, suffix, found = "dedup", DUPLICATES, DUPLICATE
-    has_symbols = True
 
     def __init__(self, corpus: StoredCorpus, against: list[StoredCorpus], threshold: float | None) -> None:
         """Without a threshold, only identical documents are duplicates."""
@@ -142,19 +140,14 @@ class DuplicateSearch(Search):
             )
             report(0, len(documents.ids))
         report(task.size, 0)
-        writer = BucketWriter(drafts, 2)
-        writer.append(SIMILAR, np.concatenate(found).view(np.uint8).data)
-        writer.append(TRIED, pairs.view(np.uint8).data)
-        writer.finish()
+        write_each(drafts, [np.concatenate(found), pairs])
 
     def sift(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
         """Write what is final before the round of this number."""
-        root, writer = drafts.folder.root, BucketWriter(drafts, len(Decided._fields))
+        root = drafts.folder.root
         decided = self._decided(root, task.number - 1)
         decided.extend(self._verified(root, task.number))
-        for bucket, documents in enumerate(decided):
-            writer.append(bucket, documents.bits.data)
-        writer.finish()
+        write_each(drafts, [documents.bits for documents in decided])
 
     def settled(self, drafts: ShardDrafts) -> Iterator[Records]:
         removed = Removed.empty(int(self._bases[-1]))
@@ -184,8 +177,7 @@ class DuplicateSearch(Search):
 
     def _phase_of(self, round_: int, action: str, run: TaskFunction, tasks: list[tuple[str, int]]) -> Phase:
         """Tasks are numbered through the rounds. The later rounds have little to do."""
-        phase = self.phase(action, run, tasks * (round_ + 1), is_light=round_ > 0)
-        return replace(phase, tasks=phase.tasks[len(tasks) * round_ :])
+        return self.phase(action, run, tasks, first=len(tasks) * round_, is_light=round_ > 0)
 
     def _decided(self, root: Location, round_: int) -> Decided:
         return Decided._make(

@@ -45,8 +45,6 @@ class Search(Stages, ABC):
     """The suffix of the file that lists a shard's removals."""
     found: np.dtype[Any]
     """The type of the records that the search's last phase leaves for each shard."""
-    has_symbols: bool
-    """Whether symbols are part of the words."""
 
     def __init__(
         self,
@@ -58,7 +56,7 @@ class Search(Stages, ABC):
         self.corpora, self.corpus, self.settings = corpora, corpora[0], settings
         """The first corpus is the one to clean."""
         tokens = token_bytes(tokenizer, self.corpus.manifest.tokenizer.vocab_size)
-        self.vocabulary = Vocabulary(tokens, has_symbols=self.has_symbols)
+        self.vocabulary = Vocabulary(tokens)
         self.step_number = len(self.corpus.manifest.steps or ())
         self.revision = digest(
             [SEARCH_VERSION, [corpus.manifest for corpus in corpora], settings, other_inputs]

@@ -43,13 +43,24 @@ class Stages:
         return [f"{PARTS}/{self.revision}-{run.__name__}-{number}" for number in tasks]
 
     def phase(
-        self, action: str, run: TaskFunction, tasks: Sequence[tuple[str, int]], *, is_light: bool = False
+        self,
+        action: str,
+        run: TaskFunction,
+        tasks: Sequence[tuple[str, int]],
+        *,
+        first: int = 0,
+        is_light: bool = False,
     ) -> Phase:
-        """Return a phase that calls a method for each task, given by its name and size."""
-        outputs = self.output_names(run, range(len(tasks)))
+        """Return a phase that calls a method for each task, given by its name and size.
+
+        The tasks are numbered from `first`, so that several phases can call one method.
+        """
+        numbers = range(first, first + len(tasks))
         numbered = [
-            NumberedTask(name, size, number, outputs[number], self.revision, run.__name__)
-            for number, (name, size) in enumerate(tasks)
+            NumberedTask(name, size, number, output, self.revision, run.__name__)
+            for (name, size), number, output in zip(
+                tasks, numbers, self.output_names(run, numbers), strict=True
+            )
         ]
         return Phase(action, CallingWriter(self.corpora, run), numbered, is_light or len(tasks) == 1)
 

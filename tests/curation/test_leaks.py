@@ -281,3 +281,14 @@ def test_a_record_with_only_answers_is_refused_whatever_the_order_of_the_fields(
             found([A, B], tmp_path / "evals", fields=fields)
     write_jsonl(tmp_path / "evals" / "other.jsonl", [other | {"question": "Why?"}])
     assert found([A, B], tmp_path / "evals", fields="ctx,question,answer") == [0, 1]
+
+
+def test_an_item_that_is_nested_too_deeply_is_a_bad_record(found, tmp_path):
+    pages = [text(0, 20), text(1, 20)]
+    nested = [
+        json.loads(f'{"[" * depth}"{it}"{"]" * depth}') for depth, it in zip((49, 48), pages, strict=True)
+    ]
+    items = write_jsonl(tmp_path / "quiz.jsonl", [{"text": it} for it in nested])
+    with pytest.raises(RayprepError, match='field "text" is nested more than 48 deep'):
+        found(pages, items)
+    assert found(pages, items, on_error="skip") == [1]

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rayprep.curation import vocabulary
-from rayprep.curation.hashes import RunHasher, run_hashes
 from rayprep.curation.minhash import signatures_of
+from rayprep.curation.rolling import RunHasher, run_hashes
 from rayprep.curation.words import words_in
 from rayprep.documents import Documents
 from rayprep.tokenizer.token_bytes import token_bytes
@@ -38,17 +38,18 @@ TEXTS = st.lists(st.lists(st.sampled_from(PIECES[:-1]), max_size=30).map("".join
 
 
 @functools.cache
-def loaded(name, has_symbols=False):
+def loaded(name):
     tokenizer = sentencepiece() if name == "sentencepiece" else auto(name)
     tokens = token_bytes(tokenizer.backend_tokenizer, len(tokenizer))
-    return tokenizer, vocabulary.Vocabulary(tokens, has_symbols=has_symbols)
+    return tokenizer, vocabulary.Vocabulary(tokens)
 
 
 def assert_words_are_those_of_the_text(name, rows):
     for has_symbols, plain_words in (False, plain.words), (True, plain.words_with_symbols):
-        tokenizer, table = loaded(name, has_symbols)
+        tokenizer, table = loaded(name)
         with mock.patch("rayprep.curation.words.layout_hash", return_value=0):
-            found = table.words(Documents(flat(rows, np.int32), np.array(list(map(len, rows)))))
+            documents = Documents(flat(rows, np.int32), np.array(list(map(len, rows))))
+            found = words_in(*table.text(documents), has_symbols=has_symbols)
         # A special token ends a word, and has none of its own.
         texts = [tokenizer.decode(row, clean_up_tokenization_spaces=False) for row in rows]
         for token in tokenizer.all_special_tokens:
