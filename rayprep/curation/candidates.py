@@ -71,7 +71,9 @@ def candidates(
     num_holders, farthest = key_sizes.repeat(key_sizes), sketch_distance(threshold, 4)
     is_leader = leaders.has(holders)
     in_blocks = _in_blocks(originals, key_sizes, close=sketch_distance((1 + threshold) / 2, 1))
-    for matches in (*in_blocks, *_among_leaders(originals, is_leader)):
+    # Most documents are decided in the first round. Those in a chain of edits need more than the nearest.
+    others = _of_rare_keys(key_sizes) if round_ else ()
+    for matches in (*in_blocks, *_among_leaders(originals, is_leader), *others):
         distances = np.bitwise_count(originals["sketch"] ^ originals["sketch"][matches]).sum(axis=1)
         is_likely = (distances <= farthest) & (holders[matches] < holders) & ~is_leader
         # To share a rare key says more than a sketch does.
@@ -145,6 +147,13 @@ def _among_leaders(entries: Records, is_leader: NDArray[np.bool_]) -> Ids:
             nearer = np.flatnonzero(distances < least[seeking])
             matches[seeking[nearer]], least[seeking[nearer]] = others[nearer], distances[nearer]
     return found
+
+
+def _of_rare_keys(key_sizes: Ids) -> list[Ids]:
+    """Return for each entry of a rare key all the others, in turn. Any other entry gets itself."""
+    places, sizes = positions_of(key_sizes * 0, key_sizes), key_sizes.repeat(key_sizes)
+    starts, is_rare = np.arange(len(places)) - places, sizes <= RARE_HOLDERS
+    return [starts + (places + step * (is_rare & (step < sizes))) % sizes for step in range(1, RARE_HOLDERS)]
 
 
 def _distances(blocks: Hashes) -> NDArray[np.uint8]:
