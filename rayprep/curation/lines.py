@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.curation.scanning import compiled
+from rayprep.curation.signs import Signs
 from rayprep.curation.similarity import HashSets
 from rayprep.documents import Documents, Ids
 
@@ -34,6 +35,8 @@ class Layouts:
     """The texts, with how many levels deeper the second line is."""
     rows: HashSets
     """The texts that are rows, with their blanks."""
+    signs: Signs
+    """One that is in another case counts as a line that differs."""
 
     @classmethod
     def of(cls, text: NDArray[np.uint8], offsets: NDArray[np.int64]) -> Self:
@@ -59,6 +62,7 @@ class Layouts:
                 texts + before["gaps"] * MULTIPLIER + lines["gaps"],
                 is_second & before["is_row"] & lines["is_row"],
             ),
+            Signs.of(text, offsets),
         )
 
     def agreement(self, mine: Ids, other: Self, theirs: Ids) -> NDArray[np.float64]:
@@ -70,6 +74,7 @@ class Layouts:
         redrawn = (my_rows + their_rows) / 2 - self.rows.shared(mine, other.rows, theirs)
         differing = renested.clip(0) * (self.is_indented[mine] & other.is_indented[theirs])
         differing = differing + redrawn * ((my_rows > 0) & (their_rows > 0))
+        differing += self.signs.num_recased(mine, other.signs, theirs)
         num_lines = np.maximum((self.num_lines[mine] + other.num_lines[theirs]) / 2, 1)
         return np.asarray((num_lines - differing) / (num_lines + differing))
 

@@ -56,7 +56,9 @@ def words_in(data: NDArray[np.uint8], offsets: NDArray[np.int64], *, has_symbols
             break
         room = count + 1
     words = Words._make([*(column[:count] for column in columns), lengths])
-    if len(drawn := np.flatnonzero(strokes[:count] >= SPACED_STROKES)):
+    is_drawn, alone = strokes[:count] >= SPACED_STROKES, offsets_of(lengths)[:-1][lengths == 1]
+    is_drawn[alone] |= words.weights[alone] == 0  # A text of only symbols is a drawing, however short.
+    if len(drawn := np.flatnonzero(is_drawn)):
         ends = np.append(starts[1:count], len(data))[drawn]
         ends = np.minimum(ends, offsets[offsets.searchsorted(starts[drawn], side="right")])
         texts = (

@@ -4,6 +4,7 @@ import random
 import re
 import textwrap
 import unicodedata
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pytest
@@ -85,6 +86,8 @@ LAID_OUT = {
     "YAML": ["a:\n  b: 1\n  c: 2\n", "a:\n  b: 1\nc: 2\n"],
     "matrices": ["1 2 3\n4 5 6", "1 2\n3 4\n5 6"],
     "triangles": ["*\n**\n***\n****", "****\n***\n**\n*"],
+    "short Morse": ["... --- ...", ". .. --- ...", "... -- -...", "...   --- ..."],
+    "Morse": [f"Decode this: {it} .-.. .-.. --- .-- --- .-. .-.. -.." for it in (".... .", "... ..")],
     "rooms": [f"{WALL}\n#{' ' * 10}#\n#{' ' * n}P{' ' * (9 - n)}#\n{WALL}" for n in range(10)],
     "letters and blanks": ["\n".join(shuffled(n, "X " * 36)) for n in range(20)],
 }
@@ -95,6 +98,27 @@ def test_blanks_that_carry_meaning_tell_documents_apart(corpus_of, out, kind):
     texts = LAID_OUT[kind]
     corpus = corpus_of([*texts, texts[-1], texts[0].replace("\n", " \r\n\n").upper()])
     assert emptied(corpus, dedup(corpus, out)) == [len(texts), len(texts) + 1]
+
+
+@pytest.mark.parametrize("task", ["{} w - - 0 1", "Find the best move in this position.\nFEN: {} w - - 0 1"])
+@pytest.mark.parametrize("board", ["rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR", "8/8/4k3/8/8/4K3/4P3/8"])
+def test_the_case_of_a_sign_tells_documents_apart(corpus_of, out, task, board):
+    texts = [task.format(board), task.format(board.swapcase())]
+    corpus = corpus_of(
+        [*texts, task.replace("w", "W").replace("best", "BEST").format(board), texts[0].upper()]
+    )
+    assert emptied(corpus, dedup(corpus, out)) == [2, 3]
+
+
+@pytest.mark.parametrize("recased", [str.upper, str.lower, str.swapcase, str.title])
+def test_prose_and_code_in_another_case_are_copies(corpus_of, out, recased):
+    texts = [
+        "McDonald sold 12 iPhone15s at example.com/2020/01/02/a3 on 2021-03-04T05:06:07Z.",
+        "y1 = Conv2d(x[0]+X[1]*x[2]/X[3], utf8ToBase64)",
+        "Commit 9f86d081884c7d659a2f fixed it.",
+    ]
+    corpus = corpus_of([*texts, *map(recased, texts)])
+    assert emptied(corpus, dedup(corpus, out, threshold=1)) == [3, 4, 5]
 
 
 def test_code_that_is_indented_in_another_way_or_not_at_all_is_a_copy(corpus_of, out):
@@ -133,6 +157,15 @@ def test_no_removal_is_wrong(corpus_of, out, kind):
 
 
 PAGE = prose("page", 200)
+
+
+def test_a_long_chain_of_edits_hides_no_duplicates(corpus_of, out):
+    pages = list(accumulate(range(100), lambda page, n: edited(page, n, 3), initial=prose("link", 400)))
+    corpus = corpus_of(list(map(" ".join, pages)))
+    removed = emptied(corpus, dedup(corpus, out))
+    kept = [runs(page, 5) for number, page in enumerate(pages) if number not in removed]
+    assert len(kept) > 20
+    assert max(len(a & b) / len(a | b) for a, b in pairwise(kept)) < 0.84
 
 
 def with_slots(seed):
