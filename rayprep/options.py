@@ -53,7 +53,9 @@ PREREQUISITES = {
     "transform_fields": ("transform",),
 }
 SPLITS = "splits"
-IGNORABLE = (SPLITS,)
+REASONING = "reasoning"
+CHAT_PARTS = (REASONING, TOOLS_FIELD, SYSTEM_FIELD)
+"""The parts of a conversation that `ignore` can name. Any other name but "splits" is a field's."""
 MINIMUMS = {"min_tokens": 0, "max_tokens": 1, "limit": 1}
 
 
@@ -69,10 +71,10 @@ def field_names(option: str, value: FieldNames | None) -> tuple[str, ...]:
 
 
 def ignored_names(value: FieldNames | None) -> tuple[str, ...]:
-    """Read `ignore`, which names what would otherwise be refused."""
+    """Read the `ignore` of a function that takes a stored corpus, whose records are already tokenized."""
     names = field_names("ignore", value)
-    unknown = [name for name in names if name not in IGNORABLE]
-    require(not unknown, f"`ignore` takes {', '.join(IGNORABLE)}, not {''.join(unknown[:1])!r}")
+    unknown = [name for name in names if name != SPLITS]
+    require(not unknown, f"`ignore` takes {SPLITS}, not {''.join(unknown[:1])!r}")
     return names
 
 
@@ -172,7 +174,7 @@ class RecordOptions(FileOptions):
             self, "transform_fields", field_names("transform_fields", self.transform_fields) or None
         )
         object.__setattr__(self, "template_kwargs", template_variables(self.template_kwargs) or None)
-        object.__setattr__(self, "ignore", ignored_names(self.ignore) or None)
+        object.__setattr__(self, "ignore", field_names("ignore", self.ignore) or None)
         given = self.given()
         for name in given:
             value = getattr(self, name)
@@ -208,6 +210,11 @@ class RecordOptions(FileOptions):
     @property
     def is_chat(self) -> bool:
         return bool(self.messages_field or self.as_chat or self.pairs_hold_messages)
+
+    @property
+    def ignored(self) -> frozenset[str]:
+        """What a record may lose: parts of its conversation, or fields."""
+        return frozenset(self.ignore or ()) - {SPLITS}
 
     @property
     def mask_fields(self) -> tuple[str, ...]:

@@ -16,8 +16,7 @@ CorpusPath = Annotated[str, Argument(metavar="CORPUS", help="The folder of a cor
 Output = Annotated[str, Option("--output", "-o", metavar="PATH", help="Where to write: a path or a URI.")]
 Tokenizer = Annotated[str, Option(metavar="NAME_OR_PATH", help="A hub name, a folder or a tokenizer.json.")]
 Json = Annotated[bool, Option("--json", help="Print the summary as one JSON object.")]
-IGNORE = ("splits", "Take train and test as ordinary names, and so train on both.")
-Ignore = Annotated[str | None, Option(metavar=IGNORE[0], help=IGNORE[1])]
+Ignore = Annotated[str | None, Option(metavar="splits", help="Take train and test as ordinary names.")]
 
 WRITTEN_AS_TEXT = (PathLike | None, Variables | None, FieldNames | None)
 
@@ -29,7 +28,7 @@ SECTIONS: dict[str, dict[str, tuple[str | None, str]]] = {
         "ids_field": ("FIELD", "Take ready-made ids from this field."),
         "mask_field": ("FIELD", "Their mask, or none. Default: labels, completion_mask, assistant_masks."),
         "on_error": ("fail|skip", "Stop at a bad record, or list it and leave its document empty."),
-        "ignore": IGNORE,
+        "ignore": ("A,B", "What may be lost: reasoning, tools, system, a field, or the splits."),
     },
     "Filtering": {
         "where": ("CONDITION", "Keep only the records that match, as in \"score >= 3 and lang == 'en'\"."),

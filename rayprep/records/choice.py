@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from rayprep.errors import require
 from rayprep.options import (
     CHAT_OPTIONS,
+    CHAT_PARTS,
     MAIN_FIELDS,
     SYSTEM_FIELD,
     TOOLS_FIELD,
@@ -38,7 +39,7 @@ BUILT_PROMPT = "text_template"  # This stands in for the field of a prompt that 
 
 def read_options(options: RecordOptions, keep: tuple[str, ...] = ()) -> ReadOptions:
     fields, optional = _encoder_fields(options)
-    own, others = (*fields, *optional), (*keep, *_filter_fields(options))
+    own, others = (*fields, *optional), (*keep, *_filter_fields(options), *_ignored_fields(options))
     integer_lists = own if options.ids_field else ()
     if options.transform_fields:  # The function may make the main fields from these.
         fields, optional = (), own
@@ -92,9 +93,8 @@ def make_processor(
     # A dataset may have no tools at all.
     named = [NamedPath(option, field) for field, option in fields.items() if option != "tools_field"]
     named += filters.inner_paths if filters else ()
-    return ChunkProcessor(
-        engines, encoder, read_options(options, keep), keep, skip_bad, filters, tuple(named)
-    )
+    reading = read_options(options, keep)
+    return ChunkProcessor(engines, encoder, reading, keep, skip_bad, filters, tuple(named), options.ignored)
 
 
 def named_fields(options: RecordOptions, filters: Filters | None, by: str | None = None) -> dict[str, str]:
@@ -111,6 +111,7 @@ def named_fields(options: RecordOptions, filters: Filters | None, by: str | None
     if options.is_chat and options.tools_field and options.tools_field != TOOLS_FIELD:
         named[options.tools_field] = "tools_field"
     named |= dict.fromkeys(options.mask_fields, "mask_field")
+    named |= dict.fromkeys(_ignored_fields(options), "ignore")
     return named | ({by: "by"} if by else {}) | (filters.expected_fields if filters else {})
 
 
@@ -139,7 +140,12 @@ def conversation_fields(options: RecordOptions) -> ConversationFields:
         variables=template_variables(options.template_kwargs),
         unused=tuple(name for name in unused if name != SYSTEM_FIELD),
         takes_texts=options.as_chat,
+        ignored=options.ignored,
     )
+
+
+def _ignored_fields(options: RecordOptions) -> list[str]:
+    return sorted(options.ignored.difference(CHAT_PARTS if options.is_chat else ()))
 
 
 def _unused_fields(options: RecordOptions) -> tuple[str, ...]:
@@ -152,7 +158,13 @@ def _unused_fields(options: RecordOptions) -> tuple[str, ...]:
     usual = [SYSTEM_FIELD, *beside(main, SYSTEM_FIELD, *[TOOLS_FIELD] * options.is_chat)]
     if in_prompt.intersection(INSTRUCTION_FIELDS[:2]):  # A transform may move these into the prompt.
         usual += [name for name in INSTRUCTION_FIELDS if name not in (options.transform_fields or ())]
-    named = {*in_prompt, options.completion_field, options.system_field, options.tools_field}
+    named = {
+        *in_prompt,
+        options.completion_field,
+        options.system_field,
+        options.tools_field,
+        *options.ignored,
+    }
     return tuple(name for name in usual if name not in named)
 
 

@@ -73,6 +73,8 @@ class ConversationFields:
     unused: tuple[str, ...] = ()
     takes_texts: bool = False
     """Whether a prompt and a completion that are both text go in the chat template too."""
+    ignored: frozenset[str] = frozenset()
+    """What a record may lose, such as "reasoning", "tools" or "system"."""
 
     @property
     def required(self) -> tuple[str, ...]:

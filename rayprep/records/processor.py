@@ -46,6 +46,7 @@ class ChunkProcessor:
     filters: Filters | None = None
     named: tuple[NamedPath, ...] = ()
     """What some record of the run must have. Each tally lists those that its records lack."""
+    ignored: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         self.spec = self.engines.spec
@@ -64,6 +65,7 @@ class ChunkProcessor:
             "split_special_tokens": self.spec.split_special_tokens,
             **self.encoder.settings,
             "keep": list(self.keep),
+            **({"ignore": sorted(self.ignored)} if self.ignored else {}),
             **self.read_options.settings,
             **(self.filters.settings if self.filters else {}),
         }
