@@ -6,7 +6,7 @@ The names below are the public interface. Every module inside the package is pri
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rayprep.errors import RayprepError
+from rayprep.errors import RayprepError, RayprepWarning
 from rayprep.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ _MODULES = {
     "mix": "training.mixture",
 }
 
-__all__ = ["RayprepError", *_MODULES]
+__all__ = ["RayprepError", "RayprepWarning", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,13 +1,32 @@
-"""The error type that users see, and the checks of values that raise it."""
+"""The error and the warning that users see, and the functions that raise them."""
 
+import sys
+import warnings
 from numbers import Integral
 from typing import Any
+
+from rayprep.terminal import printable
 
 
 class RayprepError(Exception):
     """A failure that the user can fix. The message gives the cause and the remedy."""
 
     __module__ = "rayprep"
+
+
+class RayprepWarning(UserWarning):
+    """Something looks wrong, but the call went on. A summary lists the same messages under "warnings"."""
+
+    __module__ = "rayprep"
+
+
+def warn(*messages: str) -> None:
+    """Raise each message once, as a warning about the line that called rayprep."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "rayprep":
+        frame, level = frame.f_back, level + 1
+    for message in dict.fromkeys(messages):
+        warnings.warn(printable(message), RayprepWarning, stacklevel=level)
 
 
 def require(condition: object, message: str) -> None:

@@ -14,7 +14,7 @@ from rayprep.arguments import checks_arguments
 from rayprep.corpus.reader import Corpus, stored_corpus
 from rayprep.corpus.removals import item_hits
 from rayprep.corpus.stored import StoredCorpus
-from rayprep.errors import require
+from rayprep.errors import require, warn
 from rayprep.options import PathLike, as_flags
 from rayprep.storage import Draft, Location, storage_errors
 from rayprep.terminal import describe_reason, plural, printable, quantity
@@ -46,6 +46,7 @@ def report(corpus: Corpus | PathLike, output: PathLike) -> None:
         with Draft(target, target.parent) as draft:
             draft.write(page.encode())
             draft.publish()
+    warn(*stored.warnings)
 
 
 def _facts(corpus: StoredCorpus) -> dict[str, Any]:

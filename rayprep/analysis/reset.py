@@ -4,7 +4,6 @@ The files are copied and the rows overwritten in place, so no other byte changes
 holds a digest of each new row. A row counts as reset for as long as it has that digest.
 """
 
-import logging
 import os
 import shutil
 import uuid
@@ -18,11 +17,9 @@ from numpy.typing import NDArray
 from rayprep.analysis.embeddings import Findings
 from rayprep.analysis.model_files import INDEX, ModelFiles
 from rayprep.analysis.weights import Matrix, embedding_matrices, tensor_files, twins
-from rayprep.errors import RayprepError, require
+from rayprep.errors import RayprepError, require, warn
 from rayprep.options import PathLike
 from rayprep.terminal import some
-
-logger = logging.getLogger("rayprep")
 
 RECORD = "rayprep_reset.json"
 # The noise's length is this share of a trained row's distance from the mean. So two new rows are no copies
@@ -75,7 +72,7 @@ def write_reset_copy(
         shutil.rmtree(draft, ignore_errors=True)
     # Once its copies are reset, such a row looks trained, so this may be the last that is heard of it.
     if kept := sorted({id_ for found in findings.values() for id_ in found.originals}.intersection(used)):
-        logger.warning(
+        warn(
             "These ids were not reset, since each may be the trained original of its copies: "
             f"{some([str(id_) for id_ in kept])}."
         )

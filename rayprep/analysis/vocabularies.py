@@ -1,18 +1,15 @@
 """A model's rows say nothing about the data unless each id means the same token to both."""
 
-import logging
 from dataclasses import dataclass, field
 from typing import Any
 
 from rayprep.analysis.model_files import ModelFiles
 from rayprep.corpus.counts import TokenCounts
-from rayprep.errors import RayprepError
-from rayprep.terminal import plural, printable, some
+from rayprep.errors import RayprepError, warn
+from rayprep.terminal import plural, some
 from rayprep.tokenizer.formats import VOCABULARIES
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.token_bytes import token_bytes
-
-logger = logging.getLogger("rayprep")
 
 NEVER_IN_UTF8 = frozenset([0xC0, 0xC1, *range(0xF5, 0x100)])
 MAX_UNUSED_CONFLICTS = 0.01  # This share of the ids may differ, if the data uses none of them.
@@ -69,7 +66,7 @@ def _tokenizer_of(model: ModelFiles) -> Any:
 
 
 def _warn_not_compared(cause: str) -> None:
-    logger.warning(f"The model's vocabulary was not compared with the data's: {printable(cause)}")
+    warn(f"The model's vocabulary was not compared with the data's: {cause}")
 
 
 def _compare(
@@ -94,4 +91,4 @@ def _compare(
         )
     if renamed := sorted(differing.intersection(used, theirs)):
         examples = some([contrast(id_) for id_ in renamed])
-        logger.warning(f"Some added tokens have other names, so check that they mean the same: {examples}.")
+        warn(f"Some added tokens have other names, so check that they mean the same: {examples}.")

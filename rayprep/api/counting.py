@@ -10,7 +10,7 @@ from rayprep.api.types import InputsLike, TokenizerLike
 from rayprep.arguments import checks_arguments
 from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.finish import npy_bytes
-from rayprep.errors import require
+from rayprep.errors import require, warn
 from rayprep.options import (
     Compression,
     CountOptions,
@@ -162,6 +162,7 @@ def count(
     counts.summary = run_summary(prepared, totals, runners.name, started)
     counts.summary["by"] = totals.breakdown.summary() if totals.breakdown else None
     counts.summary["warnings"] += nothing_left(totals.total())
+    warn(*counts.summary["warnings"])
     return counts
 
 

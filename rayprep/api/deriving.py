@@ -8,7 +8,7 @@ from typing import Any
 from rayprep.api.running import Runners
 from rayprep.corpus.reader import Corpus, load, stored_corpus
 from rayprep.corpus.stored import StoredCorpus
-from rayprep.errors import require
+from rayprep.errors import require, warn
 from rayprep.options import PathLike, ResumeOptions, RunOptions
 from rayprep.storage import Location, storage_errors
 from rayprep.work.driver import Job, run_job
@@ -43,4 +43,5 @@ def derive(
         "runner": runners.name,
         "seconds": round(time.monotonic() - started, 2),
     }
+    warn(*result.summary["warnings"])
     return result

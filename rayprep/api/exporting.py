@@ -9,7 +9,7 @@ from rayprep.api.running import Runners
 from rayprep.arguments import checks_arguments
 from rayprep.corpus.reader import Corpus, load, stored_corpus
 from rayprep.corpus.splits import require_unmixed
-from rayprep.errors import require
+from rayprep.errors import require, warn
 from rayprep.exports.export import Export
 from rayprep.exports.formats import export_of
 from rayprep.exports.packed import PackedExport
@@ -78,7 +78,9 @@ def export(
         if to != "parquet":  # The other formats merge the shards, or have readers that take the whole folder.
             require_unmixed([stored], ignore)
         exported = export_of(stored, root, to=to, shard_tokens=shard_tokens, tokenizer_name=tokenizer_name)
-    return _write(exported, root, overwrite, run) | {"to": to}
+    summary = _write(exported, root, overwrite, run) | {"to": to}
+    warn(*summary["warnings"])
+    return summary
 
 
 @checks_arguments
@@ -131,8 +133,7 @@ def pack(
         0
     """
     run, corpus = RunOptions.among(locals()), corpus if isinstance(corpus, Corpus) else load(corpus)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=__name__)  # The summary gives these.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # They are raised with the summary.
         rows = PackedDataset(
             corpus,
             seq_len=seq_len,
@@ -145,6 +146,7 @@ def pack(
         )
     require(len(rows), " ".join(["there are no tokens to pack", *(f"({text})" for text in rows._warnings)]))
     summary = _write(PackedExport(stored_corpus(corpus), rows), Location.of_output(output), overwrite, run)
+    warn(*summary["warnings"])
     return (
         summary | msgspec.structs.asdict(rows.stats) | {"num_documents": len(corpus), "seq_len": rows.seq_len}
     )

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from rayprep.api.types import TokenizerLike
 from rayprep.arguments import checks_arguments
-from rayprep.errors import require
+from rayprep.errors import require, warn
 from rayprep.options import (
     Compression,
     EngineChoice,
@@ -116,4 +116,5 @@ def tokenize_dataset(
     from rayprep.runtime.stages import add_tokens, rows_to_read
 
     prepared = prepare_inputs(dataset, tokenizer, options)
+    warn(*prepared.warnings)
     return add_tokens(rows_to_read(dataset, prepared), prepared.processor, workers)

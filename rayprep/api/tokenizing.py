@@ -7,6 +7,7 @@ from rayprep.api.summary import run_summary
 from rayprep.api.types import InputsLike, TokenizerLike
 from rayprep.arguments import checks_arguments
 from rayprep.corpus.reader import Corpus, load
+from rayprep.errors import warn
 from rayprep.options import (
     Compression,
     EngineChoice,
@@ -170,4 +171,5 @@ def tokenize(
     corpus.summary = run_summary(prepared, job.totals, runners.name, started)
     corpus.summary |= {"output": root.uri, "num_shards_reused": num_reused}
     corpus.summary["warnings"] += nothing_left(job.totals.total())
+    warn(*corpus.summary["warnings"])
     return corpus

@@ -7,6 +7,7 @@ import signal
 import sys
 from types import FrameType
 
+from rayprep.cli.printing import warnings_held_back
 from rayprep.errors import RayprepError
 from rayprep.options import as_flags
 from rayprep.terminal import printable
@@ -38,7 +39,8 @@ def run(arguments: list[str]) -> None:
     try:
         from rayprep.cli.commands import app
 
-        app(arguments, prog_name="rayprep")
+        with warnings_held_back():
+            app(arguments, prog_name="rayprep")
     except (RayprepError, OSError) as error:
         print(f"error: {printable(as_flags(str(error)))}", file=sys.stderr)
         sys.exit(1)

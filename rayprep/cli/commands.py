@@ -2,9 +2,6 @@
 
 import dataclasses
 import functools
-import json
-import sys
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +10,7 @@ from typer import Argument, Option
 import rayprep
 from rayprep.cli import summaries
 from rayprep.cli.flags import CorpusPath, Ignore, Inputs, Json, Output, Tokenizer, with_flags
+from rayprep.cli.printing import print_summary
 from rayprep.cli.usage import BlendCommand, PlainCommand
 from rayprep.cli.values import numbers, size
 from rayprep.errors import require
@@ -65,7 +63,7 @@ def tokenize(
     """Tokenize the inputs into a corpus. Run it again to resume."""
     _check_usage(options)
     summary = rayprep.tokenize(inputs, output, tokenizer=tokenizer, keep=keep, **options).summary
-    _print(summary, summaries.of_run(summary), as_json)
+    print_summary(summary, summaries.of_run(summary), as_json)
 
 
 @command()
@@ -80,7 +78,7 @@ def count(
     """Count how often each token id occurs, and store no tokens."""
     _check_usage(options)
     summary = rayprep.count(inputs, tokenizer=tokenizer, save=save, **options).summary
-    _print(summary, summaries.of_run(summary), as_json)
+    print_summary(summary, summaries.of_run(summary), as_json)
 
 
 @command()
@@ -97,7 +95,7 @@ def dedup(
     """Copy a corpus without its duplicates. Run it again to resume."""
     _check_usage(options)
     summary = rayprep.dedup(corpus, output, against=against, **options).summary
-    _print(summary, summaries.of_cleaning(summary), as_json)
+    print_summary(summary, summaries.of_cleaning(summary), as_json)
 
 
 @command(context_settings={"allow_extra_args": True})  # This lets a shell's glob follow --benchmark.
@@ -124,7 +122,7 @@ def decontaminate(
         fields=fields,
         **options,
     ).summary
-    _print(summary, summaries.of_cleaning(summary), as_json)
+    print_summary(summary, summaries.of_cleaning(summary), as_json)
 
 
 @command(cls=BlendCommand)
@@ -168,7 +166,7 @@ def blend(
         ignore=ignore,
         **options,
     ).summary
-    _print(summary, summaries.of_blend(summary), as_json)
+    print_summary(summary, summaries.of_blend(summary), as_json)
 
 
 @command()
@@ -177,7 +175,7 @@ def info(corpus: CorpusPath, ignore: Ignore = None, as_json: Json = False) -> No
     from rayprep.api.summary import corpus_summary
 
     summary = corpus_summary(rayprep.load(corpus), ignore)
-    _print(summary, summaries.of_corpus(summary), as_json)
+    print_summary(summary, summaries.of_corpus(summary), as_json)
 
 
 @command(context_settings={"ignore_unknown_options": True})  # This lets -1 be an index.
@@ -195,7 +193,7 @@ def show(
         -len(loaded) <= index < len(loaded), f"no document {index} among {plural(len(loaded), 'document')}"
     )
     summary = document_summary(loaded, index % len(loaded))
-    _print(summary, summaries.of_document(summary, full), as_json)
+    print_summary(summary, summaries.of_document(summary, full), as_json)
 
 
 @command()
@@ -213,9 +211,9 @@ def verify(corpus: CorpusPath, as_json: Json = False, **options: Any) -> None:
     try:
         rayprep.verify(loaded, **options)
     except rayprep.DamagedCorpusError as error:
-        _print(summary | {"problems": error.problems}, [], as_json)
+        print_summary(summary | {"problems": error.problems}, [], as_json)
         raise
-    _print(summary, [f"{loaded.path} is whole: {summaries.totals(summary)}."], as_json)
+    print_summary(summary, [f"{loaded.path} is whole: {summaries.totals(summary)}."], as_json)
 
 
 @command()
@@ -237,7 +235,7 @@ def untrained(
     """List the ids in a corpus that a model never trained. Exits with 1 if any is not yet reset."""
     tokens = [dataclasses.asdict(token) for token in rayprep.untrained(corpus, model=model, fix=fix)]
     summary = {"model": model, "fix": fix, "tokens": tokens}
-    _print(summary, summaries.of_untrained(summary), as_json)
+    print_summary(summary, summaries.of_untrained(summary), as_json)
     raise typer.Exit(0 if all(token["is_reset"] for token in tokens) else 1)
 
 
@@ -269,7 +267,7 @@ def export(
         ignore=ignore,
         **options,
     )
-    _print(summary, summaries.of_export(summary), as_json)
+    print_summary(summary, summaries.of_export(summary), as_json)
 
 
 @command()
@@ -284,7 +282,7 @@ def pack(
     """Write packed rows of one length as Parquet. Run it again to resume."""
     _check_usage(options)
     summary = rayprep.pack(corpus, output, ignore=ignore, **options)
-    _print(summary, summaries.of_packing(summary), as_json)
+    print_summary(summary, summaries.of_packing(summary), as_json)
 
 
 def _check_usage(options: dict[str, Any]) -> None:
@@ -296,18 +294,3 @@ def _check_usage(options: dict[str, Any]) -> None:
             PackingOptions.among(options)
     except rayprep.RayprepError as error:
         raise typer.BadParameter(printable(as_flags(str(error)))) from None
-
-
-def _print(summary: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
-    if "warnings" in summary:
-        summary["warnings"] = [as_flags(warning) for warning in summary["warnings"]]
-    for key in "engine_reason", "megatron_obstacle":
-        if summary.get(key):
-            summary[key] = as_flags(summary[key])
-    if as_json:
-        json.dump(summary, sys.stdout)
-        print()
-    else:
-        for line in lines:
-            print(printable(line))
-    sys.stdout.flush()  # At this point, a closed pipe or a full disk can still be reported.

@@ -128,15 +128,15 @@ def test_tied_embeddings_that_are_stored_several_times_stay_equal(tmp_path):
     assert all(fixed[name].equal(fixed[OUTPUT]) for name in names)
 
 
-def test_the_original_of_a_few_copies_is_kept(tmp_path, caplog):
+def test_the_original_of_a_few_copies_is_kept(tmp_path):
     matrix = random_matrix()
     matrix[[1996, 1998]], matrix[1999] = matrix[0].clone(), matrix[2]
     matrix[100:120] = matrix[100].clone()  # So many are a dead cluster, which has no original.
     source = save(tmp_path / "source", {INPUT: matrix})
-    found = rayprep.untrained(COUNTS, model=source, fix=tmp_path / "fixed")
+    with pytest.warns(rayprep.RayprepWarning, match=r"may be the trained original of its copies: 0, 2\.$"):
+        found = rayprep.untrained(COUNTS, model=source, fix=tmp_path / "fixed")
     assert changed_rows(source, tmp_path / "fixed") == {INPUT: [*range(100, 120, 2), 1996, 1998]}
     assert [token.id for token in found if not token.is_reset] == [2]
-    assert caplog.messages[-1].endswith("may be the trained original of its copies: 0, 2.")
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from safetensors.torch import save_file
 from transformers import ByT5Tokenizer
 
 import rayprep
-from rayprep import RayprepError
+from rayprep import RayprepError, RayprepWarning
 from tests.analysis.storing import counts_of, numbered_words, random_matrix, store_texts, word_tokenizer
 from tests.tokenizers_used import MODEL, SMOLLM2
 
@@ -46,15 +46,14 @@ def test_an_id_that_means_another_token_is_refused(model, ours, used, example):
 
 
 @pytest.mark.parametrize("ours", [tokenizer(), tokenizer(w7="x"), tokenizer("<c>"), tokenizer("<b>", "<a>")])
-def test_a_few_differences_in_unused_ids_do_not_matter(model, ours, caplog):
+@pytest.mark.filterwarnings("error::rayprep.RayprepWarning")
+def test_a_few_differences_in_unused_ids_do_not_matter(model, ours):
     assert rayprep.untrained(counts_of([1, 299], ours), model=model) == []
-    assert not caplog.messages
 
 
-def test_a_renamed_added_token_is_allowed_with_a_warning(model, caplog):
-    assert rayprep.untrained(counts_of([300, 301], tokenizer("<user>", "<b>")), model=model) == []
-    (warning,) = caplog.messages
-    assert "id 300 is '<user>' in the data and '<a>' in the model" in warning
+def test_a_renamed_added_token_is_allowed_with_a_warning(model):
+    with pytest.warns(RayprepWarning, match="id 300 is '<user>' in the data and '<a>' in the model"):
+        assert rayprep.untrained(counts_of([300, 301], tokenizer("<user>", "<b>")), model=model) == []
 
 
 def test_tokens_that_only_the_data_has_are_listed(model):
@@ -65,29 +64,28 @@ def test_tokens_that_only_the_data_has_are_listed(model):
     ]
 
 
-def test_a_tokenizer_that_does_not_load_gives_a_warning(model, caplog):
+def test_a_tokenizer_that_does_not_load_gives_a_warning(model):
     (model / "tokenizer.json").write_text("{")
-    assert rayprep.untrained(counts_of([7], tokenizer(w7="x")), model=model) == []
-    assert "vocabulary was not compared" in caplog.text
+    with pytest.warns(RayprepWarning, match="vocabulary was not compared"):
+        assert rayprep.untrained(counts_of([7], tokenizer(w7="x")), model=model) == []
 
 
-def test_control_codes_in_the_models_name_stay_text_in_a_warning(model, tmp_path_factory, caplog):
+def test_control_codes_in_the_models_name_stay_text_in_a_warning(model, tmp_path_factory):
     renamed = model.rename(tmp_path_factory.mktemp("models") / "\x1b]0;title\a")
     (renamed / "tokenizer.json").write_text("{")
-    rayprep.untrained(counts_of([7], tokenizer()), model=renamed)
-    (warning,) = caplog.messages
-    assert r"\x1b]0;title\x07" in warning
+    with pytest.warns(RayprepWarning, match=r"\\x1b]0;title\\x07"):
+        rayprep.untrained(counts_of([7], tokenizer()), model=renamed)
 
 
 class OwnCode(ByT5Tokenizer):
     """A corpus stores this tokenizer's files, but transformers cannot load them without the class."""
 
 
-def test_a_corpus_whose_tokenizer_has_code_of_its_own_is_still_checked(tmp_path, caplog):
+def test_a_corpus_whose_tokenizer_has_code_of_its_own_is_still_checked(tmp_path):
     own, matrix = OwnCode(), random_matrix(rows=384)
     corpus, a = store_texts(tmp_path, ["abc"], tokenizer=own), own.convert_tokens_to_ids("a")
     matrix[a] = 0
     save_file({"wte.weight": matrix}, tmp_path / "model.safetensors")
-    (found,) = rayprep.untrained(corpus, model=tmp_path)
+    with pytest.warns(RayprepWarning, match="the data's tokenizer does not load"):
+        (found,) = rayprep.untrained(corpus, model=tmp_path)
     assert (found.id, found.reason) == (a, "input embedding is zero")
-    assert "the data's tokenizer does not load" in caplog.text
