@@ -29,6 +29,10 @@ class BadConversation(Exception):
     """This record cannot be rendered. It is a bad record, which `on_error="skip"` skips."""
 
 
+class DroppedConversation(Exception):
+    """This record has nothing to teach. It is left out, and counted under the reason that this holds."""
+
+
 class Conversation(NamedTuple):
     messages: list[Message]
     tools: list[dict[str, Any]] | None = None
