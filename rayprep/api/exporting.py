@@ -13,12 +13,14 @@ from rayprep.errors import require, warn
 from rayprep.exports.export import Export
 from rayprep.exports.formats import export_of
 from rayprep.exports.packed import PackedExport
+from rayprep.exports.parquet import TRAINERS_COLUMNS
 from rayprep.options import (
     ExportFormat,
     FieldNames,
     PathLike,
     ResumeOptions,
     RunOptions,
+    field_names,
     ignored_names,
 )
 from rayprep.packing.options import BatchFormat, LongDocuments, PackingOptions, Strategy
@@ -46,7 +48,7 @@ def export(
 ) -> dict[str, Any]:
     """Write a corpus in another trainer's format, and return the summary that `--json` prints.
 
-    The same call, made again, resumes.
+    The same call, made again, resumes. The summary's "read_with" has the settings that the trainer needs.
 
     Args:
         corpus: A corpus, or its folder.
@@ -54,10 +56,11 @@ def export(
         to: "parquet" for `datasets` and TRL, "datatrove" for nanotron, "megatron" for Megatron-LM,
             "llmc" for llm.c and modded-nanogpt, or "olmo" for OLMo-core.
         shard_tokens: The most tokens in a file. The default is a billion for "megatron" and "olmo", and
-            100 million for "llmc". The other formats keep the corpus's shards.
+            100 million for "datatrove" and "llmc". Parquet keeps the corpus's shards.
         tokenizer_name: For "datatrove", the name or path from which nanotron will load the tokenizer. The
             default is its name on the hub, or else the path of a copy in `output`.
         ignore: "splits" says that train and test are ordinary names here, so both are exported as one.
+            For Parquet, it also names kept columns to leave out because a trainer would act on them.
         overwrite: Start again from nothing. Only the files that rayprep wrote are deleted.
         workers: Use at most this many Ray actors, or with 0 only the calling thread. By default, a small
             job on files runs on threads, and any other on one actor for each CPU.
@@ -74,10 +77,15 @@ def export(
     """
     run, root = RunOptions.among(locals()), Location.of_output(output)
     with storage_errors():
-        stored, ignore = stored_corpus(corpus), ignored_names(ignore)
-        if to != "parquet":  # The other formats merge the shards, or have readers that take the whole folder.
-            require_unmixed([stored], ignore)
-        exported = export_of(stored, root, to=to, shard_tokens=shard_tokens, tokenizer_name=tokenizer_name)
+        stored, ignore = stored_corpus(corpus), field_names("ignore", ignore)
+        splits = ignored_names([name for name in ignore if to != "parquet" or name not in TRAINERS_COLUMNS])
+        if (
+            to != "parquet" or stored.manifest.sources
+        ):  # Only Parquet keeps shards apart, and a blend mixed them.
+            require_unmixed([stored], splits)
+        exported = export_of(
+            stored, root, to=to, shard_tokens=shard_tokens, tokenizer_name=tokenizer_name, ignore=ignore
+        )
     summary = _write(exported, root, overwrite, run) | {"to": to}
     warn(*summary["warnings"])
     return summary
@@ -157,6 +165,7 @@ def _write(export: Export, root: Location, overwrite: bool, run: RunOptions) -> 
     resume = ResumeOptions(overwrite=overwrite, prune=True)  # An export follows its corpus when that shrinks.
     with storage_errors(), Runners(run) as runners, displayed(Progress("writing"), run.progress) as state:
         shards, _ = run_job(ExportJob(export), root, resume, runners.open, state)
+        read_with = export.read_with(root)
     total = export.corpus.manifest.total.summary()
     return {
         "output": root.uri,
@@ -165,5 +174,6 @@ def _write(export: Export, root: Location, overwrite: bool, run: RunOptions) -> 
         "num_tokens": sum(shard.num_tokens for shard in shards),
         **{key: total[key] for key in ("num_empty", "num_skipped", "num_dropped", "dropped")},
         "runner": runners.name,
+        "read_with": read_with,
         "warnings": [*export.corpus.warnings, *export.warnings()],
     }

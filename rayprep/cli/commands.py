@@ -247,12 +247,15 @@ def export(
     to: Annotated[ExportFormat, Option(help="The format to write.")],
     shard_tokens: Annotated[
         int | None,
-        Option(metavar="N", parser=size, help="For megatron, llmc and olmo: the most tokens in a file."),
+        Option(metavar="N", parser=size, help="The most tokens in a file. Not for parquet."),
     ] = None,
     tokenizer_name: Annotated[
         str | None, Option(metavar="NAME_OR_PATH", help="For datatrove: where nanotron loads the tokenizer.")
     ] = None,
-    ignore: Ignore = None,
+    ignore: Annotated[
+        str | None,
+        Option(metavar="A,B", help="splits, or for parquet the kept columns that a trainer would act on."),
+    ] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:

@@ -145,6 +145,7 @@ def _token_table(tokens: list[Summary]) -> Iterator[str]:
 
 def of_export(summary: Summary) -> Iterator[str]:
     yield f"Wrote {totals(summary)} to {summary['output']}"
+    yield from _of_readers(summary)
     yield from _of_warnings(summary)
 
 
@@ -159,7 +160,14 @@ def of_packing(summary: Summary) -> Iterator[str]:
         yield _row(fate, plural(summary[f"{fate}_tokens"], "token") + detail)
     if summary["unlabeled_rows"]:
         yield _row("no label", plural(summary["unlabeled_rows"], "row"))
+    yield from _of_readers(summary)
     yield from _of_warnings(summary)
+
+
+def _of_readers(summary: Summary) -> Iterator[str]:
+    for name, settings in summary["read_with"].items():
+        arguments = ", ".join(f"{key}={value!r}" for key, value in settings.items())
+        yield _row("read with", f"{name}({arguments})")
 
 
 def _for_megatron(summary: Summary) -> str:

@@ -1,46 +1,57 @@
 """datatrove's tokenized files, which nanotron trains on: the ids, an index and metadata."""
 
-from collections import Counter
-from dataclasses import replace
-
 from rayprep.corpus.manifest import KEPT, TOKENIZER
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally
 from rayprep.errors import require
-from rayprep.exports.export import Export, OutputShard
+from rayprep.exports.even import EvenExport
+from rayprep.exports.export import Calls, OutputShard
 from rayprep.exports.pretraining import documents_with_tokens, masks_refusal, tokenizer_config
-from rayprep.storage import Location, digest
+from rayprep.storage import Location
 from rayprep.terminal import printable, quantity
 
 TOKENS, INDEX, METADATA = ".ds", ".ds.index", ".ds.metadata"
-MAX_NAME_BYTES = 200  # A file's name may have 255, with its suffix.
+SHARD_TOKENS = 100_000_000
 
 
-class DatatroveExport(Export):
-    """Empty documents are left out, since datatrove works out wrong positions after one."""
+class DatatroveExport(EvenExport):
+    """Small shards are merged, since the reader drops what is left of each file after its last whole row."""
 
     suffixes = (TOKENS, INDEX, METADATA, KEPT)
+    trainer = "datatrove"
 
-    def __init__(self, corpus: StoredCorpus, root: Location, tokenizer_name: str | None = None) -> None:
+    def __init__(
+        self,
+        corpus: StoredCorpus,
+        root: Location,
+        tokenizer_name: str | None = None,
+        shard_tokens: int = SHARD_TOKENS,
+    ) -> None:
         require(not corpus.manifest.has_masks, masks_refusal("datatrove's dataset"))
         require(
             tokenizer_name is None
             or (tokenizer_name.strip() and tokenizer_name == _one_cell(tokenizer_name)),
             "`tokenizer_name` must be a name or a path on one line, without a |",
         )
-        super().__init__(corpus)
+        super().__init__(corpus, shard_tokens)
         own_name, copy = _one_cell(corpus.manifest.tokenizer.name), root / TOKENIZER
         # nanotron loads the name with AutoTokenizer, and a corpus does not record a local tokenizer's path.
         self._needs_copy = _has_local_tokenizer(corpus)
         self._name = tokenizer_name or (_one_cell(copy.uri) if self._needs_copy else own_name)
         self._loads = tokenizer_name or not self._needs_copy or (copy.is_local and self._name == copy.uri)
         self.settings = {"to": "datatrove", "tokenizer": own_name}
+        if shard_tokens != SHARD_TOKENS:  # The first release stored none.
+            self.settings["shard_tokens"] = shard_tokens
         self.variant = () if self._name == own_name else (self._name,)
 
     def other_files(self) -> dict[str, bytes]:
         files = self.corpus.tokenizer_files() if self._needs_copy else {}
         return {f"{TOKENIZER}/{name}": data for name, data in files.items()}
+
+    def read_with(self, root: Location) -> Calls:
+        token_size = self.corpus.files.dtype.itemsize
+        return {"DatatroveFolderDataset": {"data_folder": root.uri, "token_size": token_size}}
 
     def warnings(self) -> list[str]:
         if self._loads:
@@ -49,12 +60,6 @@ class DatatroveExport(Export):
             f"nanotron cannot load the tokenizer from {self._name}. Copy that folder to the machines that "
             "train, and export again with its path there as `tokenizer_name`."
         ]
-
-    def output_shards(self) -> list[OutputShard]:
-        """Put every file at the top of the folder, since the readers do not look below it."""
-        outputs = super().output_shards()
-        names = _flat_names([output.name for output in outputs])
-        return [replace(output, name=name) for output, name in zip(outputs, names, strict=True)]
 
     def write(self, output: OutputShard, drafts: ShardDrafts) -> Tally:
         tokens, ends, tally = drafts[TOKENS], drafts[INDEX], Tally()
@@ -65,18 +70,6 @@ class DatatroveExport(Export):
         heading = f"{self._name}|{self.corpus.files.dtype.itemsize}"
         drafts[METADATA].write(f"{heading}\n{tally.num_tokens}\n{quantity(tally.num_tokens, 'T')}".encode())
         return tally
-
-
-def _flat_names(names: list[str]) -> list[str]:
-    """Turn "en/a" into "en--a". If that is taken or too long, a digest of the path tells it apart."""
-    flat = {name: name.replace("/", "--") for name in names}
-    uses = Counter(flat.values())
-    return [
-        short
-        if short == name or (uses[short] == 1 and len(short.encode()) <= MAX_NAME_BYTES)
-        else f"{short.encode()[:MAX_NAME_BYTES].decode(errors='ignore')}-{digest(name)}"
-        for name, short in flat.items()
-    ]
 
 
 def _has_local_tokenizer(corpus: StoredCorpus) -> bool:

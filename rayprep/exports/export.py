@@ -13,7 +13,10 @@ from rayprep.corpus.scanner import CorpusScanner, StoredChunk
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally
-from rayprep.storage import digest
+from rayprep.storage import Location, digest
+
+Calls = dict[str, dict[str, Any]]
+"""The keyword arguments of some classes of another tool, by the name of the class."""
 
 HIDING = "without the kept columns of dropped records"
 
@@ -58,6 +61,10 @@ class Export(ABC):
 
     def other_files(self) -> dict[str, bytes]:
         """Return the files that belong to no shard, by their paths in the output folder."""
+        return {}
+
+    def read_with(self, root: Location) -> Calls:
+        """Return the settings with which the trainer reads the files in `root` right, if it needs any."""
         return {}
 
     def warnings(self) -> list[str]:

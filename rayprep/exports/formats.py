@@ -1,6 +1,7 @@
 """The table of export formats."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import Any
 
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.errors import require, whole_number
@@ -20,7 +21,6 @@ FORMATS: dict[ExportFormat, Callable[..., Export]] = {
     "llmc": LlmcExport,
     "olmo": OlmoExport,
 }
-EVEN_FORMATS = ("megatron", "llmc", "olmo")
 
 
 def export_of(
@@ -30,15 +30,16 @@ def export_of(
     to: ExportFormat,
     shard_tokens: int | None = None,
     tokenizer_name: str | None = None,
+    ignore: Collection[str] = (),
 ) -> Export:
     """Set up an export to `root`. What its format cannot hold is refused here, before anything is written."""
-    require(
-        shard_tokens is None or to in EVEN_FORMATS,
-        f'`shard_tokens` is only for `to="megatron"`, llmc and olmo; {to} keeps the shards as they are',
-    )
+    options: dict[str, Any] = {}
+    if shard_tokens is not None:
+        require(
+            to != "parquet", '`shard_tokens` is not for `to="parquet"`, which keeps the shards as they are'
+        )
+        options["shard_tokens"] = whole_number("shard_tokens", shard_tokens, minimum=1)
     if to == "datatrove":
-        return FORMATS[to](corpus, root, tokenizer_name)
+        return DatatroveExport(corpus, root, tokenizer_name, **options)
     require(tokenizer_name is None, f'`tokenizer_name` is only for `to="datatrove"`; {to} names no tokenizer')
-    if shard_tokens is None:
-        return FORMATS[to](corpus)
-    return FORMATS[to](corpus, whole_number("shard_tokens", shard_tokens, minimum=1))
+    return ParquetExport(corpus, ignore) if to == "parquet" else FORMATS[to](corpus, **options)

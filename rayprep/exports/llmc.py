@@ -12,7 +12,7 @@ from rayprep.documents import Documents, Ids, Tally
 from rayprep.errors import require
 from rayprep.exports.even import EvenExport
 from rayprep.exports.export import OutputShard
-from rayprep.exports.pretraining import documents_with_tokens, masks_refusal, tokenizer_config
+from rayprep.exports.pretraining import documents_with_tokens, eos_id, masks_refusal
 from rayprep.terminal import plural
 
 SHARD_TOKENS = 100_000_000
@@ -32,12 +32,9 @@ class Delimiters(NamedTuple):
 
     @classmethod
     def of(cls, corpus: StoredCorpus) -> "Delimiters":
-        info = corpus.manifest.tokenizer
+        info, eos = corpus.manifest.tokenizer, eos_id(corpus)
         bos = info.prefix[0] if info.prefix else NO_ID
-        if info.suffix:
-            return cls(bos, info.suffix[-1], may_add=False)
-        eos = info.special_tokens.get(str(tokenizer_config(corpus).get("eos_token")), NO_ID)
-        return cls(bos, eos, may_add=eos != NO_ID)
+        return cls(bos, NO_ID if eos is None else eos, may_add=eos is not None and not info.suffix)
 
     def in_front(self, documents: Documents) -> Ids:
         """Return the ids of documents that all have tokens: [a, b, EOS] and [a, b] both give [EOS, a, b]."""

@@ -14,9 +14,9 @@ from rayprep.corpus.stored import CHUNK_DOCUMENTS, StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally, offsets_of
 from rayprep.exports.even import EvenExport
-from rayprep.exports.export import OutputShard
-from rayprep.exports.pretraining import documents_with_tokens
-from rayprep.storage import digest
+from rayprep.exports.export import Calls, OutputShard
+from rayprep.exports.pretraining import documents_with_tokens, eos_id
+from rayprep.storage import Location, digest
 from rayprep.terminal import printable
 
 SHARD_TOKENS = 1_000_000_000
@@ -37,12 +37,34 @@ class OlmoExport(EvenExport):
         self.variant = (self._dtype.name,)
         super().__init__(corpus, shard_tokens)
 
+    def read_with(self, root: Location) -> Calls:
+        info, eos = self.corpus.manifest.tokenizer, eos_id(self.corpus)
+        tokenizer = {
+            "vocab_size": info.vocab_size,
+            "eos_token_id": info.pad_id if eos is None else eos,
+            "pad_token_id": info.pad_id,
+            "bos_token_id": None,  # With one, a document would end only where a BOS follows the EOS.
+        }
+        dataset: dict[str, Any] = {
+            "paths": [f"{root.uri}/*{TOKENS}"],
+            "expand_glob": True,
+            "use_array_if_local": False,  # The bounds come from the table, and not from a search for the EOS.
+            "generate_doc_lengths": True,
+        }
+        if self.corpus.manifest.has_masks:
+            dataset["label_mask_paths"] = [f"{root.uri}/*{MASK}"]
+        else:
+            dataset["long_doc_strategy"] = "fragment"  # By default, what does not fit in a row is lost.
+        return {"TokenizerConfig": tokenizer, "NumpyPackedFSLDatasetConfig": dataset}
+
     def warnings(self) -> list[str]:
-        if self.corpus.manifest.tokenizer.suffix and not self.corpus.manifest.has_masks:
+        """No file can tell OLMo-core that it has masks, or that its documents do not end at each EOS."""
+        has_masks = self.corpus.manifest.has_masks
+        if self.corpus.manifest.tokenizer.suffix and not has_masks:
             return []
         return [
-            "By default, OLMo-core ends a document of a local file at each EOS, which may not fit these "
-            f"documents. Give it use_array_if_local=False, so that it takes their bounds from the {BOUNDS}."
+            "OLMo-core needs the settings in the summary. Without use_array_if_local=False, it ends a "
+            "document at each EOS." + " Without label_mask_paths, it trains on the prompts too." * has_masks
         ]
 
     def output_shard(self, name: str, span: range) -> OutputShard:

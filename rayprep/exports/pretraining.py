@@ -32,6 +32,14 @@ def documents_with_tokens(scanner: CorpusScanner, span: range, drafts: ShardDraf
             yield Documents(documents.ids, documents.lengths[has_tokens], documents.mask)
 
 
+def eos_id(corpus: StoredCorpus) -> int | None:
+    """Return the id that was added to end each document, or else that of the tokenizer's EOS."""
+    info = corpus.manifest.tokenizer
+    if info.suffix:
+        return info.suffix[-1]
+    return info.special_tokens.get(str(tokenizer_config(corpus).get("eos_token")))
+
+
 def tokenizer_config(corpus: StoredCorpus) -> dict[str, Any]:
     """Read the config of the corpus's tokenizer, which is much quicker than loading the tokenizer."""
     name = f"{TOKENIZER}/tokenizer_config.json"

@@ -9,25 +9,31 @@ from transformers import AutoTokenizer
 
 import rayprep
 from rayprep.corpus.folder import DONE, receipt_path
+from rayprep.exports.datatrove import DatatroveExport
+from rayprep.exports.export import Export
 from tests.analysis.storing import WORDS, store, word_tokenizer
 from tests.corpora import write_corpus
-from tests.exports.exporting import documents_of, export, names_in, random_shards
+from tests.exports.exporting import documents_of, export, random_shards
 from tests.texts import contents, run_command
-from tests.tokenizers_used import GPT2, expected_ids
+from tests.tokenizers_used import GPT2
 
 
-@pytest.mark.parametrize(("vocab_size", "token_size"), [(65_536, 2), (200_000, 4)])
-def test_datatrove_reads_the_ids_and_positions(tmp_path, vocab_size, token_size):
+def reader(corpus, folder, **options):
+    settings = rayprep.export(corpus, folder, to="datatrove", workers=0)["read_with"]
+    return DatatroveFolderDataset(**settings["DatatroveFolderDataset"], **options)
+
+
+@pytest.mark.parametrize("vocab_size", [65_536, 200_000])
+def test_datatrove_reads_the_ids_and_positions(tmp_path, vocab_size):
     shards = [*random_shards([0, 40, 25], vocab_size=vocab_size), [[], []], [[vocab_size - 1] * 9]]
-    out = export(write_corpus(tmp_path / "c", shards, vocab_size=vocab_size), tmp_path / "out", "datatrove")
+    corpus = write_corpus(tmp_path / "c", shards, vocab_size=vocab_size)
 
-    expected = []  # windows of 8 + 1 tokens, which do not cross files
-    for shard in shards:
-        tokens = [(id_, position) for document in shard for position, id_ in enumerate(document)]
-        for start in range(0, len(tokens) - 8, 9):
-            ids, positions = zip(*tokens[start : start + 9], strict=True)
-            expected.append((list(ids), [min(position, n) for n, position in enumerate(positions)]))
-    dataset = DatatroveFolderDataset(str(out), 8, token_size=token_size, return_positions=True)
+    expected = []  # windows of 8 + 1 tokens
+    tokens = [(id_, position) for ids in documents_of(shards) for position, id_ in enumerate(ids)]
+    for start in range(0, len(tokens) - 8, 9):
+        ids, positions = zip(*tokens[start : start + 9], strict=True)
+        expected.append((list(ids), [min(position, n) for n, position in enumerate(positions)]))
+    dataset = reader(corpus, tmp_path / "out", seq_len=8, return_positions=True)
     rows = [dataset[number] for number in range(len(dataset))]
     assert [(row["input_ids"].tolist(), row["positions"].tolist()) for row in rows] == expected
 
@@ -35,7 +41,7 @@ def test_datatrove_reads_the_ids_and_positions(tmp_path, vocab_size, token_size)
 def test_datatrove_merges_the_files(tmp_path):
     shards = random_shards([10, 0, 10], vocab_size=70_000)
     corpus = write_corpus(tmp_path / "c", shards, vocab_size=70_000, tokenizer="odd|name\n")
-    out, merged = export(corpus, tmp_path / "out", "datatrove"), tmp_path / "merged"
+    out, merged = export(corpus, tmp_path / "out", "datatrove", shard_tokens=99), tmp_path / "merged"
     DocumentTokenizerMerger(str(out), str(merged), "all", shuffle=False, progress=False).run()
     assert (merged / "all.ds.metadata").read_text().startswith("odd_name\\n|4\n")
     ends = load_doc_ends((merged / "000_all.ds.index").open("rb"))
@@ -46,14 +52,9 @@ def test_datatrove_merges_the_files(tmp_path):
 def test_kept_columns_follow_their_documents(tmp_path):
     records = [{"text": text, "id": n} for n, text in enumerate(["one", "", "two three"])]
     out = export(store(tmp_path, {"a/x": records}, keep=["id"]), tmp_path / "out", "datatrove")
-    assert (out / "a--x.ds.metadata").read_text().partition("|")[2].startswith("2\n5\n")
-    assert np.fromfile(out / "a--x.ds.index", "<u8").tolist() == [2, 5]
-    assert pq.read_table(out / "a--x.parquet").to_pydict() == {"id": [0, 2]}
-
-
-def pairs_read(folder, **options):
-    dataset = DatatroveFolderDataset(str(folder), seq_len=1, token_size=2, **options)
-    return sorted(dataset[number]["input_ids"].tolist() for number in range(len(dataset)))
+    assert (out / "part-00000.ds.metadata").read_text().partition("|")[2].startswith("2\n5\n")
+    assert np.fromfile(out / "part-00000.ds.index", "<u8").tolist() == [2, 5]
+    assert pq.read_table(out / "part-00000.parquet").to_pydict() == {"id": [0, 2]}
 
 
 def named_tokenizer(folder):
@@ -62,36 +63,28 @@ def named_tokenizer(folder):
     return name
 
 
-def test_every_shard_is_read_whatever_its_folder(tmp_path):
-    deep = "é" * 100 + "/" + "é" * 100
-    names = ["top", "en/a", "de/b", "en--a", "x/y--z", "x--y/z", f"{deep}/1", f"{deep}/2", "tokenizer/t"]
-    corpus = store(
-        tmp_path,
-        {name: [{"input_ids": [n % 5, n // 5]}] for n, name in enumerate(names)},
-        ids_field="input_ids",
-    )
-    out = export(corpus, tmp_path / "out", "datatrove")
-    expected = sorted([n % 5, n // 5] for n in range(len(names)))
-    assert pairs_read(out) == pairs_read(out, filename_pattern="*.ds", recursive=False) == expected
-    assert {"top.ds", "de--b.ds", "en--a.ds"} <= set(names_in(out))
+def test_the_reader_loses_under_a_hundredth_of_many_small_shards(tmp_path):
+    shards, names = random_shards([45] * 40), [f"folder-{number // 10}/{number:02}" for number in range(40)]
+    corpus = write_corpus(tmp_path / "c", shards, names=names)
+    dataset = reader(corpus, tmp_path / "out", seq_len=255)
+    read = documents_of(dataset[number]["input_ids"].tolist() for number in range(len(dataset)))
+    assert read == documents_of(documents_of(shards))[: len(read)]
+    assert len(read) > 0.99 * corpus.num_tokens
 
 
 @pytest.mark.parametrize("is_finished", [True, False])
-def test_an_export_with_folders_is_replaced_by_the_flat_one(tmp_path, monkeypatch, is_finished):
-    files = {"top": [{"text": "a"}], "en/a": [{"text": "b"}], "de/b": [{"text": "c"}]}
+def test_an_export_with_a_file_for_each_shard_is_replaced(tmp_path, monkeypatch, is_finished):
+    files = {"part-00000": [{"text": "a"}], "en/a": [{"text": "b"}], "de/b": [{"text": "c"}]}
     corpus, out = store(tmp_path, files, tokenizer=GPT2), tmp_path / "out"
-    with monkeypatch.context() as patch:  # The first release kept the corpus's folders.
-        patch.setattr("rayprep.exports.datatrove._flat_names", list)
-        export(corpus, out, "datatrove")
+    with monkeypatch.context() as patch:  # The first release kept the corpus's shards.
+        patch.setattr(DatatroveExport, "output_shards", Export.output_shards)
+        assert (export(corpus, out, "datatrove") / "en/a.ds").exists()
     if not is_finished:
         (out / DONE).unlink()
         (out / receipt_path("en/a")).unlink()
-    written = (out / "top.ds").stat().st_mtime_ns
 
     export(corpus, out, "datatrove")
     assert contents(out) == contents(export(corpus, tmp_path / "fresh", "datatrove"))
-    assert pairs_read(out, filename_pattern="**/*.ds") == expected_ids(GPT2, "abc")
-    assert (out / "top.ds").stat().st_mtime_ns == written
     assert named_tokenizer(out) == GPT2
 
 

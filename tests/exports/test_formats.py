@@ -22,7 +22,7 @@ def contents(folder):
     ("to", "shard_tokens", "message"),
     [
         ("arrow", None, "`to` must be .parquet., .datatrove., .megatron., .llmc. or .olmo., not 'arrow'"),
-        ("parquet", 10, "`shard_tokens` is only for `to=.megatron"),
+        ("parquet", 10, "`shard_tokens` is not for `to=.parquet"),
         ("megatron", 0, "`shard_tokens` must be a whole number, 1 or more"),
         ("llmc", 2**31, "at most 2,147,483,647 tokens from a file"),
         ("olmo", 2**32, "at most 4,294,967,295 tokens from a file"),

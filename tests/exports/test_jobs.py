@@ -22,7 +22,8 @@ from tests.tiny import tokenize
 
 def packed_fields(folder):
     table = pq.read_table(sorted(folder.glob("*.parquet")))
-    return {name: np.array(values, np.int64) for name, values in table.to_pydict().items()}
+    per_token = {"input_ids", "position_ids", "labels", "segment_ids"}
+    return {name: np.array(it, np.int64) for name, it in table.to_pydict().items() if name in per_token}
 
 
 @pytest.mark.parametrize(
@@ -47,7 +48,8 @@ def test_pack_writes_the_rows_of_a_packed_dataset(tmp_path, monkeypatch, has_mas
     assert facts["num_shards"] == len(names_in(tmp_path / "out")) > 1
     loaded = datasets.load_dataset("parquet", data_files=f"{tmp_path}/out/*.parquet", split="train")
     stored = rayprep.PackedDataset(corpus, seq_len=16, **packing, **form)
-    assert list(loaded) == [{name: field.tolist() for name, field in row.items()} for row in stored]
+    for name in packed_fields(tmp_path / "out"):
+        assert list(loaded[name]) == [row[name].tolist() for row in stored]
 
 
 def test_other_rows_need_another_folder_or_overwrite(tmp_path):
@@ -93,6 +95,15 @@ def test_a_failed_job_resumes_and_keeps_what_it_had_written(tmp_path, monkeypatc
     assert contents(out) == contents(tmp_path / "unbroken")
     assert written
     assert written == {name: (out / name).stat().st_mtime_ns for name in written}
+
+
+def test_files_with_other_columns_are_packed_again(tmp_path, monkeypatch):
+    corpus, out = write_corpus(tmp_path / "in", [[[1, 2, 3], [4]]]), tmp_path / "out"
+    with monkeypatch.context() as patch:
+        patch.setattr("rayprep.exports.packed.LENGTHS", pa.field("other", pa.list_(pa.int32())))
+        rayprep.pack(corpus, out, seq_len=6, workers=0)
+    rayprep.pack(corpus, out, seq_len=6, workers=0)
+    assert pq.read_table(out)["seq_lengths"].to_pylist() == [[3, 1, 2]]
 
 
 @pytest.mark.parametrize("strategy", ["concat", "best-fit"])

@@ -1,5 +1,6 @@
 import csv
 import gzip
+import re
 import sys
 from pathlib import Path
 from random import Random
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import rayprep
+from rayprep.cli.summaries import of_export
 from tests.analysis.storing import store, store_texts
 from tests.corpora import write_corpus
 from tests.exports.exporting import documents_of, export, random_shards
@@ -30,6 +32,22 @@ def rows_of(config_type, folder, tokenizer, **options):
     dataset = config_type.glob(f"{folder}/*.npy", tokenizer=tokenizer, work_dir=work, **options).build()
     dataset.prepare()
     return [dataset[number] for number in range(len(dataset))]
+
+
+def packed_documents(olmo, settings, work, sequence_length):
+    """Read an export with its summary's settings. Return the ids and mask of all that is no padding."""
+    dataset = olmo.NumpyPackedFSLDatasetConfig(
+        tokenizer=olmo.TokenizerConfig(**settings["TokenizerConfig"]),
+        sequence_length=sequence_length,
+        work_dir=str(work),
+        **settings["NumpyPackedFSLDatasetConfig"],
+    ).build()
+    dataset.prepare()
+    found = []
+    for row in map(dataset.__getitem__, range(len(dataset))):
+        ids, masks = (row[key].int().split(row["doc_lens"].tolist()) for key in ("input_ids", "label_mask"))
+        found += [(it.tolist(), mask.tolist()) for it, mask in zip(ids, masks, strict=True) if mask.any()]
+    return sorted(found)
 
 
 def table_of(path):
@@ -62,28 +80,34 @@ def test_olmo_finds_the_same_documents_by_the_eos_and_by_the_table(tmp_path, olm
     assert summary["warnings"] == []
 
 
+def test_the_printed_settings_read_every_token_and_every_bound_of_gpt2(tmp_path, olmo):
+    texts = ["One text.", "Another one.", "A third one, " + "which is long, " * 9, "The last."]
+    corpus = store_texts(tmp_path, texts, tokenizer=GPT2)
+    summary = rayprep.export(corpus, tmp_path / "out", to="olmo", workers=0)
+    printed = re.findall(r"read with +(\w+)(\(.*\))", "\n".join(of_export(summary)))
+    settings = {name: eval(f"dict{arguments}") for name, arguments in printed}
+    documents = expected_ids(GPT2, texts)
+
+    pieces = [ids[start : start + 16] for ids in documents for start in range(0, len(ids), 16)]
+    assert [ids for ids, _ in packed_documents(olmo, settings, tmp_path / "packing", 16)] == sorted(pieces)
+    tokenizer = olmo.TokenizerConfig(**settings["TokenizerConfig"])
+    options = {"sequence_length": corpus.num_tokens, "generate_doc_lengths": True}
+    (row,) = rows_of(olmo.NumpyFSLDatasetConfig, tmp_path / "out", tokenizer, **options)
+    assert row["doc_lens"].tolist() == list(map(len, documents))
+
+
 def test_olmo_packs_conversations_whole_with_their_masks(tmp_path, olmo):
     # The EOS is 0, and it also occurs inside the documents, as after each turn of a conversation.
     shards = random_shards([20, 0, 20], vocab_size=5, longest=16)
     masks = [random_masks(Random(0), shard) for shard in shards]
     corpus, out = write_corpus(tmp_path / "c", shards, masks=masks, vocab_size=300), tmp_path / "out"
-    (warning,) = rayprep.export(corpus, out, to="olmo", shard_tokens=150, workers=0)["warnings"]
-    assert "use_array_if_local=False" in warning
+    with pytest.warns(rayprep.RayprepWarning, match="use_array_if_local=False.*label_mask_paths"):
+        settings = rayprep.export(corpus, out, to="olmo", shard_tokens=150, workers=0)["read_with"]
 
-    tokenizer = olmo.TokenizerConfig(vocab_size=300, eos_token_id=0, pad_token_id=299)
-    options = {
-        "label_mask_paths": [f"{out}/*.mask"],
-        "use_array_if_local": False,
-        "generate_doc_lengths": True,
-    }
-    found = []
-    for row in rows_of(olmo.NumpyPackedFSLDatasetConfig, out, tokenizer, sequence_length=16, **options):
-        pieces = zip(
-            *(row[key].split(row["doc_lens"].tolist()) for key in ("input_ids", "label_mask")), strict=True
-        )
-        found += [(ids.tolist(), mask.int().tolist()) for ids, mask in pieces if ids[0] != 299]
     expected = zip(documents_of(shards), documents_of(masks), strict=True)
-    assert sorted(found) == sorted((ids, list(map(int, mask))) for ids, mask in expected if ids)
+    assert packed_documents(olmo, settings, tmp_path / "work", 16) == sorted(
+        (ids, list(map(int, mask))) for ids, mask in expected if any(mask)
+    )
 
 
 def test_the_table_leads_back_to_the_corpus_and_follows_it(tmp_path, monkeypatch):

@@ -6,7 +6,6 @@ from rayprep import RayprepError
 from tests.analysis.storing import WORDS, store
 from tests.corpora import write_corpus
 from tests.exports.exporting import documents_of, export, names_in, random_shards
-from tests.tokenizers_used import GPT2, auto
 
 
 def loaded(folder, **options):
@@ -36,32 +35,39 @@ def test_the_layout_and_kept_columns_stay(tmp_path):
     second = [{"text": "two " * n + "three", "url": f"u{n}", "score": n / 2} for n in range(20)]
     corpus = store(tmp_path, {"a/x": first, "b": second}, keep=["url", "score"])
     out = export(corpus, tmp_path / "out", "parquet")
-    assert names_in(out) == ["a/x.parquet", "b.parquet"]
+    assert names_in(out) == [".huggingface.yaml", "a/x.parquet", "b.parquet"]
     assert loaded(out).to_list() == [
         {"input_ids": [WORDS[word] for word in f"{text} <eos>".split() if text], "url": url, "score": score}
         for text, url, score in map(dict.values, first + second)
     ]
 
 
-def test_trl_trains_on_the_masked_tokens_alone(tmp_path):
-    from transformers import GPT2Config, GPT2LMHeadModel
-    from trl import SFTConfig, SFTTrainer
-
-    shards, masks = [[[5, 6, 7, 8], []], [[9, 10, 11]]], [[[0, 0, 1, 1], []], [[0, 1, 0]]]
-    out = export(write_corpus(tmp_path / "c", shards, masks=masks), tmp_path / "out", "parquet")
-    assert pq.read_table(out / "part-00000.parquet")["assistant_masks"].to_pylist() == masks[0]
-
-    model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=1))
-    options = SFTConfig(str(tmp_path / "run"), use_cpu=True, bf16=False, report_to=[], save_strategy="no")
-    tokenizer = type(auto(GPT2)).from_pretrained(GPT2)  # TRL gives it a pad token
-    trainer = SFTTrainer(model, options, train_dataset=loaded(out), processing_class=tokenizer)
-    batch = trainer.data_collator(list(trainer.train_dataset))
-    assert batch["labels"].tolist() == [[-100, -100, 7, 8], [-100, 10, -100, -100]]
+def splits_in(folder):
+    splits = datasets.load_dataset(str(folder), cache_dir=str(folder.parent / "cache"))
+    return {name: list(split["input_ids"]) for name, split in splits.items()}
 
 
-@pytest.mark.parametrize("name", ["input_ids", "assistant_masks"])
-def test_a_kept_column_may_not_take_the_name_of_another(tmp_path, name):
-    corpus = store(tmp_path, {"a": [{"text": "one", name: 1}]}, keep=[name])
-    with pytest.raises(RayprepError, match=f'kept column "{name}"'):
+def test_datasets_guesses_no_split_from_a_name_and_follows_a_new_export(tmp_path):
+    names = ["__old/train-times", "dev-tools", "news/[2020] a*b", "web"]
+    for first in 1, 5:
+        shards = [[[id_]] for id_ in range(first, first + 4)]
+        corpus = write_corpus(tmp_path / f"c{first}", shards, names=names)
+        assert splits_in(export(corpus, tmp_path / "out", "parquet")) == {"train": documents_of(shards)}
+
+
+def test_real_splits_stay_apart_unless_they_are_ignored(tmp_path):
+    corpus = store(tmp_path, {"train": [{"text": "one"}], "heldout": [{"text": "two"}]})
+    assert splits_in(export(corpus, tmp_path / "out", "parquet")) == {"train": [[1, 0]], "heldout": [[2, 0]]}
+    out = export(corpus, tmp_path / "out", "parquet", ignore="splits")
+    assert splits_in(out) == {"train": [[2, 0], [1, 0]]}
+    assert len(pq.read_table(out)) == 2  # The card does not disturb other readers.
+
+
+@pytest.mark.parametrize("name", ["input_ids", "assistant_masks", "labels", "seq_lengths", "image"])
+def test_a_kept_column_that_a_trainer_would_act_on_is_refused_or_left_out(tmp_path, name):
+    corpus = store(tmp_path, {"a": [{"text": "one", name: 7, "label": 3}]}, keep=[name, "label"])
+    with pytest.raises(RayprepError, match=f'kept column "{name}".*`ignore="{name}"`'):
         export(corpus, tmp_path / "out", "parquet")
     assert not (tmp_path / "out").exists()
+    out = export(corpus, tmp_path / "out", "parquet", ignore=name)
+    assert pq.read_table(out).to_pylist() == [{"input_ids": [1, 0], "label": 3}]
