@@ -22,6 +22,9 @@ LENGTHS = pa.field("seq_lengths", pa.list_(pa.int32()))
 # A collator that pads would add a mask of ones, under which documents see each other. It fails on a null
 # instead, while transformers' default collator leaves a null out.
 NO_MASK = pa.field("attention_mask", pa.null())
+# Documents see each other with a cache too. Trainers turn it off, and drop this column. A plain loop that
+# takes every column for a tensor fails on it.
+NO_CACHE = pa.field("model_kwargs", pa.struct({"use_cache": pa.bool_()}))
 
 
 class PackedExport(Export):
@@ -35,7 +38,7 @@ class PackedExport(Export):
         self.settings = {"to": "packed rows", **rows._packing.settings, **vars(rows._format)}
         self._per_token = ["input_ids", "position_ids", "labels", *["segment_ids"] * rows._format.segment_ids]
         fields = [pa.field(name, pa.list_(pa.int32(), rows.seq_len)) for name in self._per_token]
-        self._schema = pa.schema([*fields, LENGTHS, *[NO_MASK] * rows._format.reset_positions])
+        self._schema = pa.schema([*fields, LENGTHS, *[NO_MASK, NO_CACHE] * rows._format.reset_positions])
 
     def read_with(self, root: Location) -> Calls:
         return {"SFTConfig": {"max_length": self._rows.seq_len}}
@@ -71,6 +74,7 @@ class PackedExport(Export):
                 }
                 columns[LENGTHS.name] = _lengths(batch["position_ids"])
                 columns[NO_MASK.name] = pa.nulls(len(rows))
+                columns[NO_CACHE.name] = pa.repeat({"use_cache": False}, len(rows))
                 writer.write_table(pa.table(columns, schema=self._schema))
                 num_tokens += int(rows.filled.sum())
         return Tally(num_documents=len(output.span), num_tokens=num_tokens)

@@ -110,9 +110,11 @@ def test_a_plain_loop_keeps_packed_documents_apart_or_raises(model):
     for batch_size in 1, 8:
         with pytest.raises((TypeError, RuntimeError), match=r"NoneType|equal size"):
             next(iter(DataLoader(rows.with_format("torch"), batch_size)))
+    with pytest.raises(RuntimeError, match="dict"):
+        next(iter(DataLoader(rows, collate_fn=default_data_collator)))
     chosen = rows.select_columns(["input_ids", "position_ids", "labels"])
     (batch,) = DataLoader(chosen, 8, collate_fn=default_data_collator)
-    assert model(**batch, use_cache=False).loss.item() == loss_alone(model, corpus)
+    assert model(**batch, **rows[0]["model_kwargs"]).loss.item() == loss_alone(model, corpus)
 
 
 @pytest.mark.parametrize("kind", ["text", "messages"])
