@@ -6,14 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from rayprep.chat.loading import load_renderer
-from rayprep.chat.messages import BadConversation
+from rayprep.chat.messages import BadConversation, DroppedConversation
 from rayprep.chat.renderer import ChatRenderer
 from rayprep.documents import Kind
 from rayprep.errors import RayprepError
 from rayprep.options import PathLike
 from rayprep.records.conversation_fields import ConversationFields
 from rayprep.records.encoder import EncodedRecords
-from rayprep.records.unused import unused_warnings
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine, DocumentError
 from rayprep.tokenizer.spans import Span, encode_with_mask
@@ -39,25 +38,27 @@ class ConversationEncoder:
         return self.fields.settings | self.renderer.settings
 
     def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
-        bad, num_bytes = dict(chunk.bad), 0
+        bad, dropped, num_bytes = dict(chunk.bad), {}, 0
         texts, spans = [""] * len(chunk), [list[Span]()] * len(chunk)
-        warnings = defaultdict(list, unused_warnings(chunk, self.fields.unused))
+        warnings = defaultdict(list)
         for position, record in enumerate(self.fields.records(chunk)):
             try:
-                conversation, variables, doubts = self.fields.read(record)
+                conversation, variables = self.fields.read(record)[:2]
                 if position in bad or not conversation.messages:
                     continue
                 text, its_spans, faults = self.renderer.render(conversation, variables)
                 num_bytes += len(text) if text.isascii() else len(text.encode())
                 texts[position], spans[position] = text, its_spans
-                for warning in (*doubts, *faults):
+                for warning in faults:
                     warnings[warning].append(position)
+            except DroppedConversation as reason:
+                dropped[position] = str(reason)
             except BadConversation as error:
                 bad.setdefault(position, str(error))
             except UnicodeEncodeError:
                 bad[position] = "the conversation holds a lone surrogate, which is not valid Unicode"
-            except RayprepError as error:  # The template is at fault, so skipping the record is no remedy.
+            except RayprepError as error:  # The template or an option is at fault, so skipping is no remedy.
                 raise DocumentError(position, str(error)) from error
         documents = encode_with_mask(texts, spans, engine())
         documents = replace(documents, ids=documents.ids.astype(engine().spec.info.dtype))
-        return EncodedRecords(documents, bad, num_bytes, warnings=dict(warnings), texts=texts)
+        return EncodedRecords(documents, bad, num_bytes, dropped, warnings=dict(warnings), texts=texts)

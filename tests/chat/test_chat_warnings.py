@@ -50,13 +50,7 @@ def text_of(corpus, number=0):
         ({"messages": [user("?"), assistant("4", reasoning="Hm")]}, "supervised reply's reasoning"),
         ({"messages": [*HELLO, {"role": "Assistant", "content": "Bye"}]}, "has a role other than"),
         ({"messages": [user("Hi"), assistant("Hello<|im_end|>")]}, "adds another"),
-        ({"messages": HELLO, "system": "Be brief."}, 'pass `system_field="system"`'),
-        ({"messages": [user("Hi") | {"weight": 1}, HELLO[1]]}, "only replies get it"),
         ({"messages": HELLO, "chat_template_kwargs": '{"style": 1}'}, 'does not use the variable "style"'),
-        (
-            {"messages": [{"from": "system", "value": "A"}, {"from": "gpt", "value": "a"}], "system": "B"},
-            "a system message of its own",
-        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -79,11 +73,6 @@ def test_a_warning_has_its_count_and_its_first_record_and_is_stored(run, odd, wa
             'does not write a "developer" message',
         ),
         ("qwen3", [user("?"), assistant("<think>Hm</think>4"), *HELLO], "supervised reply's reasoning"),
-        (
-            "gemma3",
-            [user("?"), assistant([{"type": "thinking", "thinking": "Hm"}])],
-            "a part that is not text",
-        ),
         ("llama3_1", [user("?"), assistant("Wait", tool_calls=[call("add")])], "the text beside a tool call"),
     ],
 )
@@ -176,49 +165,6 @@ def test_arguments_that_are_not_json_are_bad_where_the_template_needs_an_object(
     assert (
         "is text but not JSON" in ours("qwen2_5", [user("?"), assistant(None, tool_calls=[broken])]).refusal
     )
-
-
-@pytest.mark.parametrize(
-    ("record", "options", "warning"),
-    [
-        ({"prompt": "a", "completion": "b<|im_end|>"}, PAIR, "its document has two"),
-        ({"prompt": json.dumps(HELLO[:1]), "completion": "b"}, PAIR, "pass `as_chat=True`"),
-        ({"prompt": repr(HELLO[:1]), "completion": "b"}, PAIR, "pass `as_chat=True`"),
-        ({"prompt": "a", "completion": json.dumps(HELLO)}, PAIR | {"as_chat": True}, "was taken as text"),
-        ({"prompt": "Hi", "completion": HELLO}, PAIR, "repeats its prompt"),
-        (
-            {"instruction": "a", "input": "b", "completion": "c"},
-            PAIR | {"prompt_field": "input"},
-            '"instruction"',
-        ),
-        (
-            {"instruction": "a", "history": [["b", "c"]], "d": "e"},
-            {"text_template": "{{ instruction }}", "completion_field": "d"},
-            '"history"',
-        ),
-        ({"prompt": "a", "completion": "b", "system": "c"}, PAIR, 'the field "system"'),
-        *(
-            (
-                {"instruction": "a", "input": "b", "output": "c"},
-                {"prompt_field": "instruction", "completion_field": "output", "as_chat": as_chat},
-                'the field "input"',
-            )
-            for as_chat in (False, True)
-        ),
-    ],
-)
-def test_doubtful_pairs(run, record, options, warning):
-    (found,) = run(record, **options).summary["warnings"]
-    assert warning in found
-
-
-@pytest.mark.parametrize(("name", "value"), [("system", "Be brief."), ("tools", [{"name": "add"}])])
-def test_the_neighbours_of_a_nested_conversation(run, name, value):
-    record, nested = {"row": {"messages": HELLO, name: value}}, {"messages_field": "row.messages"}
-    (warning,) = run(record, **nested).summary["warnings"]
-    assert f'pass `{name}_field="row.{name}"`' in warning
-    named = run(record, **nested, **{f"{name}_field": f"row.{name}"}, overwrite=True)
-    assert "is not read" not in str(named.summary["warnings"])
 
 
 def test_the_remedies_for_pairs(run):
