@@ -53,8 +53,7 @@ PREREQUISITES = {
     "transform_fields": ("transform",),
 }
 SPLITS = "splits"
-REASONING = "reasoning"
-CHAT_PARTS = (REASONING, TOOLS_FIELD, SYSTEM_FIELD)
+CHAT_PARTS = ("reasoning", TOOLS_FIELD, SYSTEM_FIELD, "call_text", "parts", "blocks")
 """The parts of a conversation that `ignore` can name. Any other name but "splits" is a field's."""
 MINIMUMS = {"min_tokens": 0, "max_tokens": 1, "limit": 1}
 
@@ -152,7 +151,9 @@ class RecordOptions(FileOptions):
     completion_field: str | None = None
     as_chat: bool = False
     pairs_hold_messages: bool = False
-    """This is no keyword. It is set once the first prompt or completion is found to be a list."""
+    """This is no keyword. It is set once the first prompt or completion is found to be messages."""
+    sampled_fields: tuple[str, ...] = ()
+    """This is no keyword. It has the fields that a sample of ready-made ids shows to be worth reading."""
 
     where: str | None = None
     min_tokens: int | None = None
@@ -202,6 +203,8 @@ class RecordOptions(FileOptions):
                 name not in given or set(needed).intersection(given),
                 f"`{name}` works only together with `{'` or `'.join(needed)}`",
             )
+        for name in (*MAIN_FIELDS, "completion_field", "mask_field"):
+            require(getattr(self, name) not in self.ignored, f"`ignore` and `{name}` name the same field")
         require(
             not self.prompt_field or self.prompt_field != self.completion_field,
             f'`prompt_field` and `completion_field` are both "{self.prompt_field}"; name two fields',
@@ -306,7 +309,7 @@ _FLAGS = [
         if field.name not in ("transform", "transform_fields")  # Only Python has these.
     ),
     *("tokenizer", "keep", "save", "to", "shard_tokens", "seq_len", "strategy", "long_documents"),
-    *("drop_unlabeled", "model", "fix"),
+    *("drop_unlabeled", "model", "fix", "tokenizer_name"),
     *("threshold", "exact", "against", "benchmark", "fields", "ngram", "boilerplate"),
     *("weights", "tokens", "exclude", "seed", "no_shuffle"),
 ]

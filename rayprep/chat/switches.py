@@ -15,26 +15,29 @@ SWITCHES = {
 PARTIAL_SWITCHES = ("train_detail", "training_detail", "reasoning_train_detail", "reasoning_training_detail")
 _VALUES = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
-ONLY_REPLIES = (
-    "A message that is not the assistant's has a switch that asks for loss, but only replies get it. "
-    "To train on other tokens, give ready-made ids with a mask."
-)
-
 
 def unsupervised_replies(
-    messages: list[Message], train_on: TrainOn, completion_start: int, warnings: list[str]
+    messages: list[Message], train_on: TrainOn, completion_start: int, ignored: frozenset[str]
 ) -> frozenset[int]:
     """Return the positions of the replies that get no loss. A switch can only take the loss away."""
     replies, off = [], set()
     for position, message in enumerate(messages):
-        switch = _switch(message, position + 1)
         if message["role"] == "assistant":
             replies.append(position)
-            if switch is False or position < completion_start:
+            if _switch(message, position + 1) is False or position < completion_start:
                 off.add(position)
-        elif switch:
-            warnings.append(ONLY_REPLIES)
+        elif len(message) > 2:
+            _refuse_loss(message, position + 1, ignored)
     return frozenset(off.union(replies[:-1]) if train_on == "last" else off)
+
+
+def _refuse_loss(message: Message, number: int, ignored: frozenset[str]) -> None:
+    for key in sorted(message.keys() & {*SWITCHES, *PARTIAL_SWITCHES} - ignored):
+        if _switch({key: message[key], "role": message["role"]}, number):
+            raise BadConversation(
+                f'the "{key}" of message {number} asks for loss, but only replies get it. Give ready-made '
+                f'ids with a mask or, to train on the replies alone, pass `ignore="{key}"`'
+            )
 
 
 def _switch(message: Message, number: int) -> bool | None:

@@ -3,6 +3,7 @@
 import functools
 from typing import TYPE_CHECKING
 
+from rayprep.chat.switches import PARTIAL_SWITCHES, SWITCHES
 from rayprep.errors import require
 from rayprep.options import (
     CHAT_OPTIONS,
@@ -14,18 +15,20 @@ from rayprep.options import (
     template_variables,
 )
 from rayprep.records.completion import CompletionEncoder
-from rayprep.records.conversation_fields import ConversationFields
-from rayprep.records.encoder import RecordEncoder
+from rayprep.records.conversation_fields import VARIABLES_FIELD, ConversationFields
+from rayprep.records.encoder import BUILT_PROMPT, RecordEncoder
 from rayprep.records.filters import Filters
+from rayprep.records.id_columns import ALWAYS_READ, PACKING, may_be_mask
 from rayprep.records.id_masks import USUAL_FIELDS, MaskFields
-from rayprep.records.ids import PACKED_FIELD, PADDING_FIELD, IdsEncoder
+from rayprep.records.ids import IdsEncoder
 from rayprep.records.named_paths import NamedPath
+from rayprep.records.neighbours import CHAT_FIELDS, PROMPT_PARTS, around, last_name
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.records.transform import Transform
-from rayprep.records.unused import INSTRUCTION_FIELDS, beside
 from rayprep.sources.formats import megatron
 from rayprep.sources.shard import ReadOptions
+from rayprep.sources.suggestions import SYSTEMS
 from rayprep.tokenizer.prepared import PreparedTokenizer
 from rayprep.tokenizer.spec import EncodingOptions
 
@@ -34,7 +37,6 @@ if TYPE_CHECKING:
     from rayprep.records.expressions.template import TextTemplate
 
 FEW_RECORDS = 10_000  # Up to this limit, reading ahead would download far more than is used.
-BUILT_PROMPT = "text_template"  # This stands in for the field of a prompt that the template builds.
 
 
 def read_options(options: RecordOptions, keep: tuple[str, ...] = ()) -> ReadOptions:
@@ -118,54 +120,63 @@ def named_fields(options: RecordOptions, filters: Filters | None, by: str | None
 def _encoder_fields(options: RecordOptions) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the fields that the encoder needs in each record, and those that it uses if they are there."""
     if options.ids_field:
-        masks = options.mask_fields if options.mask_field else USUAL_FIELDS
-        paddings = PADDING_FIELD, *beside(options.ids_field, PADDING_FIELD)
-        return (options.ids_field,), (*masks, *_unused_fields(options), *paddings, PACKED_FIELD)
+        return (options.ids_field,), (*options.mask_fields, *usual_masks(options), *_id_columns(options))
     if options.messages_field or options.completion_field:
         names = options.messages_field, options.prompt_field, options.completion_field
-        optional = conversation_fields(options).optional if options.is_chat else _unused_fields(options)
+        optional = conversation_fields(options).optional if options.is_chat else _prompt_parts(options)
         return tuple(filter(None, names)), optional
     return () if options.text_template else (options.text_field or TEXT_FIELD,), ()
 
 
 def conversation_fields(options: RecordOptions) -> ConversationFields:
-    unused = _unused_fields(options)
+    usual_systems = () if SYSTEM_FIELD in options.ignored else _neighbours(options, SYSTEMS)
     return ConversationFields(
         messages=options.messages_field or options.prompt_field or BUILT_PROMPT,
         completion=options.completion_field,
-        system=options.system_field or (SYSTEM_FIELD if SYSTEM_FIELD in unused else None),
+        systems=(options.system_field,) if options.system_field else usual_systems,
         is_system_named=options.system_field is not None,
         tools=options.tools_field or TOOLS_FIELD,
         train_on=options.train_on,
         variables=template_variables(options.template_kwargs),
-        unused=tuple(name for name in unused if name != SYSTEM_FIELD),
+        prompt_parts=_prompt_parts(options) if options.completion_field else (),
         takes_texts=options.as_chat,
         ignored=options.ignored,
     )
 
 
-def _ignored_fields(options: RecordOptions) -> list[str]:
-    return sorted(options.ignored.difference(CHAT_PARTS if options.is_chat else ()))
+def usual_masks(options: RecordOptions) -> tuple[str, ...]:
+    """Return the fields in which ready-made ids have their mask, unless the user says where it is."""
+    return () if options.mask_field else _neighbours(options, USUAL_FIELDS)
 
 
-def _unused_fields(options: RecordOptions) -> tuple[str, ...]:
-    """Return the usual parts of a prompt, and neighbours of a nested field, that no option names."""
-    if options.ids_field:
-        return () if options.mask_field else beside(options.ids_field, *USUAL_FIELDS)
+def _id_columns(options: RecordOptions) -> tuple[str, ...]:
+    sampled = set(options.sampled_fields) - {options.ids_field, *options.ignored}
+    return tuple(
+        name
+        for name in dict.fromkeys([*_neighbours(options, ALWAYS_READ), *sorted(sampled)])
+        if last_name(name) in PACKING or (may_be_mask(name) and not options.mask_field)
+    )
+
+
+def _prompt_parts(options: RecordOptions) -> tuple[str, ...]:
+    return _neighbours(options, PROMPT_PARTS if options.is_chat else (*PROMPT_PARTS, *CHAT_FIELDS))
+
+
+def _neighbours(options: RecordOptions, names: tuple[str, ...]) -> tuple[str, ...]:
+    """Return where these fields may be in a record, unless an option already says what becomes of them."""
     template = _template(options)
-    in_prompt = {options.prompt_field, *(template.fields if template else ())}
-    main = options.messages_field or options.prompt_field
-    usual = [SYSTEM_FIELD, *beside(main, SYSTEM_FIELD, *[TOOLS_FIELD] * options.is_chat)]
-    if in_prompt.intersection(INSTRUCTION_FIELDS[:2]):  # A transform may move these into the prompt.
-        usual += [name for name in INSTRUCTION_FIELDS if name not in (options.transform_fields or ())]
-    named = {
-        *in_prompt,
-        options.completion_field,
-        options.system_field,
-        options.tools_field,
-        *options.ignored,
-    }
-    return tuple(name for name in usual if name not in named)
+    main = (
+        options.ids_field or options.messages_field or options.prompt_field or options.completion_field or ""
+    )
+    if last_name(main).istitle():  # A record's fields tend to be spelled alike.
+        names = (*names, *map(str.capitalize, names))
+    named = options.completion_field, options.system_field, *(template.fields if template else ())
+    return around(main, names, [*filter(None, named), *options.ignored])
+
+
+def _ignored_fields(options: RecordOptions) -> list[str]:
+    within_messages = (*CHAT_PARTS, VARIABLES_FIELD, *SWITCHES, *PARTIAL_SWITCHES) if options.is_chat else ()
+    return sorted(options.ignored.difference(within_messages))
 
 
 def _filter_fields(options: RecordOptions) -> list[str]:
@@ -203,8 +214,10 @@ def _encoder(
         eos = info.special_tokens.get(tokenizer.chat.named_tokens.get("eos_token", ""))
         expected_end = eos if options.format == megatron.NAME else None
         names = options.mask_fields or found_masks
-        masks = MaskFields(options.ids_field, names, bool(options.mask_field), only_counts)
-        return IdsEncoder(options.ids_field, info.vocab_size, masks, expected_end, _unused_fields(options))
+        masks = MaskFields(options.ids_field, names, usual_masks(options), only_counts)
+        return IdsEncoder(
+            options.ids_field, info.vocab_size, masks, expected_end, _id_columns(options), info.prefix
+        )
     if options.is_chat:
         from rayprep.records.conversation import ConversationEncoder  # Jinja is slow to import.
 
@@ -215,5 +228,5 @@ def _encoder(
                 name not in CHAT_OPTIONS, f"`{name}` is for chats; to make one of texts, pass `as_chat=True`"
             )
         prompt_field = options.prompt_field or BUILT_PROMPT
-        return CompletionEncoder(prompt_field, options.completion_field, _unused_fields(options))
+        return CompletionEncoder(prompt_field, options.completion_field, _prompt_parts(options))
     return TextEncoder(options.text_field or TEXT_FIELD)

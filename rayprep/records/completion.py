@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rayprep.chat.messages import spells_messages
+from rayprep.chat.dialects import spells_messages
 from rayprep.documents import Documents, Kind
-from rayprep.records.encoder import EncodedRecords
-from rayprep.records.text import frame, texts_of
-from rayprep.records.unused import unused_warnings
+from rayprep.records.encoder import BUILT_PROMPT, EMPTY_REPLY, EncodedRecords
+from rayprep.records.neighbours import is_lost, left_out
+from rayprep.records.text import frame, texts_of, with_one_bos
 from rayprep.sources.shard import Chunk
-from rayprep.tokenizer.audit import AuditedEngine
+from rayprep.tokenizer.audit import AuditedEngine, DocumentError
 from rayprep.tokenizer.spans import encode_with_mask
 
 
@@ -21,8 +21,8 @@ from rayprep.tokenizer.spans import encode_with_mask
 class CompletionEncoder:
     prompt_field: str
     completion_field: str
-    unused: tuple[str, ...] = ()
-    """The fields that are worth a warning if a record has them."""
+    prompt_parts: tuple[str, ...] = ()
+    """The fields whose text must be in the document, if a record has them."""
 
     kind = Kind.COMPLETION
 
@@ -31,43 +31,55 @@ class CompletionEncoder:
         return {"prompt_field": self.prompt_field, "completion_field": self.completion_field}
 
     def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
-        bad = dict(chunk.bad)
-        prompts, num_prompt_bytes = texts_of(chunk, self.prompt_field, bad)
-        completions, num_completion_bytes = texts_of(chunk, self.completion_field, bad)
-        for name in self.prompt_field, self.completion_field:
-            cause = f'field "{name}" is not text. If it is a list of messages, pass `as_chat=True`'
-            bad |= {at: cause for at, value in enumerate(chunk.values(name)) if isinstance(value, list)}
-        num_bytes = num_prompt_bytes + num_completion_bytes
-        prompts, completions = prompts.copy(), completions.copy()  # They may be the chunk's own columns.
-        for position in bad:
-            num_bytes -= len((prompts[position] + completions[position]).encode())
-            prompts[position] = completions[position] = ""
+        bad, spec = dict(chunk.bad), engine().spec
+        prompts, completions = (
+            _texts(chunk, name, bad) for name in (self.prompt_field, self.completion_field)
+        )
+        if (eos := spec.info.eos_token) and not spec.split_special_tokens:
+            completions = [_without_ending(text, eos) if eos in text else text for text in completions]
+        pairs = list(zip(prompts, completions, strict=True))
+        dropped = {at: EMPTY_REPLY for at, pair in enumerate(pairs) if not pair[1].strip() and any(pair)}
+        for position in (*bad, *dropped):
+            pairs[position] = "", ""
+        texts = list(map("".join, pairs))
+        self._refuse_lost_parts(chunk, texts)
 
-        texts = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
-        spans = [[(len(prompt), len(text))] for prompt, text in zip(prompts, texts, strict=True)]
+        spans = [[(len(prompt), len(text))] for (prompt, _), text in zip(pairs, texts, strict=True)]
         bare = encode_with_mask(texts, spans, engine())
         assert bare.mask is not None
 
-        info, has_text = engine().spec.info, np.fromiter(map(bool, texts), bool, len(texts))
+        info, has_text = spec.info, np.fromiter(map(bool, texts), bool, len(texts))
         framed = frame(bare, has_text, info)
         # The mask is framed as the ids are, with zeros for the prefix and ones for the suffix.
         weights = msgspec.structs.replace(
             info, prefix=(0,) * len(info.prefix), suffix=(1,) * len(info.suffix)
         )
         mask = frame(Documents(bare.mask, bare.lengths), has_text, weights).ids.astype(np.uint8)
-        warnings = unused_warnings(chunk, self.unused) | _doubts(prompts, completions, info.eos_token)
-        documents = Documents(framed.ids, framed.lengths, mask)
-        return EncodedRecords(documents, bad, num_bytes, warnings=warnings, texts=texts)
+        documents = with_one_bos(Documents(framed.ids, framed.lengths, mask), info.prefix)
+        return EncodedRecords(documents, bad, len("".join(texts).encode()), dropped, texts=texts)
+
+    def _refuse_lost_parts(self, chunk: Chunk, texts: list[str]) -> None:
+        """The options are at fault, so skipping the record is no remedy."""
+        prompt_field = None if self.prompt_field == BUILT_PROMPT else self.prompt_field
+        for name in filter(chunk.has_values, self.prompt_parts):
+            for position, (value, text) in enumerate(zip(chunk.values(name), texts, strict=True)):
+                if text and is_lost(value, text):
+                    raise DocumentError(position, left_out(name, prompt_field))
 
 
-def _doubts(prompts: list[str], completions: list[str], eos: str | None) -> dict[str, list[int]]:
-    """Find the records that are encoded as they are, but were probably meant otherwise."""
-    in_json = (
-        "A prompt looks like a list of messages, but was taken as text. For a chat, pass `as_chat=True`."
-    )
-    ended = f"A completion ends in {eos}, so its document has two. Remove it, or pass `no_eos=True`."
-    found = {
-        in_json: [position for position, text in enumerate(prompts) if spells_messages(text)],
-        ended: [position for position, text in enumerate(completions) if eos and text.rstrip().endswith(eos)],
-    }
-    return {message: positions for message, positions in found.items() if positions}
+def _texts(chunk: Chunk, field: str, bad: dict[int, str]) -> list[str]:
+    texts, _ = texts_of(chunk, field, bad)
+    for position, value in enumerate(chunk.values(field)):
+        if isinstance(value, list | dict):
+            bad[position] = f'field "{field}" is not text. If it holds messages, pass `as_chat=True`'
+        elif spells_messages(texts[position]):
+            bad[position] = f'field "{field}" holds messages as JSON; to read them, pass `as_chat=True`'
+    return texts
+
+
+def _without_ending(text: str, eos: str) -> str:
+    """Remove the EOS, or several, from the end of a text. The document gets one anyway."""
+    *pieces, last = text.split(eos)
+    while pieces and not last.strip():
+        last = pieces.pop()
+    return eos.join([*pieces, last])

@@ -2,60 +2,47 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
-from rayprep.chat.forms import is_text_part
+from rayprep.chat.dialects import ACTION_KEYS, messages_of, spells_messages, text_of, tools_of
 from rayprep.chat.messages import (
     SYSTEM_ROLES,
     BadConversation,
     Conversation,
+    DroppedConversation,
     Message,
     as_function,
-    messages_of,
     objects_of,
     parse_json,
-    spells_messages,
     stored_values,
 )
 from rayprep.chat.shapes import plain_roles
 from rayprep.chat.switches import unsupervised_replies
+from rayprep.errors import RayprepError
 from rayprep.options import RESERVED_VARIABLES, SYSTEM_FIELD, TOOLS_FIELD, TrainOn
-from rayprep.records.unused import unused_warning
+from rayprep.records.encoder import BUILT_PROMPT, EMPTY_REPLY, NO_REPLY
+from rayprep.records.neighbours import around, is_lost, last_name, left_out, squeezed
 from rayprep.sources.shard import Chunk
 
 VARIABLES_FIELD = "chat_template_kwargs"  # TRL's name.
 FUNCTIONS_FIELD = "functions"  # OpenAI's older format has this in place of tools.
-
-TWO_SYSTEM_PROMPTS = (
-    "A conversation has a system message of its own, so the different one in its system field is left out. "
-    "Keep only one of the two."
-)
-
-LOOKS_LIKE_MESSAGES = (
-    "A completion looks like a list of messages, but was taken as text because its prompt is text. "
-    "If it is meant as messages, store the prompt as messages too."
-)
-REPEATS_THE_PROMPT = (
-    "A completion repeats its prompt, so the question is written twice. "
-    "If that field holds the whole conversation, name it with `messages_field`."
-)
-OTHER_PARTS = (
-    "A reply has a part that is not text, which the chat template may leave out. "
-    "Check it with `rayprep show`, and store reasoning as `reasoning_content` and calls as `tool_calls`."
-)
+_NO_ANSWER = re.compile(r"\s*+(?><think>.*?</think>\s*)?+", re.DOTALL)
 
 
 class Record(msgspec.Struct):
     messages: Any
     completion: Any
-    system: Any
-    tools: Any
-    functions: Any
-    variables: Any
+    others: dict[str, Any]
+    """The optional fields that hold something."""
+
+    def among(self, names: tuple[str, ...]) -> list[tuple[str, Any]]:
+        return [(name, self.others[name]) for name in names if name in self.others]
 
 
 @dataclass(frozen=True)
@@ -63,27 +50,35 @@ class ConversationFields:
     messages: str
     """The field that holds the conversation or, if there is a completion, its prompt."""
     completion: str | None = None
-    system: str | None = SYSTEM_FIELD
+    systems: tuple[str, ...] = ()
+    """The fields that may hold the system prompt."""
     is_system_named: bool = False
-    """Unless the user named it, the system field counts only for the formats that are known to have one."""
     tools: str = TOOLS_FIELD
     train_on: TrainOn = "all"
     variables: dict[str, Any] = field(default_factory=dict)
     """The run's template variables. A record's own override them."""
-    unused: tuple[str, ...] = ()
+    prompt_parts: tuple[str, ...] = ()
+    """The fields whose text must be in the prompt, if a record has them."""
     takes_texts: bool = False
     """Whether a prompt and a completion that are both text go in the chat template too."""
     ignored: frozenset[str] = frozenset()
     """What a record may lose, such as "reasoning", "tools" or "system"."""
 
     @property
-    def required(self) -> tuple[str, ...]:
-        return (self.messages, self.completion) if self.completion else (self.messages,)
-
-    @property
     def optional(self) -> tuple[str, ...]:
-        names = self.system, self.tools, FUNCTIONS_FIELD, VARIABLES_FIELD, *self.unused
-        return tuple(dict.fromkeys(name for name in names if name and name not in self.required))
+        return *self.systems, *self._tool_fields, *self._variable_fields, *self.prompt_parts
+
+    @cached_property
+    def _tool_fields(self) -> tuple[str, ...]:
+        usual = self._around(TOOLS_FIELD) if self.tools == TOOLS_FIELD else (self.tools,)
+        return () if TOOLS_FIELD in self.ignored else (*usual, *self._around(FUNCTIONS_FIELD))
+
+    @cached_property
+    def _variable_fields(self) -> tuple[str, ...]:
+        return around(self.messages, [VARIABLES_FIELD])
+
+    def _around(self, name: str) -> tuple[str, ...]:
+        return around(self.messages, [name], [*self.ignored, self.completion or self.messages])
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -93,109 +88,132 @@ class ConversationFields:
             "completion_field": self.completion,
             "as_chat": bool(self.completion) and self.takes_texts,
             "tools_field": self.tools,
-            "system_field": self.is_system_named and self.system,
+            "system_field": self.is_system_named and self.systems[0],
             "train_on": self.train_on != "all" and self.train_on,
             "template_kwargs": self.variables,
         }
         return {name: value for name, value in given.items() if value}
 
     def records(self, chunk: Chunk) -> Iterator[Record]:
-        optional = self.system, self.tools, FUNCTIONS_FIELD, VARIABLES_FIELD
-        names = (
-            self.messages,
-            self.completion,
-            *(name if name in self.optional else None for name in optional),
-        )
+        names = list(filter(chunk.has_values, self.optional))
+        rows = zip(*(stored_values(chunk, name) for name in names), strict=True)
+        others = ({name: value for name, value in zip(names, row, strict=True) if value} for row in rows)
         return map(
-            Record, *(stored_values(chunk, name) if name else itertools.repeat(None) for name in names)
+            Record,
+            stored_values(chunk, self.messages),
+            stored_values(chunk, self.completion) if self.completion else itertools.repeat(None),
+            others if names else itertools.repeat({}),
         )
 
-    def read(self, record: Record) -> tuple[Conversation, dict[str, Any], list[str]]:
-        """Return the conversation, its template variables and any warnings. Or raise `BadConversation`."""
-        if self._adds_nothing(record) and (roles := plain_roles(record.messages)):
-            return Conversation(record.messages, plain_roles=roles), self.variables, []
-        warnings: list[str] = []
-        if self.completion:
-            messages, completion = self._pair(record, self.completion, warnings)
-        else:
-            messages, completion = messages_of(record.messages, self.messages), []
-        if not messages and not completion:
-            return Conversation([]), {}, []
-        if record.system:
-            messages = self._with_system(messages, record, warnings)
-        start = len(messages) if self.completion else None
-        messages += completion
+    def read(self, record: Record) -> tuple[Conversation, dict[str, Any]]:
+        """Return the conversation and its template variables.
 
-        variables = self.variables | _variables(record.variables) if record.variables else self.variables
-        tools = self._tools(record, variables)
+        Raise `BadConversation` or `DroppedConversation`, or `RayprepError` if the options lose a field.
+        """
+        is_whole = not self.completion and self.train_on == "all"
+        is_alone = is_whole and not record.others and "tools" not in self.variables
+        if is_alone and "assistant" in (roles := plain_roles(record.messages)):
+            return Conversation(record.messages, plain_roles=roles), self.variables
+        if self.completion:
+            prompt, completion = self._pair(record, self.completion)
+        else:
+            prompt, completion = [], messages_of(record.messages, self.messages)
+        if not prompt and not completion:
+            return Conversation([]), {}
+        messages = self._with_system(prompt + completion, record)
+        start = len(messages) - len(completion)
+        unsupervised = unsupervised_replies(messages, self.train_on, start, self.ignored)
+        _require_replies(messages, unsupervised)
+        for name, value in record.among(self.prompt_parts):
+            if is_lost(value, messages):
+                raise RayprepError(left_out(name, None if self.messages == BUILT_PROMPT else self.messages))
+
+        own = record.among(self._variable_fields)
+        variables = self.variables | _variables(own[0][1]) if own else self.variables
+        tools = self._tools(record, variables.get("tools"))
         if "tools" in variables:
             variables = {name: value for name, value in variables.items() if name != "tools"}
-        if any(map(_has_other_parts, messages)):
-            warnings.append(OTHER_PARTS)
-        unsupervised = unsupervised_replies(messages, self.train_on, start or 0, warnings)
-        return Conversation(messages, tools, unsupervised, start), variables, list(dict.fromkeys(warnings))
+        roles = plain_roles(messages) if is_whole and not tools else ()
+        return Conversation(
+            messages, tools, unsupervised, start if self.completion else None, roles
+        ), variables
 
-    def _adds_nothing(self, record: Record) -> bool:
-        """Tell whether the messages alone make up the conversation, with the loss on every reply."""
-        if self.completion or self.train_on != "all" or "tools" in self.variables:
-            return False
-        return not (record.system or record.tools or record.functions or record.variables)
-
-    def _pair(self, record: Record, field: str, warnings: list[str]) -> tuple[list[Message], list[Message]]:
-        """A completion may only look like messages, so it is parsed only if the prompt is messages."""
+    def _pair(self, record: Record, field: str) -> tuple[list[Message], list[Message]]:
         prompt, completion = record.messages, record.completion
-        if isinstance(prompt, str) and isinstance(completion, str) and not self.takes_texts:
+        are_texts = all(isinstance(it, str) and it and not spells_messages(it) for it in (prompt, completion))
+        if are_texts and not self.takes_texts:
             raise BadConversation("it holds text, but the first record holds messages; pass `as_chat=True`")
-        is_text = isinstance(prompt, str) and not spells_messages(prompt)
-        looks_like_messages = isinstance(completion, str) and spells_messages(completion)
-        if is_text and looks_like_messages:
-            warnings.append(LOOKS_LIKE_MESSAGES)
-        question = _messages_or_text(prompt, self.messages, "user", is_text=is_text)
-        answer = _messages_or_text(completion, field, "assistant", is_text=is_text or not looks_like_messages)
-        if question and question[-1] in answer[:2]:
-            warnings.append(REPEATS_THE_PROMPT)
-        return question, answer
-
-    def _with_system(self, messages: list[Message], record: Record, warnings: list[str]) -> list[Message]:
-        has_own = bool(messages) and messages[0]["role"] in SYSTEM_ROLES
-        if has_own and messages[0].get("content") == record.system:
-            return messages
-        if not (self.is_system_named or self.completion or self._is_sharegpt(record)):
-            warnings.append(unused_warning(SYSTEM_FIELD))
-            return messages
-        if not isinstance(record.system, str):
-            raise BadConversation(f'field "{self.system}" is not text: {repr(record.system)[:40]}')
-        if has_own:
-            warnings.append(TWO_SYSTEM_PROMPTS)
-            return messages
-        return [{"role": "system", "content": record.system}, *messages]
-
-    def _is_sharegpt(self, record: Record) -> bool:
-        return any(stored.get("role") is None for stored in objects_of(record.messages, self.messages) or ())
-
-    def _tools(self, record: Record, variables: dict[str, Any]) -> list[dict[str, Any]] | None:
-        """An empty list counts as none, as in TRL. Llama's templates would write their advice on tools."""
-        if not (record.tools or record.functions or "tools" in variables):
-            return None
-        return (
-            objects_of(record.tools, self.tools)
-            or _functions(record.functions)
-            or objects_of(variables.get("tools"), "tools")
-            or None
+        question = _messages_or_text(prompt, self.messages, "user")
+        answer = _messages_or_text(completion, field, "assistant")
+        if question and not answer:
+            raise DroppedConversation(EMPTY_REPLY)
+        if not question or answer[0]["role"] not in ("user", *SYSTEM_ROLES):
+            return question, answer
+        # Preference data often has the whole conversation in the place of a completion.
+        asked, said = (list(map(_gist, messages)) for messages in (question, answer))
+        for end in range(len(asked), len(said) + 1):
+            if said[end - len(asked) : end] == asked:
+                return answer[:end], answer[end:]
+        if answer[0]["role"] == "user" != question[-1]["role"]:
+            return question, answer
+        raise BadConversation(
+            f'field "{field}" holds a whole conversation, and its prompt is not in it. '
+            f'To read it alone, pass `messages_field="{field}"`'
         )
 
+    def _with_system(self, messages: list[Message], record: Record) -> list[Message]:
+        for name, value in record.among(self.systems):
+            if isinstance(value, int | float) and not self.is_system_named:
+                continue  # It is an id, or the NaN that pandas writes for a null.
+            way_on = f'; to leave it out, pass `ignore="{name}"`'
+            if (text := text_of(value)) is None:
+                raise BadConversation(f'field "{name}" is not text: {repr(value)[:40]}{way_on}')
+            own = [_gist(message)[1] for message in messages if message["role"] in SYSTEM_ROLES]
+            if squeezed(text) in ("", *own):
+                continue
+            if messages[0]["role"] not in SYSTEM_ROLES:
+                messages = [{"role": "system", "content": text}, *messages]
+            elif not own[0]:
+                messages = [messages[0] | {"content": text}, *messages[1:]]
+            elif self.ignored.isdisjoint([SYSTEM_FIELD, name]):
+                raise BadConversation(
+                    f'it has a system prompt, and a different one in field "{name}"{way_on}'
+                )
+        return messages
 
-def _messages_or_text(value: Any, field: str, role: str, *, is_text: bool) -> list[Message]:
-    if not isinstance(value, str | list | None):
-        raise BadConversation(f'field "{field}" is neither text nor a list of messages: {repr(value)[:40]}')
-    if isinstance(value, str) and is_text:
+    def _tools(self, record: Record, in_variables: Any) -> list[dict[str, Any]] | None:
+        """An empty list counts as none, as in TRL. Llama's templates would write their advice on tools."""
+        for name, value in record.among(self._tool_fields):
+            is_old = last_name(name) == FUNCTIONS_FIELD and name != self.tools
+            if tools := _functions(value) if is_old else tools_of(value, name):
+                return tools
+        return tools_of(in_variables, "tools") or None
+
+
+def _messages_or_text(value: Any, field: str, role: str) -> list[Message]:
+    if isinstance(value, str) and not spells_messages(value):
         return [{"role": role, "content": value}] if value else []
-    return messages_of(value, field)
+    value = parse_json(value, f'field "{field}"') if isinstance(value, str) else value
+    if not isinstance(value, list | dict | None):
+        raise BadConversation(f'field "{field}" is neither text nor a list of messages: {repr(value)[:40]}')
+    return messages_of([value] if isinstance(value, dict) else value, field)
 
 
-def _has_other_parts(message: Message) -> bool:
-    parts = message.get("content")
-    return isinstance(parts, list) and message["role"] == "assistant" and not all(map(is_text_part, parts))
+def _gist(message: Message) -> tuple[str, str]:
+    content = message.get("content", "")
+    text = text_of(content)
+    return message["role"], repr(content) if text is None else squeezed(text)
+
+
+def _require_replies(messages: list[Message], unsupervised: frozenset[int]) -> None:
+    """Without a supervised reply, a conversation teaches nothing. An empty one teaches the model to stop."""
+    replies = [it for at, it in enumerate(messages) if it["role"] == "assistant" and at not in unsupervised]
+    if not replies:
+        raise DroppedConversation(NO_REPLY)
+    for reply in replies:
+        text = text_of(reply.get("content", ""))
+        if text is not None and _NO_ANSWER.fullmatch(text) and not any(map(reply.get, ACTION_KEYS)):
+            raise DroppedConversation(EMPTY_REPLY)
 
 
 def _functions(stored: Any) -> list[dict[str, Any]]:

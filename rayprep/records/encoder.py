@@ -8,6 +8,12 @@ from rayprep.documents import Documents, Kind
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine
 
+BUILT_PROMPT = "text_template"  # This stands in for the field of a prompt that the template builds.
+
+# The reasons for which an encoder drops a record.
+EMPTY_REPLY = "empty_reply"
+NO_REPLY = "no_supervised_reply"
+
 
 @dataclass(frozen=True)
 class EncodedRecords:

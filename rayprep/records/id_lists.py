@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from rayprep.documents import Documents
 from rayprep.sources.shard import Chunk
 
+Marks = NDArray[np.bool_]
 
-def good_records(chunk: Chunk, bad: dict[int, str]) -> NDArray[np.bool_]:
+
+def good_records(chunk: Chunk, bad: dict[int, str]) -> Marks:
     return np.isin(np.arange(len(chunk)), list(bad), invert=True)
 
 
@@ -21,10 +23,17 @@ def holder(documents: Documents, marked: Any) -> int:
     return int(np.searchsorted(documents.offsets, np.argmax(marked), side="right")) - 1
 
 
+def after_the_first(documents: Documents) -> Marks:
+    """Mark the tokens that can get a loss. Nothing predicts a document's first one."""
+    marks = np.ones(len(documents.ids), bool)
+    marks[documents.offsets[:-1][documents.lengths > 0]] = False
+    return marks
+
+
 def flattened(chunk: Chunk, field: str, dtype_kinds: str, bad: dict[int, str]) -> Documents:
     """Return a column of lists as flat arrays. A value that is not of NumPy's `dtype_kinds` goes to `bad`."""
     column = chunk.columns[field]
-    if _holds_lists_of_integers(column):
+    if _holds_lists_of_numbers(column, dtype_kinds):
         if column.null_count or isinstance(column, pa.FixedSizeListArray):
             lengths = column.value_lengths().fill_null(0).to_numpy()
         else:
@@ -36,7 +45,7 @@ def flattened(chunk: Chunk, field: str, dtype_kinds: str, bad: dict[int, str]) -
         if value is None:
             continue
         if (row := as_row(value, dtype_kinds)) is not None:
-            rows.append(row.astype(np.int64, copy=False))
+            rows.append(row if row.dtype.kind == "f" and len(row) else row.astype(np.int64, copy=False))
             lengths[position] = len(row)
         else:
             bad.setdefault(position, f'field "{field}" is not a list of integers: {repr(value)[:40]}')
@@ -55,9 +64,12 @@ def as_row(value: Any, dtype_kinds: str = "iu") -> NDArray[Any] | None:
     return row if row.ndim == 1 and (not len(row) or row.dtype.kind in dtype_kinds) else None
 
 
-def _holds_lists_of_integers(column: Any) -> bool:
+def _holds_lists_of_numbers(column: Any, dtype_kinds: str) -> bool:
     return (
         isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
-        and pa.types.is_integer(column.type.value_type)
+        and (
+            pa.types.is_integer(item := column.type.value_type)
+            or ("f" in dtype_kinds and pa.types.is_floating(item))
+        )
         and not column.flatten().null_count
     )

@@ -6,14 +6,15 @@ where there is no loss. Several columns of flags all apply, as in TRL. Labels mu
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.documents import Documents
-from rayprep.records.id_lists import as_row, flattened, good_records
+from rayprep.records.id_lists import Marks, after_the_first, as_row, flattened, good_records
+from rayprep.records.neighbours import last_name
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import DocumentError
 
@@ -23,8 +24,6 @@ FLAG_FIELDS = ("completion_mask", MASK_FIELD)
 USUAL_FIELDS = (LABELS_FIELD, *FLAG_FIELDS)
 IGNORED = -100
 SAMPLED_RECORDS = 100
-
-Marks = NDArray[np.bool_]
 
 
 class Column(NamedTuple):
@@ -36,19 +35,22 @@ class Column(NamedTuple):
     """Whether the loss may apply to each token. It may wherever the record has no mask here."""
 
 
-def find_mask_fields(records: Iterable[Mapping[str, Any]], ids_field: str) -> tuple[str, ...]:
+def find_mask_fields(
+    records: Iterable[Mapping[str, Any]], ids_field: str, usual: tuple[str, ...]
+) -> tuple[str, ...]:
     """Return the usual fields in which the first good record has a mask.
 
     Pretraining data often has labels that copy its ids, or all but the first. Only later records can tell.
     """
     good = (record for record in records if as_row(record.get(ids_field)) is not None)
     for record in islice(good, SAMPLED_RECORDS):
-        labels = as_row(record.get(LABELS_FIELD))
-        flags = tuple(name for name in FLAG_FIELDS if name in record)
-        if labels is None and _is_class(record.get(LABELS_FIELD)):
+        name = next((name for name in usual if name in record and _is_labels(name)), "")
+        labels = as_row(record.get(name))
+        flags = tuple(name for name in usual if name in record and not _is_labels(name))
+        if labels is None and _is_class(record.get(name)):
             return flags
         if flags or labels is None or (labels[1:] == IGNORED).any():
-            return LABELS_FIELD, *flags
+            return name, *flags
     return ()
 
 
@@ -57,8 +59,8 @@ class MaskFields:
     ids_field: str
     names: tuple[str, ...]
     """The fields that the user named, or else that the first record has. With none, no mask is stored."""
-    are_named: bool
-    """Unless the user named the fields, every record is searched for all the usual ones."""
+    usual: tuple[str, ...]
+    """Unless the user named the fields, every record is searched for all of these."""
     only_counts: bool = False
     """A count trains no model, so it only warns of masks that are missing or do not fit."""
 
@@ -66,7 +68,7 @@ class MaskFields:
         self, chunk: Chunk, ids: Documents, bad: dict[int, str]
     ) -> tuple[Documents, dict[str, list[int]]]:
         """Return the documents with their masks, and any warnings. A record whose mask is wrong is bad."""
-        fields = [name for name in (self.names if self.are_named else USUAL_FIELDS) if chunk.has_values(name)]
+        fields = list(filter(chunk.has_values, self.usual or self.names))
         if not fields and not self.names:
             return ids, {}
         columns = {name: self._read(chunk, name, ids, bad) for name in fields}
@@ -83,8 +85,8 @@ class MaskFields:
         if self.names:
             odd = ~has_mask & (ids.lengths > 0) | self._narrowed(columns)
         else:  # Labels that leave nothing out are no mask.
-            odd = has_mask & _any(ids, ~mask & _after_the_first(ids))
-            for name in columns.keys() & FLAG_FIELDS:
+            odd = has_mask & _any(ids, ~mask & after_the_first(ids))
+            for name in filterfalse(_is_labels, columns):
                 odd |= columns[name].present
         positions = np.flatnonzero(odd & good_records(chunk, bad)).tolist()
         if positions and not self.only_counts:
@@ -95,9 +97,9 @@ class MaskFields:
         return replace(ids, mask=(mask & has_mask.repeat(ids.lengths)).view(np.uint8)), warnings
 
     def _read(self, chunk: Chunk, name: str, ids: Documents, bad: dict[int, str]) -> Column:
-        is_usual_labels = name == LABELS_FIELD and not self.are_named
+        is_usual_labels = _is_labels(name) and bool(self.usual)
         unread: dict[int, str] = {}
-        stored = flattened(chunk, name, "iub", unread)
+        stored = flattened(chunk, name, "iub" if _is_labels(name) else "iubf", unread)
         if unread and is_usual_labels:
             given = chunk.values(name)
             unread = {at: cause for at, cause in unread.items() if not _is_class(given[at])}
@@ -106,13 +108,17 @@ class MaskFields:
         present = has_both & (stored.lengths == ids.lengths)
         for position in np.flatnonzero(has_both & ~present).tolist():
             misfits[position] = f"{name} is not as long as {self.ids_field}{self._or_none(name)}"
-        if name == LABELS_FIELD or not self.only_counts:
+        if _is_labels(name) or not self.only_counts:
             bad |= misfits | bad
 
         values, own = stored.only(present).ids, ids.only(present)
+        for position in (
+            np.flatnonzero(_any(own, values % 1 != 0)).tolist() if values.dtype.kind == "f" else ()
+        ):
+            bad.setdefault(position, f"{name} holds a fraction, but a loss mask can hold only 0 or 1")
         differs, is_wide = values != own.ids, _any(own, values > 1)
         is_copy, is_labels = present & ~_any(own, differs), _any(own, values < 0)
-        is_labels |= (is_copy | is_wide | is_usual_labels) if name == LABELS_FIELD else is_copy & is_wide
+        is_labels |= (is_copy | is_wide | is_usual_labels) if _is_labels(name) else is_copy & is_wide
         as_labels = is_labels.repeat(own.lengths)
         offsets = own.offsets
         for position in np.flatnonzero(_any(own, as_labels & differs & (values != IGNORED))).tolist():
@@ -124,7 +130,7 @@ class MaskFields:
 
     def _compare(self, columns: dict[str, Column], ids: Documents, mask: Marks, bad: dict[int, str]) -> None:
         """Find the records whose labels differ from their other masks, or whose flags share no token."""
-        is_later = _after_the_first(ids)
+        is_later = after_the_first(ids)
         wrong, all_mark = np.zeros(len(ids), bool), np.ones(len(ids), bool)
         for name, column in columns.items():
             others = [other for other_name, other in columns.items() if other_name != name]
@@ -142,13 +148,9 @@ class MaskFields:
 
     def _narrowed(self, columns: dict[str, Column]) -> Marks | bool:
         """The settings record only `names`, so other flags may stand in for those, but not add to them."""
-        if (
-            self.only_counts
-            or len({*self.names} & {*FLAG_FIELDS}) != 1
-            or not columns.keys() >= {*FLAG_FIELDS}
-        ):
-            return False
-        return columns[FLAG_FIELDS[0]].present & columns[FLAG_FIELDS[1]].present
+        flags = [columns[name].present for name in filterfalse(_is_labels, columns)]
+        num_recorded = len(list(filterfalse(_is_labels, self.names)))
+        return not self.only_counts and num_recorded > 0 and np.sum(flags, axis=0) > num_recorded
 
     def _not_the_ids(self, name: str, labels: NDArray[Any], ids: NDArray[Any]) -> str:
         at = int(np.argmax((labels != ids) & (labels != IGNORED)))
@@ -159,7 +161,7 @@ class MaskFields:
         return cause + self._or_none(name)
 
     def _or_none(self, name: str) -> str:
-        return f"; to train on every token instead, pass {self._naming('none')}" * (name == LABELS_FIELD)
+        return f"; to train on every token instead, pass {self._naming('none')}" * _is_labels(name)
 
     def _naming(self, mask_field: str) -> str:
         return f'`ids_field="{self.ids_field}"` `mask_field="{mask_field}"`'
@@ -184,6 +186,10 @@ class MaskFields:
         return "A loss mask was not counted, since the first record has none. To count it, pass `mask_field`."
 
 
+def _is_labels(field: str) -> bool:
+    return last_name(field) == LABELS_FIELD
+
+
 def _is_class(value: Any) -> bool:
     """A classification dataset has numbers or names in "labels". A mask of the wrong type must not pass."""
     if isinstance(value, str):
@@ -191,13 +197,6 @@ def _is_class(value: Any) -> bool:
     if isinstance(value, list | tuple) or np.ndim(value):
         return all(np.isscalar(item) and item != IGNORED for item in value)
     return True
-
-
-def _after_the_first(documents: Documents) -> Marks:
-    """Mark the tokens that can get a loss. Nothing predicts a document's first one."""
-    marks = np.ones(len(documents.ids), bool)
-    marks[documents.offsets[:-1][documents.lengths > 0]] = False
-    return marks
 
 
 def _any(documents: Documents, marked: Marks) -> Marks:

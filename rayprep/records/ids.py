@@ -2,39 +2,36 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
 from rayprep.documents import Documents, Kind
 from rayprep.records.encoder import EncodedRecords
+from rayprep.records.id_columns import may_be_mask, refuse_padding_and_packing, refuse_unread_mask
 from rayprep.records.id_lists import flattened, good_records, holder
 from rayprep.records.id_masks import IGNORED, MaskFields
-from rayprep.records.unused import beside, unused_warnings
+from rayprep.records.text import with_one_bos
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine, DocumentError
 
-# transformers and TRL use these names.
-IDS_FIELD = "input_ids"
-PADDING_FIELD = "attention_mask"
-PACKED_FIELD = "seq_lengths"
-
-PACKED = (
-    f"A record is packed already, as {PACKED_FIELD} shows. It is stored as one document, so its sequences "
-    "will attend to each other. Use the data from before packing."
-)
+IDS_FIELD = "input_ids"  # transformers and TRL use this name.
 
 
 @dataclass(frozen=True)
 class IdsEncoder:
-    """Every record is checked for a mask and for padding, so neither can be lost unnoticed."""
+    """Every record is checked for a mask, padding and packing, so that none of them can be lost unnoticed."""
 
     field: str
     vocab_size: int
     masks: MaskFields
     expected_end: int | None = None
     """The id that each document should end with, if it is worth a warning that one does not."""
-    unused: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
+    """The fields that may show padding, packing or another mask."""
+    prefix: tuple[int, ...] = ()
+    """The ids that the tokenizer puts before a text."""
 
     @property
     def kind(self) -> Kind:
@@ -48,20 +45,19 @@ class IdsEncoder:
     def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
         bad = dict(chunk.bad)
         ids = flattened(chunk, self.field, "iu", bad)
-        for name in PADDING_FIELD, *beside(self.field, PADDING_FIELD):
-            _refuse_padding(flattened(chunk, name, "iubf", bad).only(good_records(chunk, bad)))
+        others = list(filter(chunk.has_values, self.others))
+        for name in filterfalse(may_be_mask, others):
+            refuse_padding_and_packing(chunk, name, ids.only(good_records(chunk, bad)), bad)
         ids = ids.only(good_records(chunk, bad))
         _refuse_labels(ids)
         ids, warnings = self.masks.apply(chunk, ids, bad)
         ids = ids.only(good_records(chunk, bad))
         self._refuse_foreign_ids(ids)
-        warnings |= unused_warnings(chunk, self.unused)
+        for name in filter(may_be_mask, others):
+            refuse_unread_mask(chunk, name, ids, self.field)
         if self.expected_end is not None:
             warnings |= _unended(ids, self.expected_end)
-        is_packed = (flattened(chunk, PACKED_FIELD, "iu", {}).lengths > 1) & (ids.lengths > 0)
-        if is_packed.any():
-            warnings[PACKED] = np.flatnonzero(is_packed).tolist()
-        return EncodedRecords(ids, bad, 0, warnings=warnings)
+        return EncodedRecords(with_one_bos(ids, self.prefix), bad, 0, warnings=warnings)
 
     def _refuse_foreign_ids(self, documents: Documents) -> None:
         ids = documents.ids
@@ -82,12 +78,6 @@ def _unended(documents: Documents, eos: int) -> dict[str, list[int]]:
         "The ids may be another tokenizer's, or were written without Megatron's --append-eod."
     )
     return {message: found} if found else {}
-
-
-def _refuse_padding(attended: Documents) -> None:
-    if not attended.ids.all():
-        cause = f"{PADDING_FIELD} shows padding, which would be trained on; tokenize without padding"
-        raise DocumentError(holder(attended, attended.ids == 0), cause)
 
 
 def _refuse_labels(documents: Documents) -> None:

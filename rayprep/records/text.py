@@ -32,7 +32,8 @@ class TextEncoder:
         bad = dict(chunk.bad)
         texts, num_bytes = texts_of(chunk, self.field, bad)
         has_text = np.fromiter(map(bool, texts), bool, len(texts))
-        documents = frame(engine().encode(texts), has_text, engine().spec.info)
+        info = engine().spec.info
+        documents = with_one_bos(frame(engine().encode(texts), has_text, info), info.prefix)
         return EncodedRecords(documents, bad, num_bytes, texts=texts)
 
 
@@ -76,3 +77,20 @@ def frame(bare: Documents, has_text: NDArray[np.bool_], info: TokenizerInfo) -> 
             ids[first + shift], is_own[first + shift] = id_, False
     ids[is_own] = bare.ids.astype(info.dtype, copy=False)
     return Documents(ids, lengths)
+
+
+def with_one_bos(documents: Documents, prefix: tuple[int, ...]) -> Documents:
+    """Remove the repeats of the tokenizer's BOS at the start of each document.
+
+    They come from text that was given its BOS already, such as a chat template's.
+    """
+    if not prefix:
+        return documents
+    starts = documents.offsets[:-1]
+    seconds = starts[documents.lengths > 1] + 1
+    if not (documents.ids[seconds] == prefix[0]).any():
+        return documents
+    others_before = offsets_of(documents.ids != prefix[0])
+    is_kept = others_before[1:] > others_before[starts].repeat(documents.lengths)
+    is_kept[starts[documents.lengths > 0]] = True
+    return documents.with_tokens(is_kept)

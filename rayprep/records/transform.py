@@ -47,7 +47,8 @@ class Transform:
                 value = value_at(result, name)
                 if value is MISSING and name in self.required:
                     raise DocumentError(position, f'`transform` returned a record without the field "{name}"')
-                columns[name][position] = None if value is MISSING else value
+                if value is not MISSING or name not in self.keep:
+                    columns[name][position] = None if value is MISSING else value
             for name in self.keep:
                 value = value_at(result, name)
                 # A column that is left alone keeps its Arrow type.

@@ -8,6 +8,7 @@ import pyarrow as pa
 from rayprep.documents import batches_of
 from rayprep.errors import RayprepError
 from rayprep.sources.columns import column_at, column_paths, default_column, invalid_rows, json_decoded, plain
+from rayprep.sources.fields import NUMBER_LISTS
 from rayprep.sources.row_sizes import row_sizes, shares_values
 from rayprep.sources.rows import ROW_BYTES
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
@@ -69,7 +70,10 @@ def _pieces(batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Iterator
             schema, paths = batch.schema, column_paths(batch.schema, options)
             is_shared = any(shares_values(column_at(batch, path).type) for path in paths.values())
         found = {field: column_at(batch, path) for field, path in paths.items()}
-        for rows, size in _cuts(list(found.values()), len(batch), is_shared, options):
+        cuts = _cuts(list(found.values()), len(batch), is_shared, options)
+        if NUMBER_LISTS in options.all_fields and found:
+            found[NUMBER_LISTS] = pa.StructArray.from_arrays(list(found.values()), list(found))
+        for rows, size in cuts:
             if size - ROW_BYTES > options.max_record_bytes:
                 raise Unreadable.too_large(rows_before + rows.start + 1, options)
             columns = [

@@ -1,25 +1,36 @@
 """Finds columns in an Arrow schema, converts them to simple types, and checks their text."""
 
 import json
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
-from rayprep.sources.fields import column_index, no_field
+from rayprep.sources.fields import NUMBER_LISTS, column_index, no_field
 from rayprep.sources.shard import ReadOptions, Unreadable
 from rayprep.sources.suggestions import COMPLETIONS, CONVERSATIONS, PROMPTS, SPEAKER_KEYS, Shape
 
 
 def column_paths(schema: pa.Schema, options: ReadOptions) -> dict[str, list[str]]:
     """Find each field in the schema: "a.b" gives ["a", "b"]. Absent optional fields are left out."""
-    paths = {field: path for field in options.all_fields if (path := _path(list(schema), field))}
+    fields = *options.all_fields, *(number_lists(schema) if NUMBER_LISTS in options.all_fields else ())
+    paths = {field: path for field in fields if (path := _path(list(schema), field))}
     for field in options.required:
         if field not in paths:
             leaves = {leaf.name: leaf.type for column in schema for leaf in column.flatten()}
             shapes = {name: _shape(name, leaves[name]) for name in reversed(leaves)}  # ids tend to come first
             raise Unreadable(no_field(field, leaves, shapes, options))
     return paths
+
+
+def number_lists(columns: Iterable[pa.Field]) -> Iterator[str]:
+    """Yield the path of each column that holds lists of numbers."""
+    for column in columns:
+        if pa.types.is_struct(column.type):
+            yield from number_lists(column.flatten())
+        elif _is_list(column.type) and pa.types.is_primitive(column.type.value_type):
+            yield column.name
 
 
 def column_at(batch: pa.RecordBatch, path: list[str]) -> pa.Array:

@@ -9,6 +9,8 @@ from rayprep.sources.suggestions import TAKES, Shape, shape_of, suggest
 from rayprep.terminal import shown_name, some
 
 MISSING: Any = object()
+NUMBER_LISTS = "<lists of numbers>"
+"""A field that every record has. It is an object with the record's lists of numbers, under their paths."""
 
 
 def value_at(record: Any, field: str) -> Any:
@@ -17,8 +19,18 @@ def value_at(record: Any, field: str) -> Any:
         return None if record is None else MISSING
     if field in record:
         return record[field]
+    if field == NUMBER_LISTS:
+        return dict(_number_lists(record))
     head, dot, rest = field.partition(".")
     return value_at(record[head], rest) if dot and head in record else MISSING
+
+
+def _number_lists(record: Mapping[Any, Any], depth: int = 4) -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, Mapping) and depth:
+            yield from ((f"{key}.{path}", numbers) for path, numbers in _number_lists(value, depth - 1))
+        elif isinstance(value, list) and value and isinstance(value[0], int | float):
+            yield str(key), value
 
 
 def column_index(names: Sequence[str], field: str) -> int | None:

@@ -17,8 +17,8 @@ def integer_lists(values: list[Any]) -> Any:
 
     Return None unless each value is a flat list of numbers of up to seven digits.
     """
-    if (num_absent := sum(not isinstance(value, msgspec.Raw) for value in values)) > 0:
-        return values if num_absent == len(values) else None
+    if (types := set(map(type, values))) - {msgspec.Raw}:
+        return None if msgspec.Raw in types else values
     text = b"".join([*values, b" " * _WORD])
     # Each value is valid JSON, so these characters and brackets can only be flat lists.
     if text.translate(None, b"0123456789, -") != b"[]" * len(values):

@@ -1,6 +1,8 @@
 """The interface of every source: shards, which are read as chunks of records."""
 
 import codecs
+import itertools
+import operator
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -145,7 +147,7 @@ class Chunk:
         """Return whether the field is not null in some record."""
         column = self.columns[name]
         if isinstance(column, list):
-            return any(value is not None for value in column)
+            return any(map(operator.is_not, column, itertools.repeat(None)))
         return bool(column.null_count < len(column))
 
 

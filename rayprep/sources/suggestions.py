@@ -34,7 +34,7 @@ CONVERSATIONS = ("messages", "conversations", "conversation")
 PROMPTS = ("prompt", "instruction", "question", "query", "problem", "input", "inputs")
 COMPLETIONS = ("completion", "output", "response", "answer", "solution", "target", "targets", "chosen")
 CONTEXTS = ("input", "context")  # Alpaca, Dolly and SQuAD have one of these beside the prompt.
-SYSTEMS = ("system", "system_prompt")
+SYSTEMS = ("system", "system_prompt", "system_message", "system_instruction", "systemInstruction")
 USUAL_NAMES = (*TEXTS, *CONVERSATIONS, *PROMPTS, *COMPLETIONS, *CONTEXTS, *SYSTEMS, "input_ids")
 SPEAKER_KEYS = ("role", "from")
 _IDS_NAME = re.compile(r"(ids|tokens)$")
@@ -133,7 +133,7 @@ def _prompts_and_completions(fields: dict[str, Shape], system: Mapping[str, str]
     found: Suggestion = {"prompt_field": prompt}
     for context in [name for name in fields if name.lower() in CONTEXTS][:1]:
         are_texts = fields[prompt] is fields[context] is Shape.TEXT
-        if prompt.lower() == "instruction" or (prompt.lower() == "question" and are_texts):
+        if prompt.lower() == "instruction" or (are_texts and prompt != context):
             found = {"text_template": prompt_template(prompt, context)}
     found |= {"completion_field": completion, **system}
     # A "completion" continues its prompt. An answer would be glued to its question.

@@ -10,14 +10,25 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from rayprep.chat.dialects import spells_messages
 from rayprep.errors import RayprepError, require
 from rayprep.options import MAIN_FIELDS, SPLITS, RecordOptions
-from rayprep.records.choice import encoding_options, make_filters, make_processor, named_fields, read_options
-from rayprep.records.id_masks import LABELS_FIELD, SAMPLED_RECORDS, USUAL_FIELDS, find_mask_fields
+from rayprep.records.choice import (
+    encoding_options,
+    make_filters,
+    make_processor,
+    named_fields,
+    read_options,
+    usual_masks,
+)
+from rayprep.records.id_columns import LIKELY_MASKS, PACKING, telling_fields
+from rayprep.records.id_masks import LABELS_FIELD, SAMPLED_RECORDS, find_mask_fields
 from rayprep.records.ids import IDS_FIELD, IdsEncoder
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
+from rayprep.sources.columns import number_lists
 from rayprep.sources.discover import Inputs, discover
+from rayprep.sources.fields import NUMBER_LISTS, value_at
 from rayprep.sources.formats import megatron
 from rayprep.sources.shard import InputShard
 from rayprep.sources.splits import TRAIN
@@ -27,7 +38,7 @@ from rayprep.terminal import plural
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.prepared import PreparedTokenizer, prepare_tokenizer
 from rayprep.work.named_fields import check_named_fields
-from rayprep.work.preflight import check_fields, check_formats, filled, first_records
+from rayprep.work.preflight import check_fields, check_formats, filled, first_records, sampled_records
 from rayprep.work.threads import fits_threads
 
 FindsIds = Literal["never", "without text", "always"]
@@ -124,16 +135,23 @@ def prepare_inputs(
     if options.completion_field and not options.as_chat and options.transform is None:
         pair = filter(None, [options.prompt_field, options.completion_field])
         first = next(filter(None, leading_records(*pair)), {})
-        has_lists = any(isinstance(value, list | np.ndarray) for value in first.values())
-        options = replace(options, pairs_hold_messages=has_lists)
+        options = replace(options, pairs_hold_messages=any(map(_holds_messages, first.values())))
     require(
         tokenizer is not None or (options.ids_field and finds_ids != "never" and not only_counts),
         f"give a `tokenizer`; only a stream of a stored corpus or of {IDS_FIELD} can do without one",
     )
     masks: tuple[str, ...] = ()
-    if (ids_field := options.ids_field) and not options.mask_field and options.format != megatron.NAME:
-        # If the first good record has a mask, all must have one. If not, none may. The encoder checks each.
-        masks = find_mask_fields(leading_records(ids_field, *USUAL_FIELDS), ids_field)
+    if (ids_field := options.ids_field) and options.format != megatron.NAME:
+        if usual := usual_masks(options):
+            # If the first good record has a mask, all must have one. If not, none may.
+            masks = find_mask_fields(leading_records(ids_field, *usual), ids_field, usual)
+        if is_ray_dataset(inputs) and not shard_ray_dataset:
+            sampled = list(number_lists(_dataset_columns(inputs)))
+        else:
+            sample = sampled_records(found().shards, read_options(options), (ids_field, NUMBER_LISTS))
+            sampled = telling_fields(sample, ids_field)
+        # Records that cannot be sampled are searched for the likeliest names.
+        options = replace(options, sampled_fields=tuple(dict.fromkeys(sampled or [*PACKING, *LIKELY_MASKS])))
 
     carried = (*keep, by) if by else keep
     filters = make_filters(options, carried, fingerprint)
@@ -171,15 +189,26 @@ def prepare_inputs(
 def _dataset_records(dataset: Any, fields: tuple[str, ...]) -> Iterator[dict[str, Any]]:
     """A Ray Dataset's columns stand in for its first record, so that its pipeline need not run.
 
-    It does run for labels, which may or may not be a mask, and for a type such as pandas's `object`.
+    It does run for labels, which may or may not be a mask, for nested fields, and for pandas's `object`.
     """
     schema = dataset.schema()
     types = dict(zip(schema.names, schema.types, strict=True)) if schema else {}
     stand_ins = {name: _stand_in(types[name]) for name in fields if name in types}
-    if LABELS_FIELD not in stand_ins and all(stand_ins.values()):
+    is_nested = any("." in name for name in fields)
+    if LABELS_FIELD not in stand_ins and all(stand_ins.values()) and not is_nested:
         return iter([stand_ins])
     rows = dataset.take(SAMPLED_RECORDS)
-    return (filled({name: row.get(name) for name in stand_ins}) for row in rows)
+    return (filled({name: value_at(row, name) for name in fields}) for row in rows)
+
+
+def _dataset_columns(dataset: Any) -> list[pa.Field]:
+    schema = dataset.schema()
+    columns = zip(schema.names, schema.types, strict=True) if schema else ()
+    return [pa.field(name, kind) for name, kind in columns if isinstance(kind, pa.DataType)]
+
+
+def _holds_messages(value: Any) -> bool:
+    return spells_messages(value) if isinstance(value, str) else isinstance(value, list | dict | np.ndarray)
 
 
 def _stand_in(column_type: Any) -> str | list[int] | None:

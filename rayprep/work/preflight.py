@@ -20,6 +20,7 @@ from rayprep.storage import concurrently
 
 PREVIEWED_SHARDS = 8
 FIRST_RECORDS = 1000
+SAMPLED_PER_SHARD = 8
 COMPARED_RECORDS, COMPARED_CHARACTERS = 3, 200
 
 
@@ -37,6 +38,19 @@ def first_records(
     rows = (row for chunk in chunks for row in zip(*map(chunk.values, fields), strict=True))
     for row in itertools.islice(rows, FIRST_RECORDS):
         yield filled(dict(zip(fields, row, strict=True)))
+
+
+def sampled_records(
+    shards: Sequence[InputShard], options: ReadOptions, fields: tuple[str, ...]
+) -> list[dict[str, Any]]:
+    """Return a few of the first records of several shards, as `first_records` gives them."""
+
+    def sample(shard: InputShard) -> list[dict[str, Any]]:
+        return list(
+            itertools.islice(filter(None, first_records([shard], options, fields)), SAMPLED_PER_SHARD)
+        )
+
+    return list(itertools.chain.from_iterable(concurrently(sample, spread(shards, PREVIEWED_SHARDS))))
 
 
 def filled(record: dict[str, Any]) -> dict[str, Any]:

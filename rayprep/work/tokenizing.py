@@ -6,12 +6,14 @@ from collections import defaultdict
 from contextlib import closing
 
 import msgspec
+import numpy as np
 
 from rayprep.corpus.finish import finish_corpus
 from rayprep.corpus.folder import JobRecord, OutputFolder, Receipt, receipt_path
 from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER, ShardEntry
 from rayprep.errors import RayprepError
 from rayprep.records.filters import nothing_left
+from rayprep.records.text import TextEncoder
 from rayprep.sources.files import FileShard
 from rayprep.sources.shard import InputShard
 from rayprep.tokenizer.patterns import has_uncommon_pattern
@@ -68,23 +70,29 @@ class TokenizeJob(Job):
         if filters and filters.transform and not filters.transform.fingerprint:
             return False  # Nothing says that the function is still the same.
         is_accepted = self._inputs.processor.skip_bad or not tally.num_skipped
-        return is_accepted and receipt.rules_version >= self._last_rules_to_change(receipt)
+        return is_accepted and receipt.rules_version >= self._rules_of_its_kind(receipt)
 
-    def _last_rules_to_change(self, receipt: Receipt) -> int:
+    def _rules_of_its_kind(self, receipt: Receipt) -> int:
         """Return the last version of the rules that changed what becomes of this shard's kind of record."""
         options, tally = self._inputs.options, receipt.tally
-        has_masks = self._inputs.processor.encoder.kind.has_masks
-        if (
-            receipt.name in self._delimited  # Quotes were taken for quoting.
-            or options.where  # Nothing noted a path that never had a value.
+        is_plain_text = isinstance(self._inputs.processor.encoder, TextEncoder) and not (
+            options.where
             or options.text_template
-            or (options.format == "megatron" and tally.warnings)  # Other modes were taken for text.
-            or tally.num_skipped > tally.num_tokenized  # A whole JSON document was skipped line by line.
-        ):
+            or receipt.name in self._delimited
+            or tally.num_skipped > tally.num_tokenized  # It may be one JSON document, and not lines.
+            or self._spells_bos(receipt)
+        )
+        if not is_plain_text:
             return 4
-        if options.is_chat or (has_masks and (options.ids_field or tally.num_skipped)):
-            return 3  # Parts of a conversation were ignored, and labels were read as flags.
         return 1 if self._is_uncommon else 0  # An uncommon split pattern could give wrong ids.
+
+    def _spells_bos(self, receipt: Receipt) -> bool:
+        info = self._tokenizer
+        if not info.prefix:
+            return False
+        ids, counts = np.frombuffer(receipt.counts.ids, "<i4"), np.frombuffer(receipt.counts.counts, "<i8")
+        num_added = receipt.tally.num_tokenized * (info.prefix + info.suffix).count(info.prefix[0])
+        return bool(counts[ids == info.prefix[0]].sum() > num_added)
 
     @functools.cached_property
     def _delimited(self) -> set[str]:

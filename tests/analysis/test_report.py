@@ -72,9 +72,11 @@ def test_names_and_tokens_stay_text_even_on_a_phone(tmp_path):
 def test_fine_tuning_data_shows_its_supervision_and_truncation(tmp_path):
     question = {"role": "user", "content": "Hi"}
     chats = [[question, {"role": "assistant", "content": " word" * 600}], [question]]
-    files = {"chats": [{"messages": chat} for chat in chats]}
-    corpus = store(tmp_path, files, tokenizer=SMOLLM2, messages_field="messages")
-    lengths = [len(auto(SMOLLM2).apply_chat_template(chat)["input_ids"]) for chat in chats]
+    ids = [auto(SMOLLM2).apply_chat_template(chat)["input_ids"] for chat in chats]
+    lengths = list(map(len, ids))
+    masks = [0] * (lengths[0] - 602) + [1] * 601 + [0], [0] * lengths[1]
+    files = {"chats": [{"ids": own, "assistant_masks": mask} for own, mask in zip(ids, masks, strict=True)]}
+    corpus = store(tmp_path, files, tokenizer=SMOLLM2, ids_field="ids")
 
     seen = open_in_browser(page_of(corpus, tmp_path))
     assert ["Tokenized, with no supervised token", "1", "50.0%"] in seen["rows"]["records"]

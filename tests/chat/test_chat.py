@@ -55,7 +55,13 @@ def awkward_conversations(count):
     conversations = []
     for _ in range(count):
         roles = ["system"] * rng.randrange(2) + rng.choices(["user", "assistant"], k=rng.randint(1, 6))
+        roles += ["assistant"] * ("assistant" not in roles)
         texts = ("".join(rng.choices(FRAGMENTS, k=rng.randrange(4))) for _ in roles)
+        # An empty reply would be dropped.
+        texts = (
+            f"{text}a" if role == "assistant" and not text.strip() else text
+            for role, text in zip(roles, texts, strict=True)
+        )
         conversations.append(
             [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
         )
@@ -80,12 +86,12 @@ def test_tokenizers_that_normalize_the_text(name):
 
 def test_smollm2_with_its_own_template():
     tokenizer, _ = chat_tokenizer()
-    messages = [user("Hi"), assistant("Hello "), user("Hello "), assistant(""), assistant("Bye")]
+    messages = [user("Hi"), assistant("Hello "), user("Hello "), assistant("."), assistant("Bye")]
     encoder = pickle.loads(pickle.dumps(encoder_of(tokenizer)))
     encoded = encode_chats(encoder, [messages])
     (row,) = rows_of(encoded)
     assert row[0] == tokenizer.apply_chat_template(messages).input_ids
-    assert supervised(row) == ["Hello <|im_end|>", "<|im_end|>", "Bye<|im_end|>"]
+    assert supervised(row) == ["Hello <|im_end|>", ".<|im_end|>", "Bye<|im_end|>"]
     assert encoded.num_bytes == len(tokenizer.apply_chat_template(messages, tokenize=False))
     assert encoded.documents.ids.dtype == "<u2"
 
@@ -177,9 +183,3 @@ def test_a_template_that_merges_replies_into_one_turn():
         {{- '<|head|>' + m.role + '\n' + m.content }}<|eot|>{% endfor %}{% endfor %}"""
     (row,) = rows_of(encode_chats(encoder_for(template), [[user("a"), assistant("b"), assistant("c")]]))
     assert supervised(row) == ["b & c<|eot|>"]
-
-
-def test_a_conversation_with_no_reply_is_kept_unsupervised():
-    (row,) = rows_of(encode_chats(encoder_for(stock(CHATML)), [[user("Hello?")]]))
-    assert row[0]
-    assert not any(row[1])

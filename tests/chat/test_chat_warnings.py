@@ -1,12 +1,9 @@
 """What a run cannot honour is counted and warned of, or refused."""
 
-import json
-
 import pytest
 
 import rayprep
 from rayprep.api.summary import corpus_summary
-from rayprep.errors import RayprepError
 from rayprep.tokenizer.audit import DocumentError
 from tests.chat.chat_templates import CHATML, LLAMA, marked, stock
 from tests.chat.fine_tuning import (
@@ -48,7 +45,7 @@ def text_of(corpus, number=0):
         ({"messages": [user("?"), assistant(None, tool_calls=[call("add")])]}, "does not write a tool call"),
         ({"messages": HELLO, "tools": [{"name": "add"}]}, "does not write a record's tools"),
         ({"messages": [user("?"), assistant("4", reasoning="Hm")]}, "supervised reply's reasoning"),
-        ({"messages": [*HELLO, {"role": "Assistant", "content": "Bye"}]}, "has a role other than"),
+        ({"messages": [*HELLO, {"role": "narrator", "content": "Bye"}]}, "has a role other than"),
         ({"messages": [user("Hi"), assistant("Hello<|im_end|>")]}, "adds another"),
         ({"messages": HELLO, "chat_template_kwargs": '{"style": 1}'}, 'does not use the variable "style"'),
     ],
@@ -119,10 +116,10 @@ def test_marks_that_read_the_switch_themselves():
 
 
 def test_a_switch_finds_an_empty_reply():
-    messages = [user("a"), assistant("", weight=0), assistant("b"), assistant(" ", weight=0), assistant("")]
+    messages = [user("a"), assistant("", weight=0), assistant("b"), assistant(" ", weight=0), assistant("c")]
     for template in stock(CHATML), marked(CHATML):
         (row,) = rows_of(encode_chats(encoder_for(template), [messages]))
-        assert supervised(row) == ["b<|im_end|>", "<|im_end|>"]
+        assert supervised(row) == ["b<|im_end|>", "c<|im_end|>"]
 
 
 def test_replies_that_the_template_joins_cannot_be_switched_apart():
@@ -165,78 +162,3 @@ def test_arguments_that_are_not_json_are_bad_where_the_template_needs_an_object(
     assert (
         "is text but not JSON" in ours("qwen2_5", [user("?"), assistant(None, tool_calls=[broken])]).refusal
     )
-
-
-def test_the_remedies_for_pairs(run):
-    assert run({"prompt": "a", "completion": "b<|im_end|>"}, **PAIR, no_eos=True).summary["warnings"] == []
-    in_json = {"prompt": json.dumps(HELLO[:1]), "completion": "Hello", "system": "Be brief."}
-    corpus = run(in_json, **PAIR, as_chat=True, system_field="system", overwrite=True)
-    expected = [{"role": "system", "content": "Be brief."}, *HELLO]
-    assert text_of(corpus) == chat_tokenizer()[0].apply_chat_template(expected, tokenize=False)
-    assert (corpus.summary["warnings"], corpus.summary["kind"]) == ([], "chat")
-
-
-def test_a_system_field_that_the_prompt_is_built_from_is_not_written_twice(run):
-    record = {"system": "Be brief.", "question": "Hi", "text": "Hello"}
-    corpus = run(record, text_template="{{ system }} {{ question }}", completion_field="text", as_chat=True)
-    assert text_of(corpus).count("Be brief.") == 1
-    assert text_of(corpus).endswith("Be brief. Hi<|im_end|>\n<|im_start|>assistant\nHello<|im_end|>\n")
-
-
-def test_filters_work_on_a_built_prompt(run):
-    records = [
-        {"question": "Hi", "answer": answer, "score": score} for score, answer in enumerate([7, "Hello"])
-    ]
-    corpus = run(*records, text_template="{{ question }}: ", completion_field="answer", where="score > 0")
-    assert [text_of(corpus, number) for number in range(2)] == ["", "Hi: Hello<|im_end|>"]
-
-
-@pytest.mark.parametrize("order", [1, -1])
-def test_pairs_of_text_among_pairs_of_messages_name_the_remedy(run, order):
-    records = [{"prompt": "Hi", "completion": "Hello"}, {"prompt": HELLO[:1], "completion": HELLO[1:]}][
-        ::order
-    ]
-    with pytest.raises(RayprepError, match=r"line 2: .* pass `as_chat=True`"):
-        run(*records, **PAIR)
-    corpus = run(*records, **PAIR, as_chat=True)
-    assert text_of(corpus, 0) == text_of(corpus, 1)
-
-
-def test_a_chats_option_does_not_turn_texts_into_a_chat(run):
-    with pytest.raises(RayprepError, match="`train_on` is for chats"):
-        run({"prompt": "a", "completion": "b"}, **PAIR, train_on="last")
-
-
-def test_a_transform_that_reads_the_system_prompt_keeps_it(run):
-    record = {
-        "messages": [{"from": "gpt", "value": "Oui"}],
-        "system": "In French.",
-        "functions": "def f(): ...",
-    }
-    corpus = run(record, **MESSAGES, transform=lambda given: given, transform_fields=["system"])
-    assert text_of(corpus).startswith("<|im_start|>system\nIn French.")
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"train_on": "last"}, "`train_on` works only together with `messages_field` or `completion_field`"),
-        (MESSAGES | {"template_kwargs": "thinking=false"}, "must be a JSON object"),
-        (MESSAGES | {"template_kwargs": {"now": object()}}, "must be a JSON object"),
-        (MESSAGES | {"template_kwargs": {"messages": []}}, 'cannot set "messages"'),
-        (MESSAGES | {"system_field": "sytsem"}, "`system_field` names this field"),
-        (PAIR | {"as_chat": True, "eos_token": "a"}, "contradict each other"),
-    ],
-)
-def test_wrong_options(run, options, message):
-    with pytest.raises(RayprepError, match=message):
-        run({"messages": HELLO, "system": "a"}, **options)
-
-
-@pytest.mark.parametrize(
-    "other", [{"train_on": "last"}, {"system_field": "system"}, {"template_kwargs": {"a": 1}}]
-)
-def test_a_folder_is_not_resumed_with_other_masks(run, other):
-    run({"messages": HELLO, "system": "a"}, **MESSAGES)
-    with pytest.raises(RayprepError, match="made with other settings"):
-        run({"messages": HELLO, "system": "a"}, **MESSAGES, **other)

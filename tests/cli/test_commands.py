@@ -138,7 +138,8 @@ def test_a_conversation_from_tokenize_to_show(rayprep, tmp_path, out):
     result = rayprep(
         "tokenize", file, "-o", out, "--tokenizer", SMOLLM2, "--messages-field", "m", "--workers", 0
     )
-    assert f"{len(auto(SMOLLM2).encode('The keeper.<|im_end|>'))} tokens; 1 document with none" in result.out
+    assert f"{len(auto(SMOLLM2).encode('The keeper.<|im_end|>'))} tokens" in result.out
+    assert "no_supervised_reply" in result.out
     assert "assistant\n⟦The keeper.<|im_end|>⟧\n" in rayprep("show", out, 0).out
     shown = [json.loads(rayprep("show", out, number, "--json").out) for number in (0, 2)]
     assert [facts["ids"] for facts in shown] == [auto(SMOLLM2).apply_chat_template(chat)["input_ids"], []]

@@ -38,6 +38,7 @@ def test_ids_are_one_texts_and_masks_follow_the_offsets(name):
     prompts, completions = (
         ["".join(rng.choices(fragments, k=rng.randrange(5))) for _ in range(200)] for _ in "pc"
     )
+    completions = [completion + rng.choice(["an", "é", "🦙 "]) for completion in completions]
     texts = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
     rows = rows_of(encode(encoder_for(name), prompts, completions))
     assert [ids for ids, _ in rows] == expected_ids(name, texts)
@@ -46,23 +47,24 @@ def test_ids_are_one_texts_and_masks_follow_the_offsets(name):
     backend.post_processor = None  # RoBERTa's takes the blanks out of the offsets
     for prompt, text, (_, mask) in zip(prompts, texts, rows, strict=True):
         own = [int(end > len(prompt)) for _, end in backend.encode(text).offsets]
-        assert mask == ([0] * (name in (ROBERTA, BERT)) + own + [1] if text else [])
+        assert mask == ([0] * (name in (ROBERTA, BERT)) + own + [1])
 
 
 def test_without_an_eos_only_the_completion_is_supervised():
     rows = rows_of(encode(encoder_for(GPT2, eos=False), ["a", "a"], [" b", ""]))
-    assert [mask for _, mask in rows] == [[0, 1], [0]]
+    assert [mask for _, mask in rows] == [[0, 1], []]
 
 
 def test_empty_and_bad_records_keep_their_places():
     prompts = ["a", None, "", "a", ["a"], "a"]
     completions = [" é", None, "b", None, "b", "\ud800"]
     encoded = encode(encoder_for(GPT2), prompts, completions)
-    assert [mask for _, mask in rows_of(encoded)] == [[0, 1, 1], [], [1, 1], [0, 1], [], []]
+    assert [mask for _, mask in rows_of(encoded)] == [[0, 1, 1], [], [1, 1], [], [], []]
+    assert encoded.dropped[3] == "empty_reply"
     assert encoded.bad.keys() == {4, 5}
     assert 'field "p" is not text' in encoded.bad[4]
     assert "lone surrogate" in encoded.bad[5]
-    assert encoded.num_bytes == 6
+    assert encoded.num_bytes == 5
 
 
 def test_arrow_columns():

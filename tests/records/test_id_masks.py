@@ -205,33 +205,21 @@ def test_a_mask_that_only_a_late_record_shows_is_refused_with_the_way_to_keep_it
 @pytest.mark.parametrize("kind", INPUTS)
 def test_the_neighbours_of_nested_ids_are_not_lost_unnoticed(tmp_path, out, kind):
     file = INPUTS[kind]([{"row": LABELED}], tmp_path)
-    nested = IDS | {"ids_field": "row.input_ids", "overwrite": True}
-    (warning,) = tokenize(file, out, **nested).summary["warnings"]
-    assert 'pass `mask_field="row.labels"`' in warning
-    corpus = tokenize(file, out, **nested, mask_field="row.labels")
-    assert (masks(corpus), corpus.summary["warnings"]) == ([[0, 0, 1]], [])
+    nested = {"ids_field": "row.input_ids", "overwrite": True}
+    named = {"mask_field": "row.labels"} if kind == "function" else {}
+    assert masks(tokenize(file, out, **nested, **named)) == [[0, 0, 1]]
     with pytest.raises(RayprepError, match="shows padding"):
         tokenize(INPUTS[kind]([{"row": PLAIN | {"attention_mask": [1, 1, 0]}}], tmp_path), out, **nested)
 
 
-def test_records_that_trl_packed_give_a_warning(tmp_path, out):
-    file = write_jsonl(
-        tmp_path / "a.jsonl", [LABELED | {"seq_lengths": lengths} for lengths in ([3], [1, 2])]
-    )
-    (warning,) = tokenize(file, out, **IDS).summary["warnings"]
-    assert re.search("packed already.* 1 record, first in document 1", warning)
-
-
-@pytest.mark.parametrize("rules", [0, 1, 2])
-@pytest.mark.parametrize(("mask_field", "redone"), [("labels", ["a"]), ("none", [])])
-def test_shards_that_took_labels_for_flags_are_tokenized_again(
-    tmp_path, out, monkeypatch, rules, mask_field, redone
-):
+@pytest.mark.parametrize("rules", [0, 3])
+@pytest.mark.parametrize("mask_field", ["labels", "none"])
+def test_shards_of_earlier_rules_are_tokenized_again(tmp_path, out, monkeypatch, rules, mask_field):
     file = write_jsonl(tmp_path / "a.jsonl", [LABELED])
     with monkeypatch.context() as patch:
         patch.setattr("rayprep.work.publishing.RULES_VERSION", rules)
         tokenize(file, out, mask_field=mask_field, **IDS)
-    for expected in redone, []:
+    for expected in ["a"], []:
         before = identities(out)
         tokenize(file, out, mask_field=mask_field, **IDS)
         assert rewritten(out, before) == expected

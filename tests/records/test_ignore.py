@@ -26,3 +26,8 @@ def test_what_is_ignored_is_a_setting_unless_it_is_only_the_splits(tmp_path):
 def test_a_name_that_means_nothing_for_the_input_is_refused(tmp_path, name):
     with pytest.raises(RayprepError, match=f'no field "{name}"(.|\n)*`ignore` names this field'):
         run(tmp_path, "out", ignore=name)
+
+
+def test_the_main_field_cannot_be_ignored(tmp_path):
+    with pytest.raises(RayprepError, match="`ignore` and `messages_field` name the same field"):
+        run(tmp_path, "out", messages_field="messages", ignore="messages")

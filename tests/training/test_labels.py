@@ -151,7 +151,7 @@ def test_a_damaged_mask_is_not_counted(corpus, tmp_path):
 
 
 def test_the_report_gives_the_losses_and_the_stored_warnings(tmp_path):
-    records = [SHORT, LONG | {"prompt": "word " * 400}, {"prompt": "Hi", "completion": "<eos>"}]
+    records = [SHORT, LONG | {"prompt": "word " * 400}]
     corpus = tokenize(write_jsonl(tmp_path / "a.jsonl", records), tmp_path / "tokens", limit=3, **PAIR)
     rayprep.report(corpus, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
@@ -159,4 +159,3 @@ def test_the_report_gives_the_losses_and_the_stored_warnings(tmp_path):
     assert re.fullmatch(rf"{corpus.mask(1).sum()} \(.*%\), first in document 1", cells[-2])
     assert cells[-1] == "1 (50.0%), first in document 1"
     assert "This is a trial: --limit" in page
-    assert re.search("its document has two.*--no-eos.*first in document 2", page)
