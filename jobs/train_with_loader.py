@@ -35,8 +35,7 @@ def train_step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, batch: 
     """Update the model on the mean loss over all ranks' labels. A rank with only padding adds nothing."""
     num_labels = (batch["labels"] != -100).sum()
     dist.all_reduce(num_labels)
-    # With a key-value cache, the model would attend across documents.
-    loss = model(**batch, use_cache=False, num_items_in_batch=num_labels.clamp(min=1)).loss
+    loss = model(**batch, num_items_in_batch=num_labels.clamp(min=1)).loss
     # DistributedDataParallel averages the ranks' gradients, but this loss needs their sum.
     (loss * dist.get_world_size()).backward()
     optimizer.step()
@@ -57,6 +56,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     rows = rayprep.PackedDataset(args.corpus, seq_len=args.seq_len)
     loader = rayprep.Loader(rows, batch_size=args.batch_size, prefetch=2, return_tensors="pt")
     model = AutoModelForCausalLM.from_pretrained(args.model).to(device).train()
+    rayprep.check_model(model, flatten=args.batch_size == 1)
     optimizer = torch.optim.AdamW(model.parameters(), lr=args.learning_rate)
 
     parts, checkpoint = (

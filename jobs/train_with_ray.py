@@ -45,8 +45,7 @@ def train_step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, batch: 
     """Update the model on the mean loss over all ranks' labels. A rank with only padding adds nothing."""
     num_labels = (batch["labels"] != -100).sum()
     dist.all_reduce(num_labels)
-    # With a key-value cache, the model would attend across documents.
-    loss = model(**batch, use_cache=False, num_items_in_batch=num_labels.clamp(min=1)).loss
+    loss = model(**batch, num_items_in_batch=num_labels.clamp(min=1)).loss
     # DistributedDataParallel averages the ranks' gradients, but this loss needs their sum.
     (loss * dist.get_world_size()).backward()
     optimizer.step()
@@ -77,6 +76,7 @@ def train(config: dict[str, Any]) -> None:
 
     with checkpoint.as_directory() if checkpoint else nullcontext(args.model) as folder:
         model = AutoModelForCausalLM.from_pretrained(folder).to(device).train()
+        rayprep.check_model(model, flatten=args.batch_size == 1)
         optimizer, step = torch.optim.AdamW(model.parameters(), lr=args.learning_rate), 0
         if checkpoint:
             state = torch.load(f"{folder}/state.pt", map_location="cpu")

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from rayprep.training.loader import Loader as Loader
     from rayprep.training.mixture import Mixture as Mixture
     from rayprep.training.mixture import mix as mix
+    from rayprep.training.models import check_model as check_model
 
 # Each name is loaded on first use, so that `import rayprep` costs nothing.
 _MODULES = {
@@ -57,6 +58,7 @@ _MODULES = {
     "Stream": "streaming.stream",
     "Mixture": "training.mixture",
     "mix": "training.mixture",
+    "check_model": "training.models",
 }
 
 __all__ = ["RayprepError", "RayprepWarning", *_MODULES]

@@ -1,5 +1,6 @@
 """Stored corpora of chosen ids, for tests that need no tokenizer."""
 
+import json
 from unittest.mock import patch
 
 import numpy as np
@@ -18,7 +19,17 @@ def flat(rows, dtype):
     return np.concatenate([np.asarray(row, dtype) for row in [[], *rows]])
 
 
-def write_corpus(path, shards, *, masks=None, names=None, vocab_size=50_000, pad_id=0, tokenizer="made-up"):
+def write_corpus(
+    path,
+    shards,
+    *,
+    masks=None,
+    names=None,
+    vocab_size=50_000,
+    pad_id=0,
+    tokenizer="made-up",
+    is_released=False,
+):
     """`shards`, and `masks` if given, hold a list of documents for each shard. Even a tiny one gets pages."""
     info = TokenizerInfo(tokenizer, tokenizer, vocab_size, (), (), None, pad_id, {})
     entries, per_id = [], np.zeros(vocab_size, np.int64)
@@ -46,4 +57,8 @@ def write_corpus(path, shards, *, masks=None, names=None, vocab_size=50_000, pad
         finish_corpus(
             folder, entries, per_id, kind=kind, settings={}, tokenizer=info, tokenizer_files={}, warnings=[]
         )
+    if is_released:
+        manifest = json.loads((path / "manifest.json").read_text())
+        del manifest["draws"]
+        (path / "manifest.json").write_text(json.dumps(manifest))
     return rayprep.load(path)

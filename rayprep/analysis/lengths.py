@@ -79,7 +79,7 @@ def survey(corpus: StoredCorpus) -> Lengths:
     sample = offsets_of(np.concatenate(samples))
     fits = []
     for seq_len in SEQ_LENS:
-        packing = PackingOptions(seq_len=seq_len, strategy="best-fit").resolved(
+        packing = PackingOptions(seq_len=seq_len, strategy="best-fit", drop_unlabeled=False).resolved(
             has_masks=corpus.manifest.has_masks
         )
         excess = np.maximum(values - seq_len, 0)

@@ -99,7 +99,7 @@ def pack(
     seq_len: int,
     strategy: Strategy | None = PackingOptions.strategy,
     long_documents: LongDocuments | None = PackingOptions.long_documents,
-    drop_unlabeled: bool = PackingOptions.drop_unlabeled,
+    drop_unlabeled: bool | None = PackingOptions.drop_unlabeled,
     reset_positions: bool = BatchFormat.reset_positions,
     segment_ids: bool = BatchFormat.segment_ids,
     ignore: FieldNames | None = None,
@@ -121,8 +121,8 @@ def pack(
             "best-fit" cuts no document that fits in a row. It is the default for fine-tuning data.
         long_documents: What best-fit does with a document that is longer than a row: "split" (the default
             for text), "truncate" (the default for fine-tuning data) or "drop".
-        drop_unlabeled: Drop each document of fine-tuning data that would have no label in its row, so that
-            no row is without one.
+        drop_unlabeled: Drop each document of fine-tuning data that would have no label in its row. By
+            default, they are dropped only if a whole row would otherwise have no label.
         reset_positions: Start `position_ids` again at each document, instead of only at each row.
         segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
         ignore: "splits" says that train and test are ordinary names here, so both are packed.

@@ -41,11 +41,11 @@ def stream(
     seq_len: int,
     batch_size: int,
     tokenizer: TokenizerLike | None = None,
-    world_size: int = 1,
+    world_size: int | None = None,
     start_batch: int = 0,
     strategy: Strategy | None = PackingOptions.strategy,
     long_documents: LongDocuments | None = PackingOptions.long_documents,
-    drop_unlabeled: bool = PackingOptions.drop_unlabeled,
+    drop_unlabeled: bool | None = PackingOptions.drop_unlabeled,
     reset_positions: bool = BatchFormat.reset_positions,
     segment_ids: bool = BatchFormat.segment_ids,
     return_tensors: Tensors = BatchFormat.return_tensors,
@@ -96,15 +96,16 @@ def stream(
         batch_size: The number of rows in each rank's batch.
         tokenizer: A hub name, a folder, a `tokenizer.json` or a tokenizer object. A stored corpus needs
             none, and neither do records that have `input_ids`.
-        world_size: The number of ranks. With more than one, each reads its own `Stream.shard(rank)`.
+        world_size: The number of ranks. With more than one, each reads its own `Stream.shard(rank)`. It is
+            needed under a launcher such as torchrun.
         start_batch: Leave out this many batches of each rank, to resume a training run.
         seq_len: The number of tokens in a row.
         strategy: "concat" joins all documents and cuts them into rows. It is the default for text.
             "best-fit" cuts no document that fits in a row. It is the default for fine-tuning data.
         long_documents: What best-fit does with a document that is longer than a row: "split" (the default
             for text), "truncate" (the default for fine-tuning data) or "drop".
-        drop_unlabeled: Drop each document of fine-tuning data that would have no label in its row, so that
-            no row is without one.
+        drop_unlabeled: Drop each document of fine-tuning data that would have no label in its row. By
+            default, they are dropped only if a whole row would otherwise have no label.
         reset_positions: Start `position_ids` again at each document, instead of only at each row.
         segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
         return_tensors: "np" gives NumPy arrays, and "pt" gives torch tensors.
@@ -158,12 +159,14 @@ def stream(
     options, run = RecordOptions.among(arguments), RunOptions.among(arguments)
     with storage_errors():
         input = _stream_input(source, tokenizer, options, workers)
-    batching = BatchingOptions(packing, input.tokenizer, input.has_masks, batch_size, world_size, start_batch)
-    if workers == 0:
-        return Stream(input, batching, batch_format, None)
-    from rayprep.runtime.streaming import StreamSession
+    num_ranks = 1 if world_size is None else world_size
+    batching = BatchingOptions(packing, input.tokenizer, input.has_masks, batch_size, num_ranks, start_batch)
+    start_session = None
+    if workers != 0:
+        from rayprep.runtime.streaming import StreamSession
 
-    return Stream(input, batching, batch_format, partial(StreamSession, input, batching, run))
+        start_session = partial(StreamSession, input, batching, run)
+    return Stream(input, batching, batch_format, start_session, knows_ranks=world_size is not None)
 
 
 def _stream_input(source: Any, tokenizer: Any, options: RecordOptions, workers: int | None) -> StreamInput:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -9,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.corpus.folder import OutputFolder
-from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER, Manifest, ShardEntry, Step
-from rayprep.corpus.versioned import to_json
+from rayprep.corpus.manifest import COUNTS, DRAWS_VERSION, MANIFEST, TOKENIZER, Manifest, ShardEntry, Step
+from rayprep.corpus.versioned import DamagedMetadataError, read_metadata, to_json
 from rayprep.documents import Kind, Tally, TokenizerInfo
 
 
@@ -48,5 +49,11 @@ def finish_corpus(
         shards=entries,
         warnings=warnings or msgspec.UNSET,
         steps=steps or msgspec.UNSET,
+        draws=DRAWS_VERSION,
     )
+    # The same documents keep their draws, so that their split stays and saved loader states continue.
+    with suppress(DamagedMetadataError):
+        before = read_metadata(folder.root / MANIFEST, Manifest) if folder.is_staging else None
+        if before and before.digest == manifest.digest:
+            manifest = msgspec.structs.replace(manifest, draws=before.draws)
     folder.publish_last(MANIFEST, to_json(manifest))

@@ -6,7 +6,7 @@ import msgspec
 
 from rayprep.corpus.versioned import Versioned
 from rayprep.documents import Kind, Tally, TokenizerInfo
-from rayprep.storage import Checksum
+from rayprep.storage import Checksum, digest
 
 MANIFEST = "manifest.json"
 COUNTS = "counts.npy"
@@ -17,6 +17,8 @@ FIRST_SHARDS = "origins.jsonl"
 BIN, IDX, MASK, KEPT, SKIPPED = ".bin", ".idx", ".mask", ".parquet", ".skipped.jsonl"
 DUPLICATES, CONTAMINATED = ".duplicates.jsonl", ".contaminated.jsonl"
 ORIGINS, PAGES = ".origins", ".pages"
+
+DRAWS_VERSION = 2
 
 
 class ShardEntry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -107,6 +109,8 @@ class Manifest(Versioned, frozen=True, kw_only=True):
     warnings: list[str] | msgspec.UnsetType = msgspec.UNSET
     """Warnings about the inputs as a whole, stored only if there are any. Those about records are tallied."""
     steps: list[Step] | msgspec.UnsetType = msgspec.UNSET
+    draws: int | msgspec.UnsetType = msgspec.UNSET
+    """The version of the random choices of `split` and `mix` for these documents. It is 1 if absent."""
 
     def __post_init__(self) -> None:
         """Check that the parts fit together. msgspec turns a ValueError here into a decoding error."""
@@ -120,6 +124,12 @@ class Manifest(Versioned, frozen=True, kw_only=True):
             raise ValueError("its dtype does not fit its vocabulary")
         if sum((shard.tally for shard in self.shards), Tally()) != self.total:
             raise ValueError("its totals are not the sum of its shards")
+
+    @property
+    def digest(self) -> str:
+        """A digest of the documents alone, so a copy of the corpus has the same one."""
+        checksums = [[shard.files.get(suffix) for suffix in (BIN, IDX, MASK)] for shard in self.shards]
+        return digest([[checksum and checksum.xxh3 for checksum in of_shard] for of_shard in checksums])
 
     @property
     def has_masks(self) -> bool:

@@ -29,7 +29,7 @@ from rayprep.corpus.snapshot import Snapshot
 from rayprep.corpus.versioned import decode_metadata
 from rayprep.documents import Documents, Ids, Tally, batches_of, describe_warnings, offsets_of
 from rayprep.errors import require
-from rayprep.storage import Location, digest
+from rayprep.storage import Location
 from rayprep.tokenizer.loading import load_saved
 
 CHUNK_TOKENS = 1 << 21
@@ -61,9 +61,7 @@ class StoredCorpus:
 
     @functools.cached_property
     def digest(self) -> str:
-        """A digest of the documents alone, so a copy of the corpus has the same one."""
-        checksums = [[shard.files.get(suffix) for suffix in (BIN, IDX, MASK)] for shard in self.shards]
-        return digest([[checksum and checksum.xxh3 for checksum in of_shard] for of_shard in checksums])
+        return self.manifest.digest
 
     @functools.cached_property
     def shard_numbers(self) -> dict[str, int]:

@@ -51,7 +51,11 @@ def to_batch(rows: Rows, batch_size: int, batch_format: BatchFormat) -> Batch:
         for side in "qk":
             batch[f"cu_seq_lens_{side}"] = np.array(bounds, np.int32)
             batch[f"max_length_{side}"] = int(np.diff(bounds).max(initial=0))
-    return _as_torch(batch) if batch_format.return_tensors == "pt" else batch
+    if batch_format.return_tensors == "np":
+        return batch
+    if batch_format.reset_positions:  # With a cache, transformers lets documents attend to one another.
+        batch["use_cache"] = np.array(False)
+    return _as_torch(batch)
 
 
 def _count_between(bounds: list[int], positions: NDArray[np.int64]) -> None:

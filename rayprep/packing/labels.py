@@ -76,6 +76,6 @@ def label_warnings(stats: PackingStats, packing: PackingOptions, place: Callable
         warnings.append(
             f"Packing into {rows} leaves {plural(stats.unlabeled_rows, 'row')} without a label, first that "
             f"of {place(stats.first_unlabeled_document)}. Such a row teaches nothing, and its mean loss is "
-            "NaN. Pass `drop_unlabeled=True` to leave out the documents that have no label in their row."
+            "NaN. Without `drop_unlabeled=False`, its documents are left out."
         )
     return warnings

@@ -35,7 +35,7 @@ class PackingOptions(Options):
     seq_len: int
     strategy: Strategy | None = None
     long_documents: LongDocuments | None = None
-    drop_unlabeled: bool = False
+    drop_unlabeled: bool | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seq_len", whole_number("seq_len", self.seq_len, minimum=1))
@@ -50,8 +50,8 @@ class PackingOptions(Options):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """An option that is off is left out, so that older states and folders resume."""
-        return {name: value for name, value in vars(self).items() if value is not False}
+        """An option that is not on is left out, so that older states and folders resume."""
+        return {name: value for name, value in vars(self).items() if value}
 
     def resolved(self, *, has_masks: bool) -> "PackingOptions":
         """Fill in the defaults. Text keeps every token, and fine-tuning data is never split across rows."""
@@ -74,7 +74,7 @@ class PackingOptions(Options):
             seq_len=self.seq_len,
             strategy="best-fit",
             long_documents=self.long_documents or "truncate",
-            drop_unlabeled=bool(self.drop_unlabeled),
+            drop_unlabeled=None if self.drop_unlabeled is None else bool(self.drop_unlabeled),
         )
 
 

@@ -54,19 +54,26 @@ def plan_rows(
 ) -> Plan:
     """Plan the rows of the documents that have these offsets. Each window is packed separately.
 
-    Only `drop_unlabeled` makes the rows depend on `supervision`. Otherwise it is only for the stats.
+    `supervision` changes the rows only if documents are dropped for having no label.
     """
     origins, lengths, counts, stats = [], [], [], PackingStats()
     for first, end in pairwise([*window_bounds(offsets, window), len(offsets) - 1]):
         bounds, labels = offsets[first : end + 1], supervision and supervision[first:end]
         sizes = np.diff(bounds)
         is_dropped = (sizes > packing.seq_len) & (packing.long_documents == "drop")
-        if labels and packing.drop_unlabeled:
-            is_dropped |= (sizes > 0) & ~labels.has_label
         piece_origins, piece_lengths, lost = _pieces(bounds, is_dropped, packing)
         rows = best_fit(piece_lengths, packing.seq_len)
         if labels:  # Fine-tuning data is never split, so each piece is a document.
-            lost += labels.losses(is_dropped) + labels[(sizes > 0) & ~is_dropped].unlabeled(rows)
+            is_kept = (sizes > 0) & ~is_dropped
+            is_unlabeled, drops = is_kept & ~labels.has_label, packing.drop_unlabeled
+            if is_unlabeled.any() and (
+                drops or (drops is None and labels[is_kept].unlabeled(rows).unlabeled_rows)
+            ):
+                is_dropped |= is_unlabeled
+                piece_origins, piece_lengths, lost = _pieces(bounds, is_dropped, packing)
+                lost += PackingStats(unlabeled_documents=int(is_unlabeled.sum()))
+                rows = best_fit(piece_lengths, packing.seq_len)
+            lost += labels.losses(is_dropped) + labels[is_kept & ~is_dropped].unlabeled(rows)
         by_row = rows.argsort(kind="stable")
         origins.append(piece_origins[by_row])
         lengths.append(piece_lengths[by_row].astype(np.int32))

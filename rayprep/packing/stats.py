@@ -26,6 +26,8 @@ class PackingStats(msgspec.Struct, frozen=True, kw_only=True):
     truncated_supervised_tokens: int = 0
     """In fine-tuning data, those of the truncated tokens that the loss would have applied to."""
     dropped_supervised_tokens: int = 0
+    unlabeled_documents: int = 0
+    """Those of the dropped documents that were left out for having no label in their row."""
     unlabeled_rows: int = 0
     """In fine-tuning data, the rows in which no document has a label."""
     first_losing_document: int | None = None

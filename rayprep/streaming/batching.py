@@ -1,5 +1,6 @@
 """Packing a stream's documents into rows, and sharing the rows out among the ranks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rayprep.documents import Documents, TokenizerInfo
@@ -7,6 +8,7 @@ from rayprep.errors import whole_number
 from rayprep.packing.options import PackingOptions, check_batch
 from rayprep.packing.row_packer import RowPacker
 from rayprep.packing.rows import Rows
+from rayprep.training.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -40,32 +42,35 @@ class RankBatcher:
 
     def add(self, documents: Documents) -> list[Rows]:
         """Return each rank's rows for the steps that are now complete, or an empty list if there are none."""
-        return self._distribute(self.packer.add(documents))
+        rows = self._hold(self.packer.add(documents))
+        # The last step may need some rows of the one before it, until each rank is sure to have one.
+        spare = self._world_size if self._world_size > 1 else 0
+        num_rows = max(rows - spare, 0) // self._step_rows * self._step_rows
+        return self._distribute(num_rows) if num_rows else []
 
-    def finish(self) -> list[list[Rows]]:
-        """Return the last whole steps, and then the final one, which is padded."""
-        whole = self._distribute(self.packer.finish())
-        if not self._held or self._steps_to_skip:
-            return [whole]
-        rows = Rows.join(self._held)
-        shares = [range(rank, len(rows), self._world_size) for rank in range(self._world_size)]
-        tails = [Rows.join([rows[:0], *(rows[row : row + 1] for row in share)]) for share in shares]
-        return [whole, [tail.padded(self._batch_size) for tail in tails]]
+    def finish(self) -> list[Rows]:
+        """Return each rank's rows for the last steps, which are padded."""
+        num_rows = self._hold(self.packer.finish())
+        return self._distribute(num_rows) if num_rows else []
 
-    def _distribute(self, new: Rows) -> list[Rows]:
+    def _hold(self, new: Rows) -> int:
         if len(new):
             self._held.append(new)
-        num_steps = sum(map(len, self._held)) // self._step_rows
-        if not num_steps:
-            return []
-        rows, end = Rows.join(self._held), num_steps * self._step_rows
-        self._held = [rows[end:]] if end < len(rows) else []
-        skipped = min(self._steps_to_skip, num_steps)
-        self._steps_to_skip -= skipped
-        if skipped == num_steps:
-            return []
-        first, size = skipped * self._step_rows, self._batch_size
-        return [
-            Rows.join([rows[row : row + size] for row in range(first + rank * size, end, self._step_rows)])
+        return sum(map(len, self._held))
+
+    def _distribute(self, num_rows: int) -> list[Rows]:
+        rows, size = Rows.join(self._held), self._batch_size
+        self._held = [rows[num_rows:]] if num_rows < len(rows) else []
+        schedules = [
+            Schedule(num_rows=num_rows, batch_size=size, rank=rank, world_size=self._world_size, tail="pad")
             for rank in range(self._world_size)
         ]
+        steps = range(schedules[0].num_steps(0))
+        steps, self._steps_to_skip = steps[self._steps_to_skip :], max(self._steps_to_skip - len(steps), 0)
+
+        def batch(places: Sequence[int]) -> Rows:
+            if len(places) == size and places[-1] - places[0] < size:
+                return rows[places[0] : places[-1] + 1]
+            return Rows.join([rows[:0], *(rows[place : place + 1] for place in places)]).padded(size)
+
+        return [Rows.join([batch(it.places(0, step)) for step in steps]) for it in schedules] if steps else []

@@ -115,8 +115,7 @@ class Packer:
                 del self._inboxes[self._current]
                 self._current += 1
                 if self._current == self._num_tasks:
-                    for shares in self._batcher.finish():
-                        self._send(shares)
+                    self._send(self._batcher.finish())
             else:
                 break
         self._changed.notify_all()

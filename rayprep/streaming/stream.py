@@ -7,13 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from rayprep.documents import Tally
-from rayprep.errors import RayprepError, require, whole_number
+from rayprep.errors import RayprepError, require, warn, whole_number
 from rayprep.packing.batch import Batch, to_batch
 from rayprep.packing.options import BatchFormat
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
 from rayprep.streaming.batching import BatchingOptions, RankBatcher
 from rayprep.streaming.input import StreamInput
+from rayprep.training.ranks import launched_as
 
 if TYPE_CHECKING:
     from rayprep.runtime.streaming import StreamSession
@@ -48,6 +49,8 @@ class Stream:
         batching: BatchingOptions,
         batch_format: BatchFormat,
         start_session: "Callable[[], StreamSession] | None",
+        *,
+        knows_ranks: bool,
     ) -> None:
         self._input = input
         self._batching = batching
@@ -55,6 +58,9 @@ class Stream:
         self._start_session = start_session
         self._shared: StreamSession | None = None
         self._result: tuple[list[Tally], PackingStats] | None = None
+        self._knows_ranks = knows_ranks
+        self._warned: set[str] = set()
+        self._warn(input.warnings)
 
     def __enter__(self) -> Self:
         return self
@@ -64,17 +70,19 @@ class Stream:
 
     def __iter__(self) -> Iterator[Batch]:
         require(self._batching.world_size == 1, "a stream for several ranks is read through .shard(rank)")
+        self._require_known_ranks()
         if self._start_session is None:
             yield from self.shard(0)
             return
         with closing(self._start_session()) as session:
             yield from self._batches(partial(session.handle.rows, 0))
             session.wait(None)
-            self._result = session.result
+            self._end(session.result)
 
     def shard(self, rank: int) -> RankBatches:
         """Return this rank's batches. The first call starts a pass over the input that all ranks share."""
         rank, world_size = whole_number("rank", rank, minimum=0), self._batching.world_size
+        self._require_known_ranks()
         require(rank < world_size, f"rank {rank} is not below world_size {world_size}")
         if self._start_session is None:
             return self._batches(partial(self._rows_in_process, rank))
@@ -86,7 +94,7 @@ class Stream:
         """What became of every record and token. It exists once a pass has been read to its end."""
         if self._shared:
             self._shared.wait()
-            self._result = self._shared.result
+            self._end(self._shared.result)
         if self._result is None:
             raise RayprepError("a stream has a summary once it has been read to its end")
         tallies, stats = self._result
@@ -96,7 +104,25 @@ class Stream:
         """End the shared pass and free its actors. The next call of `shard` starts a new pass."""
         if self._shared:
             self._shared.close()
-            self._result, self._shared = self._shared.result, None
+            result, self._shared = self._shared.result, None
+            self._end(result)
+
+    def _end(self, result: tuple[list[Tally], PackingStats] | None) -> None:
+        self._result = result
+        if result:
+            self._warn(self._input.summary(result[0], self._batching.packing, result[1])["warnings"])
+
+    def _warn(self, messages: list[str]) -> None:
+        warn(*(message for message in messages if message not in self._warned))
+        self._warned.update(messages)
+
+    def _require_known_ranks(self) -> None:
+        size = 1 if self._knows_ranks else launched_as()[1]
+        require(
+            size == 1,
+            f"each of these {size} processes would get the same batches. Pass `world_size` and read "
+            ".shard(rank), or pass `world_size=1` if each process has inputs of its own.",
+        )
 
     def _batches(self, rows: Callable[[], Generator[Rows]]) -> RankBatches:
         return RankBatches(rows, self._batching.batch_size, self._format)
@@ -108,6 +134,5 @@ class Stream:
                 tallies[task.number] += tally
                 yield from batcher.add(documents)[rank : rank + 1]
         self._input.check(tallies)
-        for shares in batcher.finish():
-            yield from shares[rank : rank + 1]
-        self._result = tallies, batcher.packer.stats
+        yield from batcher.finish()[rank : rank + 1]
+        self._end((tallies, batcher.packer.stats))

@@ -12,5 +12,6 @@
 - A *stretch* is a run of steps with one batch size and number of ranks. An epoch's *history* lists them.
 - A *pass* is one iteration over a loader. It covers a whole epoch, or after a resume the rest of one.
 
+`callers.py` has all that depends on how torch, accelerate, transformers and torchdata use these classes.
 The `packing` package defines rows, pieces and batches.
 """

@@ -1,7 +1,6 @@
 """`PackedDataset` presents a stored corpus as rows of one length, without copying it."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Self
@@ -10,7 +9,7 @@ from rayprep.arguments import checks_arguments
 from rayprep.corpus.reader import Corpus, stored_corpus
 from rayprep.corpus.splits import require_unmixed
 from rayprep.documents import place_of
-from rayprep.errors import require, whole_number
+from rayprep.errors import require, warn, whole_number
 from rayprep.options import FieldNames, PathLike
 from rayprep.packing.labels import label_warnings
 from rayprep.packing.options import BatchFormat, LongDocuments, PackingOptions, Strategy
@@ -19,7 +18,7 @@ from rayprep.packing.stats import PackingStats
 from rayprep.storage import RequestPool, digest
 from rayprep.training.rows import DocumentPath, PackedRows
 from rayprep.training.shared_plan import SharedPlan
-from rayprep.training.split import split_documents
+from rayprep.training.split import split_by_origin, split_by_position, without_trained
 from rayprep.training.token_view import Span, TokenView
 
 # Best-fit packs this many tokens at a time. That is enough to pack tightly, and it bounds the memory
@@ -32,7 +31,7 @@ class PackedDataset(PackedRows):
 
     `rows[i]` is a dict of `input_ids`, `position_ids` and `labels`. The tokens are read from the corpus
     when a row is asked for, so a pickled dataset is small. `stats` says what became of every token, and
-    there is a warning if supervised tokens are lost or a row has no label.
+    there is a warning if supervised tokens are lost.
 
     Args:
         corpus: A corpus, or its folder.
@@ -42,8 +41,8 @@ class PackedDataset(PackedRows):
             make a plan, which the processes of a machine share. It is the default for fine-tuning data.
         long_documents: What best-fit does with a document that is longer than a row: "split" (the default
             for text), "truncate" (the default for fine-tuning data) or "drop".
-        drop_unlabeled: Drop each document of fine-tuning data that would have no label in its row, so that
-            no row is without one.
+        drop_unlabeled: Drop each document of fine-tuning data that would have no label in its row. By
+            default, they are dropped only if a whole row would otherwise have no label.
         reset_positions: Start `position_ids` again at each document, instead of only at each row.
         segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
         start_token: Leave out this many tokens at the start, to go on where an earlier phase of training
@@ -67,7 +66,7 @@ class PackedDataset(PackedRows):
         seq_len: int,
         strategy: Strategy | None = PackingOptions.strategy,
         long_documents: LongDocuments | None = PackingOptions.long_documents,
-        drop_unlabeled: bool = PackingOptions.drop_unlabeled,
+        drop_unlabeled: bool | None = PackingOptions.drop_unlabeled,
         reset_positions: bool = BatchFormat.reset_positions,
         segment_ids: bool = BatchFormat.segment_ids,
         start_token: int = 0,
@@ -82,31 +81,42 @@ class PackedDataset(PackedRows):
         self._tokenizer = stored.manifest.tokenizer
         self._has_masks = stored.manifest.has_masks
         self._packing = packing = packing.resolved(has_masks=self._has_masks)
-        self._split = None
+        self._corpus, self._draws = stored, stored.manifest.draws or 1
+        self._split, self._num_splits = None, 0
         self._pack(
             TokenView.of(stored),
             digest([stored.digest, *packing.settings.values()]),
             whole_number("start_token", start_token, minimum=0),
         )
+        require(
+            self._num_rows or not self._drops_unlabeled,
+            f"no document of {self._path} has a label in its first {self.seq_len:,} tokens; raise `seq_len`",
+        )
         self._warnings = label_warnings(self.stats, packing, lambda number: place_of(number, stored.tallies))
-        for warning in self._warnings:
-            warnings.warn(warning, stacklevel=3)
+        warn(*self._warnings)
 
     def __repr__(self) -> str:
         start = f"start_token={self._start_token}, " if self._start_token else ""
         return (
             f"PackedDataset({self._path!r}, seq_len={self.seq_len}, "
-            f"strategy={self._packing.strategy!r}, {start}num_rows={len(self)})"
+            f"strategy={self._packing.strategy!r}, {start}num_rows={self._num_rows})"
         )
 
     def __len__(self) -> int:
-        return self.stats.num_rows
+        # `split` does not refuse this itself, since a saved state must continue on the training side.
+        require(
+            self._tokens.num_tokens or not self._split,
+            f"{self._path} repeats its documents, and all those of validation are also trained on; blend "
+            "again into a new folder, whose split keeps the copies of a document together",
+        )
+        return super().__len__()
 
     def split(self, *, validation: float, seed: int = 0) -> tuple[Self, Self]:
         """Split the documents at random, and return a training dataset and a validation dataset.
 
-        No document is on both sides, and the choice does not depend on how the rows are packed. Nor does it
-        depend on `start_token`, which then counts the training side's tokens and leaves validation whole.
+        A document's side depends only on the shard and the record that it was made from. So it stays there
+        when the corpus grows, is cleaned or is blended, and its copies in a blend are on the same side.
+        `start_token` counts the training side's tokens, and leaves validation whole.
 
         Args:
             validation: The approximate share of the documents that go to validation, between 0 and 1.
@@ -117,11 +127,18 @@ class PackedDataset(PackedRows):
             f"`validation` must be a share of the documents, between 0 and 1, not {validation!r}",
         )
         share, seed = float(validation), whole_number("seed", seed, minimum=0)
+        key: int | str = seed
+        if self._draws == 1:
+            train, held_out = split_by_position(self._tokens, share, seed)
+            views = train, without_trained(self._corpus, train, held_out)
+        else:
+            key = f"split {seed} {self._num_splits}"  # A side that is split again needs a draw of its own.
+            views = split_by_origin(self._corpus, self._tokens, share, key)
         sides = copy.copy(self), copy.copy(self)
-        for number, tokens in enumerate(split_documents(self._tokens, share, seed)):
-            side_digest = digest([self._whole_digest, share.hex(), seed, number])
-            sides[number]._split = tokens.layout
-            sides[number]._pack(tokens, side_digest, 0 if number else self._start_token)
+        for number, (side, tokens) in enumerate(zip(sides, views, strict=True)):
+            side._split, side._num_splits = tokens.layout, self._num_splits + 1
+            side_digest = digest([self._whole_digest, share.hex(), key, number])
+            side._pack(tokens, side_digest, 0 if number else self._start_token)
         return sides
 
     def _pack(self, tokens: TokenView, whole_digest: str, start_token: int) -> None:
@@ -133,13 +150,16 @@ class PackedDataset(PackedRows):
         )
         self._tokens, self._views = tokens, [tokens]
         self._whole_digest, self._start_token = whole_digest, start_token
-        self._digest = digest([whole_digest, start_token]) if start_token else whole_digest
         if self._packing.strategy == "concat":
             stats = PackingStats.of_concat(tokens.num_tokens - start_token, self.seq_len)
             self._plan, self.stats = None, stats + PackingStats(earlier_tokens=start_token)
         else:
             self._plan = SharedPlan(tokens, self._packing, start_token, WINDOW_TOKENS)
             self.stats = self._plan.get().stats
+        self._num_rows = self.stats.num_rows
+        self._drops_unlabeled = self._packing.drop_unlabeled is None and self.stats.unlabeled_documents > 0
+        changes = [*[start_token] * bool(start_token), *["labeled"] * self._drops_unlabeled]
+        self._digest = digest([whole_digest, *changes]) if changes else whole_digest
 
     def _request(self, numbers: Sequence[int], epoch: int, pool: RequestPool) -> Callable[[], Rows]:
         spans, blank = list(map(self._spans, numbers)), self._blank(len(numbers))

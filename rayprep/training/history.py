@@ -22,8 +22,8 @@ class Stretch(msgspec.Struct, frozen=True):
     world_size: Size
     tail: Tail
 
-    def place(self, step: int) -> int:
-        return self.position + (step - self.step) * self.batch_size * self.world_size
+    def schedule(self, now: Schedule, rank: int = 0) -> Schedule:
+        return replace(now, batch_size=self.batch_size, world_size=self.world_size, tail=self.tail, rank=rank)
 
 
 def continued(history: Sequence[Stretch], position: int, schedule: Schedule) -> list[Stretch]:
@@ -32,16 +32,17 @@ def continued(history: Sequence[Stretch], position: int, schedule: Schedule) -> 
     earlier = [stretch for stretch in history if stretch.position < position]
     # If a state has no history, its steps are taken to have been of this size, unless they cannot have been.
     last = earlier[-1] if earlier else Stretch(0, 0, *sizes)
-    step = last.step - (last.position - position) // (last.batch_size * last.world_size)
-    is_aligned = min(last.place(step), schedule.num_rows) == position
-    if is_aligned and (last.batch_size, last.world_size, last.tail) == sizes:
+    count = -((last.position - position) // (last.batch_size * last.world_size))
+    if (last.batch_size, last.world_size, last.tail) == sizes and schedule.place(
+        last.position, count
+    ) == position:
         return earlier or [last]
-    return [*earlier, Stretch(step, position, *sizes)]
+    return [*earlier, Stretch(last.step + count, position, *sizes)]
 
 
 def places_at(history: Sequence[Stretch], step: int, schedule: Schedule) -> Sequence[int]:
     """Return the places that the schedule's rank takes in the step that has this number."""
-    count = history[-1].step + len(schedule.steps(history[-1].position))
+    count = history[-1].step + schedule.num_steps(history[-1].position)
     require(step < count, f"there is no step {step}: this epoch has {count}, numbered from 0")
     require(
         step >= history[0].step,
@@ -53,5 +54,8 @@ def places_at(history: Sequence[Stretch], step: int, schedule: Schedule) -> Sequ
         schedule.rank < then.world_size,
         f"rank {schedule.rank} had no batch at step {step}, when `world_size` was {then.world_size}",
     )
-    schedule = replace(schedule, batch_size=then.batch_size, world_size=then.world_size, tail=then.tail)
-    return schedule.places(then.place(step))
+    schedule, count = then.schedule(schedule, schedule.rank), step - then.step
+    ends = (stretch.position for stretch in history if stretch.step == step + 1)
+    return schedule.share(
+        schedule.place(then.position, count), next(ends, schedule.place(then.position, count + 1))
+    )

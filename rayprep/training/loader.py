@@ -4,22 +4,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import msgspec
-
 from rayprep.arguments import checks_arguments
 from rayprep.errors import require, require_flag, whole_number
 from rayprep.packing.batch import Batch, to_batch
 from rayprep.packing.options import BatchFormat, Tensors, check_batch
 from rayprep.packing.rows import Rows
 from rayprep.storage import RequestPool
+from rayprep.training import callers
 from rayprep.training.dataset import PackedDataset
 from rayprep.training.history import Stretch, continued, places_at
 from rayprep.training.mixture import Mixture
 from rayprep.training.order import Permutation
+from rayprep.training.ranks import Ranks
 from rayprep.training.read_ahead import drawn_early, in_thread
 from rayprep.training.schedule import Schedule, Tail
-from rayprep.training.state import STATE_VERSION, LoaderState, read_state
-from rayprep.training.torch_support import IterableForTorch, SharedLoaderState, dataloader_worker, find_rank
+from rayprep.training.state import LoaderState, join_workers, read_state
+from rayprep.training.workers import IterableForTorch, SharedLoaderState, dataloader_worker
 
 ROWS_AHEAD = 256  # This many remote rows keep every connection busy, even while one request is slow.
 
@@ -46,15 +46,15 @@ class Loader(IterableForTorch):
     Args:
         rows: A `PackedDataset`, or a mixture of several.
         batch_size: The number of rows in this rank's batch.
-        rank: This process's rank. The default comes from torch.distributed, or else from RANK.
-        world_size: The number of ranks. The default comes from torch.distributed, or else from WORLD_SIZE.
+        rank: This process's data-parallel rank. The default comes from torch.distributed or the launcher.
+        world_size: The number of such ranks. The default comes from the same place.
         shuffle: Take the rows in a random order, which is different in each epoch.
         seed: The seed of that order. It must be the same on every rank.
         tail: What to do if the rows do not fill the epoch's last step. "pad" adds rows that have no loss,
             "drop" leaves the step out, and "wrap" takes the epoch's first rows again.
         prefetch: Read this many batches ahead, in a thread. Rows in an object store are requested ahead
             whatever this says.
-        return_tensors: "np" gives NumPy arrays, and "pt" gives torch tensors.
+        return_tensors: "np" gives NumPy arrays, and "pt" gives torch tensors for `model(**batch)`.
         flatten: Join each batch into one row, and add the `cu_seq_lens` that FlashAttention takes.
 
     Example:
@@ -79,8 +79,8 @@ class Loader(IterableForTorch):
         flatten: bool = BatchFormat.flatten,
     ) -> None:
         require_flag("shuffle", shuffle)
-        rank, world_size = find_rank(rank, world_size)
-        self._rows = rows
+        self._rows, self._ranks = rows, Ranks.find(rank, world_size)
+        rank, world_size = self._ranks.rank, self._ranks.world_size
         self._schedule = Schedule(
             num_rows=len(rows), batch_size=batch_size, rank=rank, world_size=world_size, tail=tail
         )
@@ -90,15 +90,21 @@ class Loader(IterableForTorch):
         self._format = replace(rows._format, return_tensors=return_tensors, flatten=flatten)
         self._shared = SharedLoaderState()
         self._history: list[Stretch] = []
+        self._loaded_epoch = 0
+        """The epoch of a loaded state, until its pass has ended. An earlier one would discard that state."""
+        self._asked_epoch: int | None = None
         self._seek(0, 0)
         if shuffle:
             rows._expect_random_reads()
 
     def __len__(self) -> int:
         """Return the number of batches in a whole epoch, even after a resume."""
-        return len(self._schedule.steps(0))
+        return self._schedule.num_steps(0)
 
     def __iter__(self) -> Iterator[Batch]:
+        callers.refuse_accelerate()
+        callers.wrap_collator(self._format.reset_positions)
+        self._ranks.confirm()
         worker = dataloader_worker()
         if worker and (posted := self._shared.read()):
             self._seek(*posted)
@@ -106,14 +112,18 @@ class Loader(IterableForTorch):
         if worker and self._shared.starts_over(worker.num_workers):
             cursor.start = 0
         cursor.position = cursor.began = cursor.start
-        if worker:  # A DataLoader asks its workers in turn, which puts the batches back in order.
-            return self._deliver(cursor, cursor.start, worker.id, worker.num_workers)
-        self._shared.post(cursor.epoch, cursor.start)
-        return self._deliver(cursor, cursor.start, 0, 1)
+        if not worker:
+            self._shared.post(cursor.epoch, cursor.start)
+        if not self._schedule.num_steps(cursor.start):  # torchdata drops a finished pass without reading it.
+            self._end_pass(cursor)
+        # A DataLoader asks its workers in turn, which puts the batches back in order.
+        return self._deliver(cursor, cursor.began, *((worker.id, worker.num_workers) if worker else (0, 1)))
 
     @property
     def epoch(self) -> int:
         """The current epoch, as `set_epoch` or `load_state_dict` last set it. It starts at 0."""
+        has_begun = self._asked_epoch is not None or self._cursor.position
+        self._load_waiting_state(search=not has_begun)  # A search is too slow for every step.
         return self._cursor.epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -123,8 +133,9 @@ class Loader(IterableForTorch):
             epoch: The epoch's number, from 0. If it is the epoch of a state that was just loaded, the
                 loader still resumes where that state was saved.
         """
-        epoch = whole_number("epoch", epoch, minimum=0)
-        self._seek(epoch, self._cursor.start if epoch == self.epoch else 0)
+        callers.refuse_accelerate()
+        self._load_waiting_state(search=True)
+        self._enter(whole_number("epoch", epoch, minimum=0))
 
     def documents(self, step: int) -> list[Any]:
         """Return the numbers of the documents in this rank's batch at a step of the current epoch.
@@ -137,10 +148,11 @@ class Loader(IterableForTorch):
             step: The number of batches that came before this one in the epoch. A resume continues the count
                 of the run that saved the state, even with another batch size or number of ranks.
         """
+        epoch = self._cursor.epoch
         history = continued(self._history, self._began, self._schedule)
         places = places_at(history, whole_number("step", step, minimum=0), self._schedule)
-        rows = self._order(self.epoch)(places)
-        paths = dict.fromkeys(path for row in rows for path in self._rows._documents(row, self.epoch))
+        rows = self._order(epoch)(places)
+        paths = dict.fromkeys(path for row in rows for path in self._rows._documents(row, epoch))
         return [path if len(path) > 1 else path[0] for path in paths]
 
     def state_dict(self, *, num_delivered: int | None = None) -> dict[str, Any]:
@@ -162,20 +174,20 @@ class Loader(IterableForTorch):
             position = cursor.position
         else:
             count = whole_number("num_delivered", num_delivered, minimum=0)
-            most = len(self._schedule.steps(began))
+            most = self._schedule.num_steps(began)
             require(count <= most, f"`num_delivered` is {count}, but this pass has only {most} batches")
-            position = self._advance(began, count)
-        history = continued(self._history, began, self._schedule) if position > began else self._history
-        state = LoaderState(
-            format_version=STATE_VERSION,
+            position = self._schedule.place(began, count)
+        # A worker's position means something only together with the size of its steps.
+        goes_on = position > began or dataloader_worker()
+        earlier = [stretch for stretch in self._history if stretch.position < began]
+        return LoaderState(
             fingerprint=self._rows._digest,
             seed=self._seed,
             epoch=cursor.epoch,
             position=position,
-            split=self._rows._split if cursor.epoch or position else None,
-            history=[stretch for stretch in history if stretch.position < position],
-        )
-        return dict(msgspec.to_builtins(state))
+            split=self._rows._split,
+            history=continued(earlier, began, self._schedule) if goes_on else earlier,
+        ).saved()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration resume from a saved position.
@@ -185,8 +197,39 @@ class Loader(IterableForTorch):
                 batch size and number of ranks may have been different.
         """
         saved = read_state(state, self._rows, self._seed)
-        self._history = saved.history
-        self._seek(saved.epoch, saved.position)
+        if dataloader_worker() and saved.history:
+            then, now = saved.history[-1].schedule(self._schedule), self._schedule
+            require(
+                then.rows_per_step == now.rows_per_step,
+                "the workers' states are for another batch size or number of ranks; "
+                "call loader.set_epoch(loader.epoch) after loading the state, and before the loop",
+            )
+        self._restore(saved)
+        # torchdata loads a state when the loop begins, which is after the loop has set its epoch.
+        is_late = dataloader_worker() or callers.caller(callers.TORCHDATA) is not None
+        if is_late and self._asked_epoch is not None:
+            self._enter(self._asked_epoch)
+
+    def _load_waiting_state(self, *, search: bool) -> None:
+        states, num_steps = callers.take_waiting_state(self, search=search)
+        if states:
+            read = [read_state(state, self._rows, self._seed) for state in states]
+            self._restore(join_workers(read, num_steps, self._schedule))
+
+    def _restore(self, state: LoaderState) -> None:
+        self._history, self._loaded_epoch = state.history, state.epoch
+        self._seek(state.epoch, state.position)
+
+    def _enter(self, epoch: int) -> None:
+        require(
+            epoch >= self._loaded_epoch,
+            f"the state that was loaded is of epoch {self._loaded_epoch}, and going back to epoch {epoch} "
+            "would discard it; loop over range(loader.epoch, ...)",
+        )
+        if epoch > self._loaded_epoch:
+            self._loaded_epoch = 0
+        self._asked_epoch = epoch
+        self._seek(epoch, self._cursor.start if epoch == self._cursor.epoch else 0)
 
     @property
     def _has_workers(self) -> bool:
@@ -202,12 +245,9 @@ class Loader(IterableForTorch):
         self._cursor = Cursor(epoch, start, start, start)
         self._shared.post(epoch, start)
 
-    def _advance(self, start: int, num_steps: int) -> int:
-        return min(start + num_steps * self._schedule.rows_per_step, len(self._rows))
-
     def _order(self, epoch: int) -> Callable[[Sequence[int]], list[int]]:
         """Return a function that gives the rows at some places of an epoch's order."""
-        num_rows = len(self._rows)
+        num_rows = self._schedule.num_rows
         order = range(num_rows) if self._seed is None else Permutation(num_rows, f"{self._seed} {epoch}")
         return lambda places: [order[place] for place in places]
 
@@ -221,13 +261,18 @@ class Loader(IterableForTorch):
             return to_batch(wait(), schedule.batch_size, self._format)
 
         with RequestPool() as pool:
-            steps = schedule.steps(start)[first::stride]
-            requests = (self._rows._request(rows_at(schedule.places(s)), cursor.epoch, pool) for s in steps)
+            steps = range(first, schedule.num_steps(start), stride)
+            places = (schedule.places(start, step) for step in steps)
+            requests = (self._rows._request(rows_at(each), cursor.epoch, pool) for each in places)
             for count, batch in enumerate(in_thread(finish, drawn_early(requests, depth), self._prefetch), 1):
-                cursor.position = self._advance(start, count * stride)
+                cursor.position = schedule.place(start, count * stride)
                 yield batch
         if dataloader_worker():
             self._shared.note_finished(first)
-        elif cursor is self._cursor:
-            cursor.start = 0
+        else:
+            self._end_pass(cursor)
+
+    def _end_pass(self, cursor: Cursor) -> None:
+        if cursor is self._cursor:
+            cursor.start = self._loaded_epoch = 0
             self._shared.post(cursor.epoch, 0)

@@ -9,8 +9,10 @@ from rayprep.curation.shares import apportion, shares_of
 from rayprep.errors import require, whole_number
 from rayprep.packing.rows import Rows
 from rayprep.storage import RequestPool, digest
+from rayprep.training.callers import sampler_epoch
 from rayprep.training.order import Permutation
 from rayprep.training.rows import DocumentPath, PackedRows
+from rayprep.training.workers import SharedLoaderState
 
 
 class Mixture(PackedRows):
@@ -20,7 +22,7 @@ class Mixture(PackedRows):
     or mix it again.
 
     Each dataset's rows are taken in a seeded random order, and none is repeated before all have been
-    used. Under a `Loader`, each epoch goes on in that order from where the previous one stopped.
+    used. Each epoch goes on in that order from where the previous one stopped.
 
     Attributes:
         counts: The number of rows that come from each dataset, in the order given to `mix`.
@@ -31,10 +33,16 @@ class Mixture(PackedRows):
         first = datasets[0]
         self.counts = tuple(counts)
         self.seq_len, self._format, self._tokenizer = first.seq_len, first._format, first._tokenizer
-        self._digest = digest([[dataset._digest for dataset in datasets], counts, seed])
-        self._datasets = datasets
-        self._orders = [Permutation(len(dataset), f"mix {seed} {n}") for n, dataset in enumerate(datasets)]
-        self._totals = list(accumulate(counts, initial=0))
+        self._datasets, self._totals = datasets, list(accumulate(counts, initial=0))
+        self._num_rows, self._draws = self._totals[-1], max(dataset._draws for dataset in datasets)
+        self._drops_unlabeled = any(dataset._drops_unlabeled for dataset in datasets)
+        # With the counts in the key, a mixture with other weights does not replay this one's rows.
+        key = seed if self._draws == 1 else f"{seed} {counts}"
+        self._digest = digest([[dataset._digest for dataset in datasets], counts, key])
+        self._orders = [Permutation(len(dataset), f"mix {key} {n}") for n, dataset in enumerate(datasets)]
+        self._shared = SharedLoaderState()
+        self._num_passes: int | None = 0
+        """The number of times that a sampler has shuffled the rows, or None once an epoch has been set."""
         splits = [dataset._split for dataset in datasets]
         self._split = digest(splits) if any(splits) else None
         drawn = (dataset for dataset, count in zip(datasets, counts, strict=True) if count)
@@ -45,7 +53,23 @@ class Mixture(PackedRows):
         return f"Mixture(counts={self.counts}, seq_len={self.seq_len})"
 
     def __len__(self) -> int:
-        return self._totals[-1]
+        if self._num_passes is not None and (epoch := sampler_epoch(self._num_passes)) is not None:
+            self._shared.post(epoch, 0)
+            self._num_passes += 1
+        return super().__len__()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch whose rows an index gives. A `Loader`, or a sampler that shuffles, needs no call.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
+        self._shared.post(whole_number("epoch", epoch, minimum=0), 0)
+        self._num_passes = None
+
+    @property
+    def _epoch(self) -> int:
+        return self._shared.epoch
 
     def _request(self, numbers: Sequence[int], epoch: int, pool: RequestPool) -> Callable[[], Rows]:
         draws = [self._draw(number, epoch) for number in numbers]
@@ -75,7 +99,7 @@ class Mixture(PackedRows):
                 high, number = middle, before
             else:
                 low, number = middle, number - before
-        passes, turn = divmod(epoch * self.counts[low] + number, len(self._datasets[low]))
+        passes, turn = divmod(epoch * self.counts[low] + number, self._datasets[low]._num_rows)
         return low, passes, self._orders[low][turn]
 
 

@@ -32,19 +32,27 @@ class Schedule:
     def rows_per_step(self) -> int:
         return self.batch_size * self.world_size
 
-    def steps(self, start: int) -> range:
-        """Return the first place of each step, from `start` to the end of the epoch."""
-        end = self.num_rows - self.rows_per_step + 1 if self.tail == "drop" else self.num_rows
-        return range(start, end, self.rows_per_step)
+    def num_steps(self, start: int) -> int:
+        """Return the number of steps from place `start` to the end of the epoch."""
+        whole, rest = divmod(self.num_rows - start, self.rows_per_step)
+        return whole + (rest > 0 and self.tail != "drop")
 
-    def places(self, step: int) -> Sequence[int]:
-        """Return this rank's places in the step that begins at place `step`.
+    def place(self, start: int, num_steps: int) -> int:
+        """Return the place that is reached from `start` after this many steps."""
+        place = min(start + num_steps * self.rows_per_step, self.num_rows)
+        # A batch of only padding has no mean loss, so the step before the last leaves a row for each rank.
+        can_spare = num_steps and self.tail == "pad" and self.batch_size > 1
+        is_short = 0 < self.num_rows - place < self.world_size
+        return self.num_rows - self.world_size if can_spare and is_short else place
 
-        There are fewer than `batch_size` only in a last step that will be padded.
-        """
-        if self.tail == "pad" and step + self.rows_per_step > self.num_rows:
-            # The ranks take the last rows in turn, so that as few as possible get only padding.
-            return range(step + self.rank, self.num_rows, self.world_size)
-        first = step + self.rank * self.batch_size
+    def places(self, start: int, step: int) -> Sequence[int]:
+        """Return this rank's places in a step, which is counted from place `start`."""
+        return self.share(self.place(start, step), self.place(start, step + 1))
+
+    def share(self, first: int, end: int) -> Sequence[int]:
+        """Return this rank's share of a step's places. If there are too few, its batch will be padded."""
+        if self.tail == "pad" and end - first < self.rows_per_step:
+            return range(first + self.rank, end, self.world_size)
+        first += self.rank * self.batch_size
         places = range(first, first + self.batch_size)
         return places if places.stop <= self.num_rows else [place % self.num_rows for place in places]

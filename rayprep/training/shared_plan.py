@@ -5,7 +5,6 @@ for None), then the plan's three arrays, and last a hash of all that.
 """
 
 import functools
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,13 +13,14 @@ import numpy as np
 
 from rayprep.corpus.cache import Cache, CachedFile
 from rayprep.corpus.manifest import MASK
+from rayprep.errors import warn
 from rayprep.packing.options import PackingOptions
 from rayprep.packing.plan import Plan, plan_rows
 from rayprep.packing.stats import PackingStats
 from rayprep.storage import StoreError, digest
 from rayprep.training.token_view import TokenView
 
-PLAN_VERSION = 2  # Increase this with any change to the file or to best-fit. It is part of the file's name.
+PLAN_VERSION = 3  # Increase this with any change to the file or to best-fit. It is part of the file's name.
 FOLDER = "plans"
 FOLDER_BYTES = 64 * 10**9
 MIN_PIECES = 100_000  # A smaller plan takes a few hundredths of a second to build, so it is not stored.
@@ -35,12 +35,13 @@ class SharedPlan:
     packing: PackingOptions
     start_token: int
     window: int
-    needs_stats: bool = True
-    """An unpickled plan's dataset has its stats already, so the masks need not be read again for them."""
+    needs_masks: bool = True
+    """An unpickled plan's dataset has its stats, so it reads the masks only if they change its rows."""
     _plan: Plan | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedPlan, (self.tokens, self.packing, self.start_token, self.window, False)
+        needs_masks = self._plan.stats.unlabeled_documents > 0 if self._plan else self.needs_masks
+        return SharedPlan, (self.tokens, self.packing, self.start_token, self.window, needs_masks)
 
     def get(self) -> Plan:
         self._plan = self._plan or self._find()
@@ -57,7 +58,7 @@ class SharedPlan:
             [e.shard.files[MASK].xxh3, e.first_document] for e in tokens.extents if MASK in e.shard.files
         ]
         if num_pieces < MIN_PIECES:
-            return self._build(reads_masks=bool(masks) and (self.needs_stats or packing.drop_unlabeled))
+            return self._build(reads_masks=bool(masks) and self.needs_masks)
         # A plan that could not be written is not built again.
         build = functools.cache(lambda: self._build(reads_masks=bool(masks)))
         key = [tokens.layout, masks, vars(packing), self.start_token, self.window]
@@ -68,10 +69,9 @@ class SharedPlan:
         except StoreError:
             raise
         except OSError as error:
-            warnings.warn(
+            warn(
                 f"the best-fit plan cannot be kept in {cache.folder} ({error}), so each process builds its "
-                "own. Set XDG_CACHE_HOME to a folder that can be written.",
-                stacklevel=1,
+                "own. Set XDG_CACHE_HOME to a folder that can be written."
             )
             return build()
         return _decoded(stored, packing.seq_len)

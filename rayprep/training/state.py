@@ -1,6 +1,6 @@
 """A loader's saved state is defined here, and checked when it is loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -8,46 +8,68 @@ import msgspec
 from rayprep.errors import RayprepError, require
 from rayprep.training.history import Count, Stretch
 from rayprep.training.rows import PackedRows
+from rayprep.training.schedule import Schedule
 
-# Increase this with any change to the shuffle, the mixing, the split or best-fit. A saved position is
-# meaningless once the order has changed.
-STATE_VERSION = 1
+STATE_VERSION = 2
+FOLDED = ("split", "history")
 
 
-class LoaderState(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The fields that have defaults are optional, and a loader that has not begun leaves them out.
+class LoaderState(msgspec.Struct, frozen=True, kw_only=True):
+    """When it is saved, the last two fields follow the fingerprint in its text. Version 1 gave them keys.
 
-    torch.distributed.checkpoint asks a checkpoint for every key of a new loader's state, and older
-    checkpoints lack these.
+    torch.distributed.checkpoint restores only the keys of a new loader's state, and fails if one is missing.
+    So the keys must be the same in every state, and in every version.
     """
 
-    format_version: int
+    format_version: int = STATE_VERSION
     fingerprint: str
-    """The digest of the rows. Saved states store it under this name."""
+    """The digest of the rows."""
     seed: Count | None
     """The seed of the shuffle, or None if the loader does not shuffle."""
     epoch: Count
     position: Count
     """The number of rows that all ranks together have delivered in this epoch."""
     split: str | None = None
-    """A digest of the documents that `split` chose. The fingerprint covers only its arguments."""
+    """A digest of the documents that `split` chose. The rows' digest covers only its arguments."""
     history: list[Stretch] = []
+
+    def saved(self) -> dict[str, Any]:
+        fields = dict(msgspec.to_builtins(self))
+        folded = msgspec.json.encode({name: fields.pop(name) for name in FOLDED})
+        return fields | {"fingerprint": f"{self.fingerprint} {folded.decode()}"}
+
+
+def join_workers(states: Sequence[LoaderState], num_steps: int, now: Schedule) -> LoaderState:
+    """Return the state of a whole pass, given that of each worker and the steps that were taken since."""
+    state = max(states, key=lambda state: state.position)
+    then = state.history[-1].schedule(now) if state.history else now
+    # The workers take turns, so worker n's next step is n steps after its position.
+    position = min(then.place(state.position, number) for number, state in enumerate(states))
+    return msgspec.structs.replace(state, position=then.place(position, num_steps))
 
 
 def read_state(saved: Mapping[str, Any], rows: PackedRows, seed: int | None) -> LoaderState:
     """Parse a saved state, and refuse it unless it was saved for these rows and this seed."""
-    if isinstance(saved, Mapping) and (version := saved.get("format_version")) not in (None, STATE_VERSION):
-        raise RayprepError(
-            f"this loader state has format version {version!r}, and this rayprep reads version "
-            f"{STATE_VERSION}; resume with the version of rayprep that saved it"
-        )
     try:
-        state = msgspec.convert(saved, LoaderState)
-    except msgspec.ValidationError as error:
-        raise RayprepError(f"this is not what Loader.state_dict() returns: {error}") from error
+        require(
+            (version := saved["format_version"]) in (1, STATE_VERSION),
+            f"this loader state has format version {version!r}, and this rayprep reads up to version "
+            f"{STATE_VERSION}; upgrade rayprep",
+        )
+        fingerprint, _, folded = saved["fingerprint"].partition(" ")
+        fields = {**saved, "fingerprint": fingerprint, **msgspec.json.decode(folded or "{}")}
+        state = msgspec.convert(fields, LoaderState)
+    except (msgspec.DecodeError, AttributeError, KeyError, TypeError) as error:
+        raise RayprepError(f"this is not what Loader.state_dict() returns: {error!r}") from error
+    require(
+        state.fingerprint == rows._digest or not rows._drops_unlabeled,
+        "this loader state was saved for different rows. If they had rows without a label, which are left "
+        "out by default, continue with `drop_unlabeled=False`. Otherwise resume with the same corpus and "
+        "options, or start a new epoch without the state.",
+    )
     require(
         state.fingerprint == rows._digest,
-        "this loader state was saved for different rows; resume with the same corpus, `seq_len`, "
+        "this loader state was saved for different rows; resume with the same corpus folder, `seq_len`, "
         "`strategy`, `long_documents`, `drop_unlabeled`, `start_token`, split and mixture, or start a new "
         "epoch without the state",
     )

@@ -93,13 +93,19 @@ class TokenView:
     def count_documents(self) -> int:
         return sum(len(self._starting(number)[1]) for number in range(len(self.extents)))
 
+    def document_edges(self) -> Iterator[tuple[str, int, NDArray[np.int64]]]:
+        """Yield each extent's shard, its first document there, and the positions of its documents' edges."""
+        for number, extent in enumerate(self.extents):
+            first, offsets = self._starting(number)
+            starts = np.asarray(offsets) // self.files.dtype.itemsize - self._shifts[number]
+            yield extent.shard.name, first, np.append(starts, self._origins[number + 1])
+
     def offsets(self, every: int = 1) -> NDArray[np.int64]:
         """Return the position of each document, or of one in `every`, followed by the position of the end."""
         positions, skip = [], 0
-        for number, extent in enumerate(self.extents):
-            offsets, shift = np.asarray(self._starting(number)[1]), self._origins[number] - extent.start
-            positions.append(offsets[skip::every] // self.files.dtype.itemsize + shift)
-            skip = (skip - len(offsets)) % every
+        for _, _, edges in self.document_edges():
+            positions.append(edges[skip:-1:every].copy())
+            skip = (skip - len(edges) + 1) % every
         return np.concatenate([*positions, [self.num_tokens]], dtype=np.int64)
 
     def supervision(self, seq_len: int) -> Supervision:

@@ -102,14 +102,14 @@ def test_the_unfinished_folder_is_finished(tmp_path, out, monkeypatch, reuses_pa
     assert [name for name in stable if contents(out)[name] != contents(STORED / "text")[name]] == []
 
 
-def test_the_manifest_is_the_releases_apart_from_the_inputs_names(tmp_path, out):
+def test_the_manifest_is_the_releases_apart_from_its_new_keys(tmp_path, out):
     def without_checksums(folder):
         return re.sub(
             r'"size": \d+,\s+"xxh3": "\w+"|"name": "\w+"', "", (folder / "manifest.json").read_text()
         )
 
     tokenize(STORED / "text-inputs", out, keep="id", on_error="skip")
-    written = re.sub(r',\s+"input": "[\w./-]+"', "", without_checksums(out))
+    written = re.sub(r',\s+"input": "[\w./-]+"|,\s+"draws": 2', "", without_checksums(out))
     assert written == without_checksums(STORED / "text")
 
 

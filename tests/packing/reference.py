@@ -20,7 +20,7 @@ def random_masks(random, documents):
 
 
 def pack(documents, seq_len, strategy="concat", long_documents="split", masks=None, window=float("inf")):
-    masks = masks or [[1] * len(document) for document in documents]
+    has_masks, masks = bool(masks), masks or [[1] * len(document) for document in documents]
     documents = [list(zip(*pair, strict=True)) for pair in zip(documents, masks, strict=True)]
     if strategy == "concat":
         return concat(documents, seq_len)
@@ -29,7 +29,17 @@ def pack(documents, seq_len, strategy="concat", long_documents="split", masks=No
         if sum(map(len, windows[-1])) >= window:
             windows.append([])
         windows[-1].append(document)
-    return [row for documents in windows for row in best_fit(documents, seq_len, long_documents)]
+    rows = []
+    for documents in windows:
+        packed = best_fit(documents, seq_len, long_documents)
+        if has_masks and not all(any(map(has_label, row)) for row in packed):
+            packed = best_fit([it for it in documents if has_label(it[:seq_len])], seq_len, long_documents)
+        rows += packed
+    return rows
+
+
+def has_label(piece):
+    return any(in_loss for _, in_loss in piece[1:])
 
 
 def concat(documents, seq_len):
@@ -85,15 +95,19 @@ def fields(rows, seq_len, pad_id=0, reset_positions=True, segment_ids=False):
 
 
 def stats(documents, rows, seq_len, long_documents="split"):
-    kept = sum(len(piece) for row in rows for piece in row)
-    lost, long = sum(map(len, documents)) - kept, sum(len(document) > seq_len for document in documents)
-    counts = {"num_rows": len(rows), "kept_tokens": kept, "padding_tokens": len(rows) * seq_len - kept}
-    if long_documents == "truncate":
-        return counts | {"truncated_tokens": lost, "truncated_documents": long}
-    if long_documents == "drop":
-        return counts | {"dropped_tokens": lost, "dropped_documents": long}
-    assert lost == 0
-    return counts
+    kept = {id_ for row in rows for piece in row for id_, _ in piece}
+    dropped = [ids for ids in documents if ids and ids[0] not in kept]
+    truncated = [ids for ids in documents if ids and ids[0] in kept and ids[-1] not in kept]
+    return {
+        "num_rows": len(rows),
+        "kept_tokens": len(kept),
+        "padding_tokens": len(rows) * seq_len - len(kept),
+        "truncated_documents": len(truncated),
+        "truncated_tokens": sum(len(ids) - seq_len for ids in truncated),
+        "dropped_documents": len(dropped),
+        "dropped_tokens": sum(map(len, dropped)),
+        "unlabeled_documents": sum(len(ids) <= seq_len or long_documents != "drop" for ids in dropped),
+    }
 
 
 def label_stats(documents, masks, rows):
@@ -109,7 +123,7 @@ def label_stats(documents, masks, rows):
         if in_loss and id_ not in kept
     ]
     truncated = sum(documents[owner[id_]][0] in kept for id_ in lost)
-    unlabeled = [row for row in rows if not any(in_loss for piece in row for _, in_loss in piece[1:])]
+    unlabeled = [row for row in rows if not any(map(has_label, row))]
     return {
         "truncated_supervised_tokens": truncated,
         "dropped_supervised_tokens": len(lost) - truncated,

@@ -84,7 +84,7 @@ def test_a_model_gives_packed_documents_the_logits_and_loss_of_each_alone(attent
     rows = rows_of(documents, seq_len=12, strategy="best-fit")
     batch = to_batch(rows, 3, BatchFormat(return_tensors="pt", flatten=flatten))
 
-    packed = model(**batch, use_cache=False, num_items_in_batch=1)
+    packed = model(**batch, num_items_in_batch=1)
 
     loss = 0
     for ids in map(torch.tensor, documents):

@@ -26,8 +26,8 @@ def stream(source, **options):
 def test_each_rank_gets_the_stored_rows_from_any_batch_on(tmp_path, monkeypatch, seed):
     random = Random(seed)
     monkeypatch.setattr("rayprep.corpus.scanner.CHUNK_TOKENS", random.randint(1, 60))
-    shards = [reference.random_documents(random, random.randint(0, 15), 20) for _ in range(3)]
-    corpus, documents = write_corpus(tmp_path, shards), [ids for shard in shards for ids in shard]
+    documents, cut = reference.random_documents(random, random.randint(0, 45), 20), random.randint(0, 15)
+    corpus = write_corpus(tmp_path, [documents[:cut], documents[cut:20], documents[20:]])
     seq_len, size, world = random.randint(1, 12), random.randint(1, 3), random.randint(1, 3)
     long = random.choice([None, None, None, "split", "truncate", "drop"])
     packing = {"strategy": "best-fit", "long_documents": long} if long else {}

@@ -19,7 +19,10 @@ def run(rank):
     context, context_share = names["mesh"]["cp"], documented.function("context_share")
     shares = [context_share(batch, context.get_local_rank(), context.size()) for batch in names["loader"]]
     seen = {name: torch.cat([share[name] for share in shares]).tolist() for name in shares[0]}
-    seen["default"] = next(iter(rayprep.Loader(names["rows"], batch_size=1)))["input_ids"].tolist()
+    try:
+        iter(rayprep.Loader(names["rows"], batch_size=1))
+    except rayprep.RayprepError as error:
+        seen["default"] = str(error)
     Path(f"rank-{rank}.json").write_text(json.dumps(seen))
     dist.barrier()
     dist.destroy_process_group()

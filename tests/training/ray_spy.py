@@ -18,7 +18,7 @@ FOLDER, DRIVER = Path.cwd(), os.getpid()
 
 
 def log_ids(module, inputs):
-    if not isinstance(module, torch.nn.Embedding):
+    if not (isinstance(module, torch.nn.Embedding) and module.training):
         return
     rank = torch.distributed.get_rank()
     log = FOLDER / f"rank-{rank}.jsonl"

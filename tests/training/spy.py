@@ -11,7 +11,7 @@ CRASHED = 17
 
 
 def log_rows(module, inputs):
-    if isinstance(module, torch.nn.Embedding):
+    if isinstance(module, torch.nn.Embedding) and module.training:
         if next(steps) == int(last_step):
             os._exit(CRASHED)
         with open(log, "a") as file:

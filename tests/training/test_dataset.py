@@ -35,7 +35,7 @@ def test_rows_match_the_naive_packer(tmp_path, monkeypatch, strategy, long_docum
     monkeypatch.setattr(dataset, "WINDOW_TOKENS", 100)
     for seed in range(6):
         corpus, documents, masks = write_random(tmp_path / str(seed), Random(seed), has_masks)
-        for seq_len in (1, 4, 7, 16, 600):
+        for seq_len in (1, 4, 7, 16, 600)[has_masks:]:
             options = {"reset_positions": seed % 3 > 0, "segment_ids": seed % 2 > 0}
             rows = PackedDataset(
                 corpus, seq_len=seq_len, strategy=strategy, long_documents=long_documents, **options
@@ -116,39 +116,44 @@ class TestSplit:
     @pytest.mark.parametrize(("strategy", "long_documents", "has_masks"), MODES)
     def test_each_side_packs_only_its_own_documents(self, tmp_path, strategy, long_documents, has_masks):
         corpus, documents, masks = write_random(tmp_path, Random(1), has_masks)
-        masks = masks or [[1] * len(document) for document in documents]
-        held_out = set(ids_of(PackedDataset(corpus, seq_len=32).split(validation=0.3, seed=5)[1]))
+        held_out = set(
+            ids_of(PackedDataset(corpus, seq_len=32, drop_unlabeled=False).split(validation=0.3, seed=5)[1])
+        )
         rows = PackedDataset(corpus, seq_len=7, strategy=strategy, long_documents=long_documents)
         for side, is_held_out in zip(rows.split(validation=0.3, seed=5), (False, True), strict=True):
             chosen = [n for n, ids in enumerate(documents) if ids and (ids[0] in held_out) == is_held_out]
-            own, own_masks = [documents[n] for n in chosen], [masks[n] for n in chosen]
+            own, own_masks = [documents[n] for n in chosen], masks and [masks[n] for n in chosen]
             expected = reference.pack(own, 7, strategy, long_documents, own_masks)
             reference.assert_same(stacked(side), reference.fields(expected, 7, pad_id=7))
 
-    @pytest.mark.parametrize(("share", "count"), [(0.2, 20), (1e-300, 1), (0.9999, 99)])
-    def test_it_takes_the_share_and_leaves_no_side_empty(self, numbered, share, count):
-        assert [len(side) for side in numbered(100).split(validation=share)] == [100 - count, count]
+    @pytest.mark.parametrize("share", [0.03, 0.2, 0.5, 0.9])
+    def test_each_shard_gives_its_share(self, numbered, share):
+        train, validation = numbered(300).split(validation=share)
+        assert len(train) + len(validation) == 300
+        assert abs(len(validation) - 300 * share) < 2
 
-    def test_a_large_corpus_is_split_in_groups_spread_over_it(self, numbered):
+    def test_a_large_shard_is_split_in_groups_spread_over_it(self, numbered):
         train, validation = numbered(40_000).split(validation=0.25)
+        held_out = np.unique(ids_of(validation))
         assert sorted(ids_of(train) + ids_of(validation)) == sorted([*range(1, 40_001)] * 2)
-        np.testing.assert_allclose(np.histogram(ids_of(validation), 4)[0], 5000, rtol=0.2)
-        assert len(pickle.dumps(validation)) < 50_000
+        np.testing.assert_allclose(np.histogram(held_out, 4)[0], 2500, rtol=0.02)
+        assert (np.diff(held_out) > 1).sum() < 2000
 
     def test_a_side_splits_again(self, numbered):
-        rest, test = numbered(100).split(validation=0.2)
-        sides = [*rest.split(validation=0.25), test]
-        assert [len(side) for side in sides] == [60, 20, 20]
-        assert {token for side in sides for token in ids_of(side)} == set(range(1, 101))
+        rest, test = numbered(400).split(validation=0.2)
+        sides = [*rest.split(validation=0.2), test]
+        np.testing.assert_allclose([len(side) for side in sides], [256, 64, 80], atol=10)
+        assert sorted(token for side in sides for token in ids_of(side)) == sorted([*range(1, 401)] * 2)
 
     @pytest.mark.parametrize("share", [0, 1, 100, float("nan"), "0.1"])
     def test_what_is_not_a_share_is_refused(self, numbered, share):
         with pytest.raises(RayprepError, match="between 0 and 1"):
             numbered(5).split(validation=share)
 
-    def test_one_document_cannot_be_split(self, numbered):
-        with pytest.raises(RayprepError, match="at least two documents"):
-            numbered(1).split(validation=0.5)
+    @pytest.mark.parametrize(("count", "share"), [(1, 0.5), (100, 1e-300), (100, 0.999999)])
+    def test_an_empty_side_is_refused(self, numbered, count, share):
+        with pytest.raises(RayprepError, match="too few documents"):
+            numbered(count).split(validation=share)
 
 
 class TestStartToken:

@@ -6,7 +6,6 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import rayprep
 from tests.corpora import write_corpus
-from tests.training import documented
 
 SIZES = {
     "vocab_size": 64,
@@ -64,8 +63,8 @@ def tiny(name, attention="eager"):
     )
 
 
-def movement(model, batches, **options):
-    before, after = (model(**batch, **options).logits[0, len(FIRST) :] for batch in batches)
+def movement(model, batches):
+    before, after = (model(**batch).logits[0, len(FIRST) :] for batch in batches)
     return (before - after).abs().max()
 
 
@@ -75,26 +74,26 @@ def movement(model, batches, **options):
 )
 def test_which_models_keep_documents_apart(batches, name, attention):
     model = tiny(name, attention)
-    found = movement(model, batches, use_cache=False), documented.function("leak")(model)
     if name in MIXED:
-        assert min(found) > 0.1
-    else:
-        assert max(found) < 1e-4
         assert movement(model, batches) > 0.1
-        mask = torch.ones_like(batches[0]["input_ids"])
-        assert movement(model, batches, use_cache=False, attention_mask=mask) > 0.1
+        with pytest.raises(rayprep.RayprepError, match="does not keep the documents of a packed row apart"):
+            rayprep.check_model(model)
+    else:
+        assert movement(model, batches) < 1e-4
+        rayprep.check_model(model)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_an_unpacked_batch_has_the_loss_of_each_document_alone(tmp_path, name):
-    documents = [FIRST, SECOND, OTHER_FIRST[:3], [30, 31]]
-    rows = rayprep.PackedDataset(write_corpus(tmp_path, [documents]), seq_len=9, strategy="best-fit")
-    (batch,) = rayprep.Loader(rows, batch_size=3, return_tensors="pt")
-    model = tiny(name)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_rounding_is_no_leak_and_the_model_stays_as_it_was(dtype):
+    model = tiny("mixtral", "sdpa").to(dtype).train()
+    rayprep.check_model(model)
+    assert all(module.training for module in model.modules())
+    with pytest.raises(rayprep.RayprepError, match="Lfm2ForCausalLM does not keep"):
+        rayprep.check_model(tiny("lfm2").to(dtype))
 
-    def total_loss(input_ids, labels):
-        logits = model(input_ids, use_cache=False).logits
-        return torch.nn.functional.cross_entropy(logits[:, :-1].mT, labels[:, 1:], reduction="sum")
 
-    alone = sum(total_loss(ids[None], ids[None]) for ids in map(torch.tensor, documents))
-    torch.testing.assert_close(total_loss(**documented.function("unpack")(batch)), alone, rtol=1e-4, atol=0)
+def test_flash_attention_needs_one_row():
+    model = tiny("llama")
+    model.config._attn_implementation = "flash_attention_2"
+    with pytest.raises(rayprep.RayprepError, match="`flatten=True`"):
+        rayprep.check_model(model)

@@ -35,6 +35,8 @@ def test_padding_gives_each_row_once_and_each_rank_as_many_batches(numbered, cou
         assert sorted(number for epoch in epochs for number in real(epoch)) == list(range(1, count + 1))
         shares = [len(real(epoch)) for epoch in epochs]
         assert max(shares) - min(shares) <= 1
+        if count >= len(loaders[0]) * world_size:
+            assert all(real([batch]) for epoch in epochs for batch in epoch)
         for last in (epoch[-1] for epoch in epochs):
             assert last["labels"].shape == (batch_size, 2)
             assert (last["labels"][last["input_ids"] == 0] == -100).all()
@@ -110,6 +112,17 @@ def test_looking_at_a_batch_consumes_nothing_and_a_resume_serves_one_pass(number
     assert numbers(loader) == [1, 2, 3, 4, 5, 6]
 
 
+def test_a_loop_that_would_discard_a_loaded_state_is_refused(numbered):
+    loader = Loader(numbered(6), batch_size=2)
+    loader.set_epoch(1)
+    expected = numbers(loader)
+    loader.load_state_dict(loader.state_dict(num_delivered=1))
+    with pytest.raises(RayprepError, match=r"of epoch 1.*range\(loader.epoch"):
+        loader.set_epoch(0)
+    assert numbers(loader) == expected[2:]
+    loader.set_epoch(0)
+
+
 def test_a_pass_left_over_from_another_epoch_does_not_move_the_state(numbered):
     loader = Loader(numbered(6), batch_size=2)
     expected, old = numbers(loader), iter(loader)
@@ -162,7 +175,7 @@ def test_a_state_belongs_to_its_rows_wherever_they_are(tmp_path):
     [
         ({"seed": 3}, "resume with `shuffle=True` and `seed=3`"),
         ({"seed": None}, "resume with `shuffle=False`"),
-        ({"format_version": 2, "position": [1, 2]}, "format version 2"),
+        ({"format_version": 3, "position": [1, 2]}, "format version 3"),
         ({"position": -1}, "not what Loader.state_dict"),
         ({"position": 5}, "row 5 of only 4"),
     ],
@@ -183,6 +196,13 @@ def test_a_state_that_does_not_match_the_loader_is_refused(numbered, change, mes
         ({"RANK": "1", "WORLD_SIZE": "2"}, {"rank": 0}, [1, 3]),
         ({"RANK": "1", "WORLD_SIZE": "2"}, {"rank": 2, "world_size": 4}, [3]),
         ({"RANK": "1", "WORLD_SIZE": "2"}, {"world_size": 4}, "which of 4 ranks"),
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "2"}, {}, [1, 2, 3, 4]),  # This is a batch script.
+        (
+            {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"},
+            {},
+            "2 processes were started, but form no group",
+        ),
+        ({"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "RANK": "3", "WORLD_SIZE": "4"}, {}, [4]),
         ({"WORLD_SIZE": "2"}, {}, "which of 2 ranks"),
         ({"RANK": "first"}, {}, "RANK must be a whole number"),
         ({}, {"world_size": 2}, "which of 2 ranks"),
@@ -200,7 +220,7 @@ def test_options_and_the_launchers_variables(numbered, monkeypatch, variables, o
         assert numbers(Loader(numbered(4), **options)) == expected
     else:
         with pytest.raises(RayprepError, match=expected):
-            Loader(numbered(4), **options)
+            iter(Loader(numbered(4), **options))
 
 
 def test_a_corpus_is_refused_in_place_of_packed_rows(tmp_path):

@@ -43,5 +43,4 @@ def test_each_copy_of_the_model_gets_its_own_rows_and_each_label_is_trained_once
     # The context ranks hold the halves of the same rows.
     left, right = by_place[0, :, 0, 0, 0], by_place[0, :, 1, 0, 0]
     np.testing.assert_array_equal(right, np.where(left, left + 4, 0))
-    # The default rank would give every process a different row.
-    assert len({str(seen["default"]) for seen in ranks}) == 16
+    assert all('a device mesh has the dimension "' in seen["default"] for seen in ranks)

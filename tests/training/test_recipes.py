@@ -70,18 +70,15 @@ def assert_trained(tmp_path):
     assert not before.lm_head.weight.equal(after.lm_head.weight)
 
 
-def test_the_trainer_sees_every_row_and_survives_steps_with_no_label(tmp_path, launch):
-    masks = [[0, 1, 1, 1] if row == 1 else [0] * 4 for row in ROWS]
+def test_the_trainer_sees_every_row_that_has_a_label(tmp_path, launch):
+    masks = [[0, 1, 1, 1] if row > 1 else [0] * 4 for row in ROWS]
     write_corpus(tmp_path / "tokens", [[[row] * 4 for row in ROWS]], masks=[masks])
 
     seen, _ = launch("train_with_trainer.py", 2, "--batch-size=2")
 
-    assert sorted(seen) == ROWS
-    assert seen.total() == 12  # The Trainer fills the last step with the epoch's first rows.
+    assert seen == dict.fromkeys(ROWS[1:], 1)
     history = json.loads((tmp_path / "run/trainer_state.json").read_text())["log_history"]
-    losses = [entry["loss"] for entry in history if "loss" in entry]
-    assert (len(losses), min(losses)) == (3, 0)
-    assert all(map(math.isfinite, losses))
+    assert [0 < entry["loss"] < math.inf for entry in history if "loss" in entry] == [True] * 2
     assert_trained(tmp_path)
 
 

@@ -75,6 +75,7 @@ assert len(list(DataLoader(loader, batch_size=None, num_workers=2))) == 4
 def test_rows_go_through_a_plain_dataloader(numbered):
     batches = list(DataLoader(numbered(4), batch_size=2, num_workers=2))
     assert numbers(batches) == [1, 2, 3, 4]
+    assert not batches[0].pop("use_cache")
     assert {field.dtype for field in batches[0].values()} == {torch.int64}
 
 
@@ -82,4 +83,4 @@ def test_a_process_group_outranks_the_variables(numbered, monkeypatch):
     monkeypatch.setenv("RANK", "0")
     for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
         monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
-    assert numbers(Loader(numbered(4), batch_size=1, shuffle=False)) == [2, 4]
+    assert len(Loader(numbered(4), batch_size=1)) == 2

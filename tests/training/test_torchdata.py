@@ -4,6 +4,7 @@ import pickle
 from itertools import islice
 
 import pytest
+from torch.distributed import checkpoint
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from rayprep import Loader, RayprepError
@@ -69,56 +70,86 @@ def test_a_run_that_is_stopped_after_each_step_sees_every_batch(numbered, worker
     assert numbers(seen) == two_epochs(Loader(rows, batch_size=2))
 
 
-def test_without_workers_a_run_resumes_with_other_ranks_and_batches(numbered):
-    rows = numbered(11)
-    checkpoint = state_after(1, Loader(rows, batch_size=3))
-    ranks = [
-        training_steps(Loader(rows, batch_size=2, rank=rank, world_size=2), checkpoint) for rank in (0, 1)
-    ]
-    rest = real(batch for steps in ranks for batch, _ in steps)
-    assert sorted(rest) == sorted(filter(None, two_epochs(Loader(rows, batch_size=3))[3:]))
+@pytest.mark.parametrize(("before", "after"), [("none", "two"), ("two", "none"), ("rare-snapshots", "two")])
+@pytest.mark.parametrize("steps", [1, 3])
+def test_a_run_resumes_with_other_ranks_batches_and_workers(numbered, before, after, steps):
+    rows = numbered(17)
+    checkpoint = state_after(steps, Loader(rows, batch_size=3), **WORKERS[before])
+    loaders = [Loader(rows, batch_size=2, rank=rank, world_size=2) for rank in (0, 1)]
+    rest = real(batch for it in loaders for batch, _ in training_steps(it, checkpoint, **WORKERS[after]))
+    assert sorted(rest) == sorted(filter(None, two_epochs(Loader(rows, batch_size=3))[3 * steps :]))
 
 
-def test_the_mistakes_that_the_page_warns_of_are_silent(numbered):
-    rows = numbered(12)
-    expected = two_epochs(Loader(rows, batch_size=2))
+@pytest.mark.parametrize("workers", ["none", "two", "persistent"])
+class TestAnyLoop:
+    @pytest.fixture(autouse=True)
+    def _rows(self, numbered, workers):
+        self.rows, self.options = numbered(10), WORKERS[workers]
+        self.expected = two_epochs(Loader(self.rows, batch_size=2))
 
-    def wrapped():
-        loader = Loader(rows, batch_size=2)
-        return loader, StatefulDataLoader(loader, batch_size=None)
+    def wrapped(self, state=None, batch_size=2):
+        loader = Loader(self.rows, batch_size=batch_size)
+        batches = StatefulDataLoader(loader, batch_size=None, **self.options)
+        batches.load_state_dict(state or {})
+        return loader, batches
 
-    # The epoch is not restored.
-    loader, batches = wrapped()
-    batches.load_state_dict(state_after(7, Loader(rows, batch_size=2))["batches"])
-    assert loader.epoch == 0
+    def saved(self, steps):
+        return state_after(steps, Loader(self.rows, batch_size=2), **self.options)["batches"]
 
-    # A state that is taken before the loop starts the pass in epoch 0.
-    loader, batches = wrapped()
-    batches.state_dict()
-    loader.set_epoch(1)
-    assert numbers(batches) == expected[:12]
+    def finished(self):
+        _, batches = self.wrapped()
+        assert numbers(batches) == self.expected[:10]
+        return batches.state_dict()
 
-    # A state that is taken after the loop empties the next epoch.
-    _, batches = wrapped()
-    assert numbers(batches) == expected[:12]
-    finished = batches.state_dict()
-    loader, batches = wrapped()
-    batches.load_state_dict(finished)
-    loader.set_epoch(1)
-    assert numbers(batches) == []
+    @pytest.mark.parametrize("first", [0, 1])
+    def test_a_state_from_the_end_of_an_epoch_gives_the_next_one(self, first):
+        for state in self.saved(5), self.finished():
+            loader, batches = self.wrapped(state)
+            seen = []
+            for epoch in range(first, 2):
+                loader.set_epoch(epoch)
+                seen += numbers(batches)
+            assert seen == self.expected[10:]
 
-    # With workers, another batch size repeats or loses rows.
-    checkpoint = state_after(3, Loader(rows, batch_size=2), num_workers=2)
-    rest = real(batch for batch, _ in training_steps(Loader(rows, batch_size=3), checkpoint, num_workers=2))
-    assert sorted(rest) != sorted(expected[6:])
+    def test_without_epochs_a_finished_pass_is_followed_by_a_whole_one(self):
+        assert numbers(self.wrapped(self.finished())[1]) == self.expected[:10]
+        assert numbers(self.wrapped(self.saved(3))[1]) == self.expected[6:10]
 
+    def test_the_epoch_may_be_set_before_the_state_is_loaded(self):
+        loader, batches = self.wrapped()
+        loader.set_epoch(1)
+        batches.load_state_dict(self.saved(5))
+        assert sorted(numbers(batches)) == sorted(self.expected[10:])
 
-@pytest.mark.parametrize(("before", "after"), [(0, 2), (2, 0), (2, 1), (1, 2)])
-def test_another_number_of_workers_is_refused(numbered, before, after):
-    rows = numbered(8)
-    checkpoint = state_after(1, Loader(rows, batch_size=2), num_workers=before)
-    with pytest.raises(AssertionError):
-        next(training_steps(Loader(rows, batch_size=2), checkpoint, num_workers=after))
+    def test_the_state_restores_the_epoch_and_is_not_discarded(self):
+        loader, batches = self.wrapped(self.saved(6))
+        assert loader.epoch == 1
+        with pytest.raises(RayprepError, match="of epoch 1"):
+            loader.set_epoch(0)
+        assert numbers(batches) == self.expected[12:]
+
+    def test_asking_for_the_state_does_not_fix_the_epoch(self):
+        for state, start in (None, 10), (self.saved(7), 14):
+            loader, batches = self.wrapped(state)
+            batches.state_dict()
+            loader.set_epoch(1)
+            assert numbers(batches) == self.expected[start:]
+
+    def test_another_batch_size_without_an_epoch_is_right_or_refused(self):
+        _, batches = self.wrapped(self.saved(1), batch_size=4)
+        if self.options:
+            with pytest.raises(RayprepError, match=r"loader.set_epoch\(loader.epoch\)"):
+                numbers(batches)
+        else:
+            assert numbers(batches) == self.expected[2:10]
+
+    @pytest.mark.filterwarnings("ignore:torch.distributed is")
+    def test_it_goes_through_a_distributed_checkpoint(self, tmp_path):
+        checkpoint.save({"batches": self.saved(8)}, checkpoint_id=tmp_path)
+        loader, batches = self.wrapped()
+        checkpoint.load({"batches": batches}, checkpoint_id=tmp_path)
+        loader.set_epoch(loader.epoch)
+        assert numbers(batches) == self.expected[16:]
 
 
 @pytest.mark.parametrize("workers", [0, 2])

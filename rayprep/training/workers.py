@@ -1,7 +1,4 @@
-"""These helpers let a `Loader` work with torch.distributed and torch's DataLoader.
-
-They never import torch. They use it only if the caller has imported it already.
-"""
+"""These helpers let torch's DataLoader read in its workers. They use torch only if the caller imported it."""
 
 import ctypes
 import multiprocessing.context
@@ -10,39 +7,7 @@ import sys
 from multiprocessing.sharedctypes import RawValue
 from typing import Any
 
-from rayprep.errors import RayprepError
-
 MAX_WORKERS = 256
-
-
-def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """Return the rank and the world size. Missing ones come from torch.distributed or the environment."""
-    if world_size is not None and (rank is not None or world_size == 1):
-        return rank or 0, world_size
-    found_rank, found_size = _rank_of_process()
-    if rank is not None:
-        return rank, found_size
-    if found_rank is None or world_size not in (None, found_size):
-        # A wrong guess would silently make several processes train on the same rows.
-        size = world_size or found_size
-        raise RayprepError(f"cannot tell which of {size} ranks this process is; pass `rank` and `world_size`")
-    return found_rank, found_size
-
-
-def _rank_of_process() -> tuple[int | None, int]:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    rank, world_size = _variable("RANK"), _variable("WORLD_SIZE") or 1
-    return 0 if rank is None and world_size == 1 else rank, world_size
-
-
-def _variable(name: str) -> int | None:
-    text = os.environ.get(name)
-    try:
-        return int(text) if text else None
-    except ValueError as error:
-        raise RayprepError(f"the environment variable {name} must be a whole number, not {text!r}") from error
 
 
 def dataloader_worker() -> Any:
@@ -93,6 +58,10 @@ class SharedLoaderState:
     @property
     def has_workers(self) -> bool:
         return bool(self._cells.has_workers)
+
+    @property
+    def epoch(self) -> int:
+        return int(self._cells.epoch)
 
     @property
     def start(self) -> int:
