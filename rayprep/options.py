@@ -53,7 +53,7 @@ PREREQUISITES = {
     "transform_fields": ("transform",),
 }
 SPLITS = "splits"
-CHAT_PARTS = ("reasoning", TOOLS_FIELD, SYSTEM_FIELD, "call_text", "parts", "blocks")
+CHAT_PARTS = ("reasoning", TOOLS_FIELD, SYSTEM_FIELD, "call_text", "parts", "roles", "blocks")
 """The parts of a conversation that `ignore` can name. Any other name but "splits" is a field's."""
 MINIMUMS = {"min_tokens": 0, "max_tokens": 1, "limit": 1}
 

@@ -13,6 +13,7 @@ SWITCHES = {
     "masked": False,
 }
 PARTIAL_SWITCHES = ("train_detail", "training_detail", "reasoning_train_detail", "reasoning_training_detail")
+_KEYS = frozenset([*SWITCHES, *PARTIAL_SWITCHES])
 _VALUES = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 
@@ -26,13 +27,13 @@ def unsupervised_replies(
             replies.append(position)
             if _switch(message, position + 1) is False or position < completion_start:
                 off.add(position)
-        elif len(message) > 2:
+        elif not _KEYS.isdisjoint(message):
             _refuse_loss(message, position + 1, ignored)
     return frozenset(off.union(replies[:-1]) if train_on == "last" else off)
 
 
 def _refuse_loss(message: Message, number: int, ignored: frozenset[str]) -> None:
-    for key in sorted(message.keys() & {*SWITCHES, *PARTIAL_SWITCHES} - ignored):
+    for key in sorted(message.keys() & _KEYS - ignored):
         if _switch({key: message[key], "role": message["role"]}, number):
             raise BadConversation(
                 f'the "{key}" of message {number} asks for loss, but only replies get it. Give ready-made '
@@ -43,7 +44,7 @@ def _refuse_loss(message: Message, number: int, ignored: frozenset[str]) -> None
 def _switch(message: Message, number: int) -> bool | None:
     """Return what the message's switches say, or None if it has none."""
     content = message.get("content")
-    if len(message) == 2 and type(content) is str:
+    if type(content) is not list and _KEYS.isdisjoint(message):
         return None
     parts = content if isinstance(content, list) and message["role"] == "assistant" else []
     said = _said(message, number)
