@@ -1,5 +1,8 @@
 """Real trainers read the files. Each must get the loss of every document computed alone, or raise."""
 
+import json
+import runpy
+import sys
 from pathlib import Path
 
 import datasets
@@ -8,6 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 from transformers import (
     AutoModelForCausalLM,
+    BloomConfig,
     LlamaConfig,
     Trainer,
     TrainingArguments,
@@ -18,6 +22,7 @@ from trl import SFTConfig, SFTTrainer
 import rayprep
 from tests.analysis.storing import numbered_words, store, word_tokenizer
 
+RECIPE = Path(__file__).parents[2] / "jobs" / "train_with_sft.py"
 TEMPLATE = (
     "{% for m in messages %}{{ 'one' if m.role == 'user' else 'two' }} {{ m.content }} <eos> {% endfor %}"
 )
@@ -123,3 +128,25 @@ def test_the_sft_trainer_reads_all_of_the_parquet_export_with_its_settings(model
     expected = loss_alone(model, corpus)
     settings = rayprep.export(corpus, "out", to="parquet", workers=0)["read_with"]["SFTConfig"]
     assert sft_loss(model, datasets.load_dataset("out", split="train"), **settings) == expected
+
+
+def run_recipe(model, corpus, monkeypatch):
+    model.save_pretrained("model")
+    tokenizer().save_pretrained("model")
+    monkeypatch.setattr(sys, "argv", [str(RECIPE), corpus.path, "--model=model", "-o", "run", "--seq-len=24"])
+    runpy.run_path(RECIPE, run_name="__main__")
+
+
+def test_the_recipe_gives_the_loss_of_each_chat_alone(model, monkeypatch):
+    corpus = corpus_of("messages")
+    run_recipe(model, corpus, monkeypatch)
+    history = json.loads(Path("run/trainer_state.json").read_text())["log_history"]
+    assert history[0]["loss"] == loss_alone(model, corpus)
+    assert not AutoModelForCausalLM.from_pretrained("run").lm_head.weight.equal(model.lm_head.weight)
+
+
+def test_the_recipe_refuses_a_model_that_mixes_documents(monkeypatch):
+    bloom = AutoModelForCausalLM.from_config(BloomConfig(vocab_size=32, hidden_size=8, n_layer=1, n_head=1))
+    with pytest.raises(rayprep.RayprepError, match="documents"):
+        run_recipe(bloom, corpus_of("messages"), monkeypatch)
+    assert not Path("run/model.safetensors").exists()
