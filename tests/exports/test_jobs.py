@@ -1,5 +1,6 @@
 """`pack` and `export` as jobs: on Ray, from the command line, and after a failure."""
 
+import itertools
 import json
 import re
 from random import Random
@@ -37,14 +38,16 @@ def packed_fields(folder):
 def test_pack_writes_the_rows_of_a_packed_dataset(tmp_path, monkeypatch, has_masks, packing, form):
     monkeypatch.setattr("rayprep.exports.packed.FILE_TOKENS", 100)
     monkeypatch.setattr("rayprep.exports.packed.GROUP_TOKENS", 40)
-    (documents,) = random_shards([60], longest=24)
+    numbers = itertools.count(1)  # The reference follows each token by its id.
+    documents = [[next(numbers) for _ in ids] for ids in random_shards([60], longest=24)[0]]
     masks = reference.random_masks(Random(0), documents) if has_masks else None
     corpus = write_corpus(tmp_path / "in", [documents], masks=masks and [masks])
     facts = rayprep.pack(corpus, tmp_path / "out", seq_len=16, workers=0, **packing, **form)
 
     rows = reference.pack(documents, 16, masks=masks, **packing)
     reference.assert_same(packed_fields(tmp_path / "out"), reference.fields(rows, 16, **form))
-    assert reference.stats(documents, rows, 16, packing.get("long_documents")).items() <= facts.items()
+    stats = reference.stats(documents, rows, 16, packing.get("long_documents"))
+    assert {name: facts[name] for name in stats} == stats
     assert facts["num_shards"] == len(names_in(tmp_path / "out")) > 1
     loaded = datasets.load_dataset("parquet", data_files=f"{tmp_path}/out/*.parquet", split="train")
     stored = rayprep.PackedDataset(corpus, seq_len=16, **packing, **form)
