@@ -1,10 +1,10 @@
 """Which of a remote corpus's files are copied to the cache, and what happens when they do not fit there."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from rayprep.corpus.cache import Cache, CachedFile
+from rayprep.errors import warn
 from rayprep.storage import Checksum, Location, StoreError
 
 
@@ -75,19 +75,17 @@ class Copies:
         data = b"".join(file.contents())
         has_warned, self._has_warned_of_memory = self._has_warned_of_memory, True
         if not has_warned:
-            warnings.warn(
+            warn(
                 f"the indexes of {self._root} cannot be kept in {self._cache.folder} ({cause}), so each "
-                f"process holds them in its memory, at 20 bytes for each document. {remedy}.",
-                stacklevel=1,
+                f"process holds them in its memory, at 20 bytes for each document. {remedy}."
             )
         return data
 
     def _give_up(self, cause: str) -> None:
         has_warned, self._is_thrashing = self._is_thrashing, True
         if not has_warned:
-            warnings.warn(
+            warn(
                 f"the cache of {self._root} thrashes: {cause}, and `cache_limit` is "
                 f"{self._cache.limit:,.0f}. From now on only the rows are fetched. Raise the limit to hold "
-                "the corpus, or load it without `cache_dir` and `cache_limit`.",
-                stacklevel=1,
+                "the corpus, or load it without `cache_dir` and `cache_limit`."
             )

@@ -35,15 +35,22 @@ def mixed_splits(shards: Iterable[FirstShard]) -> list[str]:
     return [split for paths in by_source.values() for split in named_splits(paths).values()]
 
 
+def splits_of(corpus: StoredCorpus) -> dict[str, str]:
+    """Return the split of each shard that has one. The first release recorded none, so there names decide."""
+    if recorded := {shard.name: shard.split for shard in corpus.shards if shard.split}:
+        return recorded
+    named = named_splits([shard.input or shard.name for shard in corpus.shards])
+    return {it.name: named[path] for it in corpus.shards if (path := it.input or it.name) in named}
+
+
 def _mixing(parts: list[StoredCorpus]) -> str | None:
     whole = parts[0].whole if isinstance(parts[0], Subfolder) else parts[0]
     shards = [shard for part in parts for shard in part.shards if shard.num_tokens]
-    splits = {shard.name: shard.split for shard in shards if shard.split}
-    if not any(shard.split for shard in whole.shards):  # The first release recorded none.
-        if FIRST_SHARDS in whole.manifest.files and (blended := mixed_splits(whole.first_shards)):
-            return refusal(str(whole.location), blended, "a blend of only the training split")
-        named = named_splits([shard.input or shard.name for shard in whole.shards])
-        splits = {it.name: named[path] for it in shards if (path := it.input or it.name) in named}
+    is_unmarked_blend = FIRST_SHARDS in whole.manifest.files and not any(it.split for it in whole.shards)
+    if is_unmarked_blend and (blended := mixed_splits(whole.first_shards)):
+        return refusal(str(whole.location), blended, "a blend of only the training split")
+    known = splits_of(whole)
+    splits = {shard.name: known[shard.name] for shard in shards if shard.name in known}
     if not mixes(splits.values()):
         return None
     wanted = {shard.name for shard in shards if not is_held_out(splits.get(shard.name, ""))}

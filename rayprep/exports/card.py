@@ -6,8 +6,9 @@ from collections import defaultdict
 
 import yaml  # type: ignore[import-untyped]
 
+from rayprep.corpus.splits import splits_of
 from rayprep.corpus.stored import StoredCorpus
-from rayprep.sources.splits import TRAIN, mixes, named_splits
+from rayprep.sources.splits import TRAIN, mixes
 
 CARD = ".huggingface.yaml"  # Readers of a folder of Parquet files skip a hidden file, but not a README.md.
 HUB_NAME = re.compile(r"data/(\w+)-\d{5}-of-\d{5}")  # This spells a split out, as in train_sft.
@@ -27,10 +28,7 @@ def card(corpus: StoredCorpus, suffix: str, revision: str, *, ignores_splits: bo
 
 def _splits(corpus: StoredCorpus) -> dict[str, str]:
     """Return the split of each shard that has one, if some are held out and others are not."""
-    splits = {shard.name: shard.split for shard in corpus.shards if shard.split}
-    if not splits:  # The first release recorded none.
-        named = named_splits([shard.input or shard.name for shard in corpus.shards])
-        splits = {it.name: named[path] for it in corpus.shards if (path := it.input or it.name) in named}
+    splits = splits_of(corpus)
     if not mixes(splits.values()):
         return {}
     return {

@@ -2,7 +2,6 @@
 
 import pickle
 import uuid
-import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import pyarrow as pa
 import ray.data
 
 from rayprep.documents import offsets_of
-from rayprep.errors import RayprepError
+from rayprep.errors import RayprepError, warn
 from rayprep.records.choice import named_fields
 from rayprep.records.id_masks import MASK_FIELD
 from rayprep.records.ids import IDS_FIELD
@@ -101,7 +100,7 @@ class Tokenize(Stage):
         for chunk in self._chunks(table):
             documents.append(chunk.documents)
             for message in chunk.tally.warnings:  # A stage has no summary. Python shows each text once.
-                warnings.warn(message, stacklevel=1)
+                warn(message)
         columns = {IDS_FIELD: _lists([(part.ids, part.lengths) for part in documents], np.int32)}
         if self._processor.encoder.kind.has_masks:
             columns[MASK_FIELD] = _lists([(part.mask, part.lengths) for part in documents], np.int8)

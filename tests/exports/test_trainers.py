@@ -1,6 +1,7 @@
 """Real trainers read the files. Each must get the loss of every document computed alone, or raise."""
 
 import json
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -11,7 +12,6 @@ import torch
 from torch.utils.data import DataLoader
 from transformers import (
     AutoModelForCausalLM,
-    BloomConfig,
     LlamaConfig,
     Trainer,
     TrainingArguments,
@@ -21,8 +21,9 @@ from trl import SFTConfig, SFTTrainer
 
 import rayprep
 from tests.analysis.storing import numbered_words, store, word_tokenizer
+from tests.training.test_leaks import tiny
 
-RECIPE = Path(__file__).parents[2] / "jobs" / "train_with_sft.py"
+JOBS = Path(__file__).parents[2] / "jobs"
 TEMPLATE = (
     "{% for m in messages %}{{ 'one' if m.role == 'user' else 'two' }} {{ m.content }} <eos> {% endfor %}"
 )
@@ -130,23 +131,35 @@ def test_the_sft_trainer_reads_all_of_the_parquet_export_with_its_settings(model
     assert sft_loss(model, datasets.load_dataset("out", split="train"), **settings) == expected
 
 
-def run_recipe(model, corpus, monkeypatch):
-    model.save_pretrained("model")
-    tokenizer().save_pretrained("model")
-    monkeypatch.setattr(sys, "argv", [str(RECIPE), corpus.path, "--model=model", "-o", "run", "--seq-len=24"])
-    runpy.run_path(RECIPE, run_name="__main__")
+@pytest.fixture(params=["sft", "trainer", "loader"])
+def run_recipe(request, monkeypatch, capsys):
+    """Run a recipe for one step, and return its loss."""
+    recipe, start_group = str(JOBS / f"train_with_{request.param}.py"), torch.distributed.init_process_group
+    alone = {"store": torch.distributed.HashStore(), "rank": 0, "world_size": 1}
+    monkeypatch.setattr(torch.distributed, "init_process_group", lambda name: start_group(name, **alone))
+
+    def run(model, corpus):
+        model.save_pretrained("model")
+        tokenizer().save_pretrained("model")
+        monkeypatch.setattr(sys, "argv", [recipe, corpus.path, "--model=model", "-o", "run", "--seq-len=24"])
+        runpy.run_path(recipe, run_name="__main__")
+        if request.param == "loader":
+            return float(re.findall(r"loss (\S+)", capsys.readouterr().out)[0])
+        return json.loads(Path("run/trainer_state.json").read_text())["log_history"][0]["loss"]
+
+    yield run
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
-def test_the_recipe_gives_the_loss_of_each_chat_alone(model, monkeypatch):
+def test_each_recipe_gives_the_loss_of_each_chat_alone(model, run_recipe):
     corpus = corpus_of("messages")
-    run_recipe(model, corpus, monkeypatch)
-    history = json.loads(Path("run/trainer_state.json").read_text())["log_history"]
-    assert history[0]["loss"] == loss_alone(model, corpus)
+    assert run_recipe(model, corpus) == pytest.approx(loss_alone(model, corpus).expected, abs=1e-4)
     assert not AutoModelForCausalLM.from_pretrained("run").lm_head.weight.equal(model.lm_head.weight)
 
 
-def test_the_recipe_refuses_a_model_that_mixes_documents(monkeypatch):
-    bloom = AutoModelForCausalLM.from_config(BloomConfig(vocab_size=32, hidden_size=8, n_layer=1, n_head=1))
-    with pytest.raises(rayprep.RayprepError, match="documents"):
-        run_recipe(bloom, corpus_of("messages"), monkeypatch)
+@pytest.mark.parametrize("name", ["bloom", "mamba", "lfm2"])
+def test_each_recipe_refuses_a_model_that_mixes_documents(run_recipe, name):
+    with pytest.raises(rayprep.RayprepError, match="does not keep the documents"):
+        run_recipe(tiny(name), corpus_of("messages"))
     assert not Path("run/model.safetensors").exists()
