@@ -3,11 +3,11 @@
     once        tokenizer --> Template --> ChatFormat
                       loading.py   probing.py, learning.py
 
-    per shape   shape --> sample --> Trial: whose each span is, and what the template leaves out
-                   shapes.py   trial.py
+    per shape   shape --> sample --> Trial: where each part goes, and where each reply stops
+                   shapes.py   trial.py, stops.py
 
-    per record  stored value --> Conversation --> text and turns --> spans
-                   messages.py, switches.py   template.py, turns.py   loss_mask.py   (renderer.py joins these)
+    per record  Conversation --> text and turns --> check that nothing is lost --> spans
+                   template.py, turns.py   completeness.py, losses.py   loss_mask.py   (writer.py joins these)
 
 - A *message* is a dict with a role and content, as transformers takes it. A *reply* is the assistant's.
 - A *switch* is a key of a message, such as `weight`, that says whether to train on it.
@@ -15,6 +15,7 @@
   shortcuts.py makes it faster there.
 - A *turn* is the part of the text that the template wrote for one message.
 - The *generation prompt* is what the template writes to make the model start a reply.
+- A *stop* is the token that ends a reply, at which generation stops.
 - A *span* is a range of characters that the loss applies to. Tokens that overlap one are *supervised*.
 - A *shape* is a conversation without its words. A *sample* is a shape filled with words that can be traced.
 - A *plain* conversation is only a list of system, user and assistant messages with text, all replies

@@ -1,13 +1,23 @@
 """Templates differ in the forms that they take. This puts a message in a form that one template means."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
-from rayprep.chat.messages import RESULT_ROLES, BadConversation, Message, as_function, parse_json
+from rayprep.chat.messages import (
+    REASONING_KEYS,
+    RESULT_ROLES,
+    BadConversation,
+    Message,
+    as_function,
+    parse_json,
+)
 
 # These are the ways to say that a message with tool calls has no text.
 NO_CONTENT: tuple[Message, ...] = ({"content": ""}, {"content": None}, {})
+
+_OPENED = re.compile(r"\s*<think>")
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,12 @@ class Forms:
     result_types: tuple[type, ...] = (dict, list, int)
     """The types besides text that the template takes as a tool's result."""
     takes_bare_tools: bool = True
+    takes_developer: bool = True
+    takes_inline_reasoning: bool = True
+    """This is false if the template would put `<think>` tags of its own before those in a reply's text."""
+    default_reasoning: str | None = None
+    """What a reply without reasoning gets, if the template needs some. With tags, it goes before the text."""
+    may_drop_parts: bool = False
 
     def adapt(self, messages: list[Message]) -> list[Message]:
         return list(map(self._adapted, messages))
@@ -33,14 +49,43 @@ class Forms:
         return [tool if "function" in tool or "type" in tool else as_function(tool) for tool in tools]
 
     def _adapted(self, message: Message) -> Message:
+        role = message["role"]
         if "tool_calls" in message:
             message = self._with_calls(message)
-        if message["role"] in RESULT_ROLES:
+        if role == "assistant":
+            if len(message) > 2 or not self.takes_inline_reasoning or self.default_reasoning is not None:
+                message = self._with_reasoning(message)
+        elif role in RESULT_ROLES:
             message = self._as_result(message)
+        elif role == "developer" and not self.takes_developer:
+            message = message | {"role": "system"}
         content = message.get("content")
         if isinstance(content, str):
             return message if self.takes_text else message | {"content": [{"type": "text", "text": content}]}
-        return _joined(message) if isinstance(content, list) and not self.takes_parts else message
+        return self._joined(message) if isinstance(content, list) and not self.takes_parts else message
+
+    def _with_reasoning(self, message: Message) -> Message:
+        """Leave a reply with one block of reasoning, in a place where the template looks for it."""
+        text, stored = sole_text(message) or "", message.get("reasoning_content")
+        inline, answer = split_reasoning(text)
+        if inline is None:
+            if stored is not None or self.default_reasoning is None:
+                return message
+            if "</think>" in self.default_reasoning:
+                return message | {"content": self.default_reasoning + text}
+            return message | dict.fromkeys(REASONING_KEYS, self.default_reasoning)
+        stored = str(stored or "").strip()
+        if stored and inline.strip() not in ("", stored):
+            raise BadConversation(
+                "a reply has different reasoning in its text and under a key; keep only one"
+            )
+        if stored or not self.takes_inline_reasoning:
+            return (
+                message
+                | dict.fromkeys(REASONING_KEYS, stored or inline.strip())
+                | {"content": answer.lstrip()}
+            )
+        return {key: value for key, value in message.items() if key not in REASONING_KEYS}
 
     def _with_calls(self, message: Message) -> Message:
         rest = dict(message, tool_calls=list(map(self._call, message["tool_calls"])))
@@ -65,16 +110,36 @@ class Forms:
             arguments = _to_json(arguments)
         return call | {"function": function | {"arguments": arguments}}
 
+    def _joined(self, message: Message) -> Message:
+        """Join a list of parts, for a template that takes only text and would drop it or print its repr."""
+        parts = message["content"]
+        texts = [part["text"] for part in parts if is_text_part(part)]
+        if message["role"] in (*RESULT_ROLES, "function") and not _is_text_parts(parts):
+            return message  # A result may be any JSON.
+        if len(texts) < len(parts) and not self.may_drop_parts:
+            raise BadConversation(
+                "a message has a part that is not text, and the chat template takes only text; give a "
+                '`chat_template` that writes it, or pass `ignore="parts"` to leave it out'
+            )
+        return self._adapted(message | {"content": "".join(texts)})
 
-def _joined(message: Message) -> Message:
-    """Join a list of parts, for a template that takes only text and would drop the list or print its repr."""
-    if _is_text_parts(parts := message["content"]):
-        return message | {"content": "".join(part["text"] for part in parts)}
-    if message["role"] in (*RESULT_ROLES, "function"):  # A result may be any JSON.
-        return message
-    if not parts:
-        return message | {"content": ""}
-    raise BadConversation("a message has a part that is not text, and the chat template takes only text")
+
+def sole_text(message: Message) -> str | None:
+    """Return a message's content, if that is a text or a list of one text."""
+    content = message.get("content")
+    if isinstance(content, list) and len(content) == 1 and is_text_part(content[0]):
+        content = content[0]["text"]
+    return content if isinstance(content, str) else None
+
+
+def split_reasoning(text: str) -> tuple[str | None, str]:
+    """Return the reasoning with which a reply's text begins, or None, and the rest of the text."""
+    reasoning, tag, answer = text.partition("</think>")
+    if tag and (opening := _OPENED.match(reasoning)):
+        return reasoning[opening.end() :], answer
+    # Some data has no opening tag, since the generation prompt held it. Other texts only mention the tags.
+    is_reasoning = tag and reasoning[-1:] in ("", "\n") and "<think>" not in reasoning
+    return (reasoning, answer) if is_reasoning else (None, text)
 
 
 def _is_text_parts(content: Any) -> bool:

@@ -1,5 +1,6 @@
 """Find a tokenizer's chat templates, read them, and check them before any work starts."""
 
+import difflib
 import os
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,7 +20,7 @@ DEFAULT_DATE = datetime(2024, 7, 26)
 
 
 def load_renderer(
-    tokenizer: ChatFacts, chat_template: PathLike | None, variables: dict[str, Any]
+    tokenizer: ChatFacts, chat_template: PathLike | None, variables: dict[str, Any], ignored: frozenset[str]
 ) -> ChatRenderer:
     """Load a tokenizer's own templates, or the one in the file `chat_template`."""
     require(
@@ -32,11 +33,19 @@ def load_renderer(
     settings = {"chat_template": xxhash.xxh3_64_hexdigest(rules.encode())}
     if "strftime_now" in rules:
         settings["chat_date"] = now.isoformat()
-    renderer = ChatRenderer(tokenizer, templates[0], templates[1] if templates[1:] else None, settings)
+    renderer = ChatRenderer(
+        tokenizer, templates[0], templates[1] if templates[1:] else None, settings, ignored
+    )
     try:
         renderer.learn(variables)  # The template for tools is checked only once a record has tools.
     except BadConversation as error:
         raise RayprepError(f"not even a question and its answer can be rendered; {error}") from error
+    for name in renderer.unused(variables):
+        close = difflib.get_close_matches(name, [n for own in templates for n in own.variable_names], 1)
+        remedy = f'did you mean "{close[0]}"?' if close else "leave it out"
+        raise RayprepError(
+            f'`template_kwargs` sets "{name[:40]}", which the chat template does not use; {remedy}'
+        )
     return renderer
 
 

@@ -1,16 +1,30 @@
 """Find out which forms of messages, calls and tools a chat template takes, by rendering samples."""
 
 import itertools
+import re
 from dataclasses import replace
 from typing import Any
 
 from rayprep.chat.forms import NO_CONTENT, Forms
 from rayprep.chat.messages import BadConversation, Conversation
-from rayprep.chat.shapes import CALL, REPLY, RESULT, SYSTEM, TOOLS, TOOLS_WORD, USER, Shape, Word
+from rayprep.chat.shapes import (
+    CALL,
+    REPLY,
+    RESULT,
+    SYSTEM,
+    TOOLS,
+    TOOLS_WORD,
+    USER,
+    MessageShape,
+    Shape,
+    Word,
+)
 from rayprep.chat.template import Template
 
 NUMBER = 987654321
 ENDING_CHARACTERS = 8
+DEFAULT_REASONINGS = None, "", "Hm", "<think>\nHm\n</think>\n\n"
+_TWO_BLOCKS = re.compile(r"</?think>\s*<think>\s*Zq")
 
 
 def learn_forms(template: Template, needs_tools: bool) -> Forms:
@@ -23,8 +37,12 @@ def learn_forms(template: Template, needs_tools: bool) -> Forms:
 
     results = {"x": str(NUMBER)}, [{"x": str(NUMBER)}], NUMBER
     bare = Shape((USER, REPLY)).sample()._replace(tools=[tool["function"] for tool in TOOLS])
+    developer = Shape((MessageShape("developer"), USER, REPLY), needs_tools).sample()
+    inline = Shape((USER, REPLY._replace(reasoning="inline")) * 2, needs_tools).sample()
     return replace(
         forms,
+        takes_developer=bool(_written(template, forms, developer, [Word(0)])),
+        takes_inline_reasoning=not _TWO_BLOCKS.search(_written(template, forms, inline, [])),
         result_types=tuple(type(result) for result in results if takes_result(result)),
         takes_bare_tools=bool(_written(template, forms, bare, [TOOLS_WORD])),
     )
@@ -40,22 +58,32 @@ def _written(template: Template, forms: Forms, sample: Conversation, words: list
 
 
 def _content_forms(template: Template, needs_tools: bool) -> Forms:
-    """Find out whether the template takes a message's content as text, as a list of parts, or as both."""
+    """Find out whether the template takes a message's content as text, as a list of parts, or as both.
+
+    Some templates refuse a reply without reasoning, so their samples must have some.
+    """
     # Some templates require a system prompt.
     shapes = [Shape(messages, needs_tools) for messages in [(USER, REPLY), (SYSTEM, USER, REPLY)]]
 
     def takes(forms: Forms) -> bool:
         return any(_written(template, forms, shape.sample(), shape.words()) for shape in shapes)
 
-    takes_parts = takes(Forms(takes_text=False))
-    return Forms(takes_text=not takes_parts or takes(Forms()), takes_parts=takes_parts)
+    for reasoning in DEFAULT_REASONINGS:
+        takes_text, takes_parts = (
+            takes(Forms(as_text, default_reasoning=reasoning)) for as_text in (True, False)
+        )
+        if takes_text or takes_parts:
+            return Forms(takes_text, takes_parts, default_reasoning=reasoning)
+    return Forms(takes_parts=False)
 
 
 def _with_call_forms(template: Template, forms: Forms) -> Forms:
     """Find out how the template takes a call's arguments, and a call that comes without text."""
-    sample = Shape((USER, CALL), has_tools=True).sample()
+    last, earlier = (
+        Shape(messages, True).sample() for messages in [(USER, CALL), (USER, CALL, RESULT, REPLY)]
+    )
 
-    def written(tried: Forms) -> str:
+    def written(tried: Forms, sample: Conversation = last) -> str:
         return _written(template, tried, sample, [Word(1, "call")])
 
     for is_older, as_text in itertools.product([False, True], repeat=2):
@@ -63,6 +91,8 @@ def _with_call_forms(template: Template, forms: Forms) -> Forms:
         texts = [(form, text) for form in NO_CONTENT if (text := written(replace(tried, no_content=(form,))))]
         if not texts:
             continue
+        # QwQ's template takes a null only in the last message.
+        texts = [pair for pair in texts if written(replace(tried, no_content=pair[:1]), earlier)] or texts
         # With a form that it does not mean, a template prints "None" or leaves the turn unclosed.
         _, best = min(texts, key=lambda pair: pair[1].count("None"))
         taken = tuple(
@@ -73,4 +103,4 @@ def _with_call_forms(template: Template, forms: Forms) -> Forms:
         # Text that comes out otherwise than the object would was encoded twice, or not parsed.
         takes_text = written(replace(tried, no_content=taken[:1], takes_argument_object=False)) == best
         return replace(tried, no_content=taken, takes_argument_text=takes_text)
-    return replace(forms, no_content=NO_CONTENT[:1])  # It writes no calls, which each trial will report.
+    return replace(forms, no_content=NO_CONTENT[:1])  # It writes no calls.

@@ -1,33 +1,31 @@
-"""Render conversations, and remember what was learned about each set of variables and each shape."""
+"""Render conversations, and remember what was learned about each set of variables."""
 
+import contextlib
+import itertools
+import json
+import re
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jinja2
 
 from rayprep.chat.chat_format import ChatFormat
 from rayprep.chat.learning import learn_format
-from rayprep.chat.loss_mask import MaskError
+from rayprep.chat.losses import Incomplete
 from rayprep.chat.messages import BadConversation, Conversation
 from rayprep.chat.shapes import Shape
-from rayprep.chat.stencil import Stencil
 from rayprep.chat.template import Template
-from rayprep.chat.trial import Trial, try_shape
+from rayprep.chat.writer import Writer
 from rayprep.errors import RayprepError
 from rayprep.tokenizer.spans import Span
 from rayprep.tokenizer.spec import ChatFacts
 
 MAX_FORMATS = 64
-MAX_SHAPES = 1024
+MAX_REMEDIES = 1024
+_ABOUT_REASONING = re.compile("think|reason", re.IGNORECASE)
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
-
-
-class _Learned(NamedTuple):
-    chat: ChatFormat
-    warnings: tuple[str, ...]
-    shapes: dict[Shape | tuple[str, ...], tuple[Trial, Stencil | None]]
 
 
 @dataclass(frozen=True)
@@ -40,32 +38,35 @@ class ChatRenderer:
     """A tokenizer can have a template of its own for conversations with tools."""
     settings: dict[str, str]
     """Everything about the templates that changes the output. A resumed run must have the same."""
-    _learned: dict[tuple[bool, str], _Learned] = field(default_factory=dict, compare=False)
+    ignored: frozenset[str] = frozenset()
+    _writers: dict[tuple[bool, str], Writer] = field(default_factory=dict, compare=False)
+    _remedies: dict[tuple[Writer, Shape], str] = field(default_factory=dict, compare=False)
 
-    def render(
-        self, conversation: Conversation, variables: dict[str, Any]
-    ) -> tuple[str, list[Span], tuple[str, ...]]:
-        """Return the text, its spans and any warnings.
+    def render(self, conversation: Conversation, variables: dict[str, Any]) -> tuple[str, list[Span]]:
+        """Return the text and its spans.
 
         Raise `BadConversation` if the record is at fault, and `RayprepError` if the template is.
         """
-        messages, tools, _, _, plain_roles = conversation
-        chat, warnings, shapes = self.learn(variables, has_tools=tools is not None)
-        key = plain_roles or Shape.of(conversation)
-        if (known := shapes.get(key)) is None:
-            known = _remember(shapes, key, self._study(chat, conversation), MAX_SHAPES)
-        trial, stencil = known
-        text, spans = (stencil and stencil.fill(messages)) or _through_jinja(chat, conversation, trial)
-        if (eos := self.tokenizer.named_tokens.get("eos_token")) and eos * 2 in text:
-            warnings += (f"A message ends in {eos}, and the chat template adds another. Remove the first.",)
-        return text, spans, warnings + trial.warnings
+        writer = self.learn(variables, has_tools=conversation.tools is not None)
+        try:
+            return writer.write(conversation)
+        except Incomplete as error:
+            if error.word.part != "reasoning":
+                raise
+            raise Incomplete(error.word, error.shape, self._remedy(writer, conversation)) from None
 
-    def learn(self, variables: dict[str, Any], *, has_tools: bool = False) -> _Learned:
+    def unused(self, variables: dict[str, Any]) -> list[str]:
+        """Return the variables that no template reads. Tools are checked with each record."""
+        templates = list(filter(None, [self.default, self.with_tools]))
+        names = (name for name in variables if name != "tools")
+        return [name for name in names if not any(name in own.variable_names for own in templates)]
+
+    def learn(self, variables: dict[str, Any], *, has_tools: bool = False) -> Writer:
         """A variable such as `enable_thinking` can change the generation prompt, and with it the mask."""
         with_tools = self.with_tools if has_tools else None
         key = with_tools is not None, repr(variables) if variables else ""
-        if learned := self._learned.get(key):
-            return learned
+        if writer := self._writers.get(key):
+            return writer
         template = replace(with_tools or self.default, variables=variables)
         try:
             chat = _checked_format(template, self.tokenizer, needs_tools=with_tools is not None)
@@ -75,25 +76,24 @@ class ChatRenderer:
             raise RayprepError(
                 f'this record has tools, so it needs the "tool_use" template: {error}'
             ) from error
-        warnings = tuple(
-            f'The chat template does not use the variable "{name[:40]}". Check its spelling.'
-            for name in variables
-            if not template.reads(name)
-        )
-        return _remember(self._learned, key, _Learned(chat, warnings, {}), MAX_FORMATS)
+        chat = replace(chat, forms=replace(chat.forms, may_drop_parts="parts" in self.ignored))
+        return _remember(self._writers, key, Writer(chat, self.ignored), MAX_FORMATS)
 
-    def _study(self, chat: ChatFormat, conversation: Conversation) -> tuple[Trial, Stencil | None]:
-        trial, roles = try_shape(chat, Shape.of(conversation), self.tokenizer), conversation.plain_roles
-        return trial, Stencil.of(chat, roles) if roles and chat.forms.takes_text else None
-
-
-def _through_jinja(chat: ChatFormat, conversation: Conversation, trial: Trial) -> tuple[str, list[Span]]:
-    messages, tools, _, _, plain_roles = conversation
-    try:
-        text, spans = chat.render(messages, tools, is_plain=bool(plain_roles))
-        return text, chat.as_completion(conversation, text, trial.select(spans))
-    except MaskError as error:  # Its shape passed, so the fault lies in this record's own words or keys.
-        raise BadConversation(str(error)) from error
+    def _remedy(self, writer: Writer, conversation: Conversation) -> str:
+        """Return a variable with which the template keeps the reasoning, as JSON, or "" if there is none."""
+        shape = Shape.of(conversation.messages, conversation.tools, conversation.unsupervised)
+        if (known := self._remedies.get((writer, shape))) is not None:
+            return known
+        template, remedy = writer.chat.template, ""
+        names = sorted(filter(_ABOUT_REASONING.search, template.variable_names))
+        for name, value in itertools.product(names, [True, False]):
+            with contextlib.suppress(BadConversation, RayprepError):
+                self.learn(template.variables | {name: value}, has_tools=shape.has_tools).write(
+                    shape.sample()
+                )
+                remedy = json.dumps({name: value})
+                break
+        return _remember(self._remedies, (writer, shape), remedy, MAX_REMEDIES)
 
 
 def _checked_format(template: Template, tokenizer: ChatFacts, *, needs_tools: bool) -> ChatFormat:

@@ -4,12 +4,14 @@ It offers what transformers offers, except the real time and randomness, so that
 A template comes from a hub and is not trusted, so it only ever runs in Jinja's sandbox.
 """
 
+import contextlib
 import functools
 import json
 from datetime import datetime
 from types import BuiltinMethodType
 from typing import Any, NoReturn
 
+import msgspec
 from jinja2 import TemplateError, Undefined
 from jinja2.exceptions import SecurityError
 from jinja2.ext import loopcontrols
@@ -18,6 +20,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 from rayprep.chat.shortcuts import DICT_ATTRIBUTES
+
+_encode_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
@@ -90,6 +94,12 @@ def _to_json(
     sort_keys: bool = False,
 ) -> str:
     """Replace Jinja's `tojson` as transformers does, because Jinja's sorts keys and escapes HTML."""
+    if separators is None and not sort_keys and not ensure_ascii:
+        if indent is None:
+            return _encode_json(value)
+        if type(indent) is int and indent > 0:
+            with contextlib.suppress(ValueError):  # Python indents slowly, but only it can write NaN.
+                return msgspec.json.format(_encode_json(value), indent=indent)
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )

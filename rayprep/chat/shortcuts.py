@@ -13,6 +13,7 @@ DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOP_ATTRIBUTES = frozenset(["first", "last", "index", "index0"])
 # `format` and `format_map` must never be here, because a format string can reach any attribute.
 _STR_METHODS = frozenset(["startswith", "endswith", "strip", "lstrip", "rstrip", "split", "replace"])
+_PURE_METHODS = _STR_METHODS | {"get", "items"}
 
 
 class ShortcutGenerator(CodeGenerator):
@@ -34,6 +35,18 @@ class ShortcutGenerator(CodeGenerator):
             self._write_shortcut(node.node, frame, f"dict and {key!r} in obj", f"obj[{key!r}]", otherwise)
         else:
             super().visit_Getitem(node, frame)
+
+    def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
+        method, arguments = node.node, [arg.value for arg in node.args if isinstance(arg, nodes.Const)]
+        is_simple = len(arguments) == len(node.args) and all(type(arg) is str for arg in arguments)
+        has_more = node.kwargs or node.dyn_args or node.dyn_kwargs or forward_caller
+        if isinstance(method, nodes.Getattr) and method.attr in _PURE_METHODS and is_simple and not has_more:
+            listed = ", ".join(map(repr, arguments))
+            otherwise = f"environment.call(context, environment.getattr(obj, {method.attr!r}), {listed})"
+            kind = "dict" if method.attr in DICT_ATTRIBUTES else "str"
+            self._write_shortcut(method.node, frame, kind, f"obj.{method.attr}({listed})", otherwise)
+        else:
+            super().visit_Call(node, frame, forward_caller=forward_caller)
 
     def _write_shortcut(self, obj: nodes.Expr, frame: Frame, kind: str, value: str, otherwise: str) -> None:
         """One name serves all shortcuts, since each reads `obj` at once. A template's names get a prefix."""

@@ -18,6 +18,8 @@ from rayprep.chat.blanks import Blank, BlankMessage, Notes, Unknowable, found, p
 from rayprep.chat.chat_format import ChatFormat
 from rayprep.chat.loss_mask import MaskError
 from rayprep.chat.messages import BadConversation, Message
+from rayprep.chat.stops import Stops
+from rayprep.chat.trial import MaskPlan
 from rayprep.chat.turns import Boundary, Rendering, text_and_turns
 from rayprep.tokenizer.spans import Span
 
@@ -39,32 +41,39 @@ class Stencil:
     """No message's text may contain one of these."""
     not_at_ends: str
     """No message's text may begin or end with one of these characters."""
+    stops: Stops
+    """A text that begins with the BOS or ends with a stop token has to be trimmed first."""
 
     @classmethod
-    def of(cls, chat: ChatFormat, roles: tuple[str, ...]) -> Self | None:
-        """Return the stencil for these roles, or None if their conversations must go through Jinja."""
-        if len(roles) > MAX_MESSAGES:
+    def of(cls, chat: ChatFormat, roles: tuple[str, ...], plan: MaskPlan, needed: set[int]) -> Self | None:
+        """Return the stencil for these roles, or None if their conversations must go through Jinja.
+
+        It holds the whole text of each `needed` message, so its conversations need no further check.
+        """
+        if len(roles) > MAX_MESSAGES or not chat.forms.takes_text:
             return None
         notes = Notes()
         try:
             outline, blanks = _outline(chat, roles, notes)
             spans = chat.spans(outline, [{"role": role, "content": BLANK} for role in roles])
+            text, spans = plan.apply(outline.text, spans)
         except (BadConversation, MaskError, Unknowable):
             return None
         telling = chat.reply_finder.telling_characters(outline, BLANK) if chat.reply_finder else ""
-        if notes.num_lost or telling is None:
+        if notes.num_lost or not needed <= set(blanks.values()):
             return None
         if len(spans) != roles.count("assistant"):  # Merged or dropped replies are checked by their texts.
             return None
-        cuts = sorted({0, len(outline.text), *chain(*spans), *blanks, *(place + 1 for place in blanks)})
+        cuts = sorted({0, len(text), *chain(*spans), *blanks, *(place + 1 for place in blanks)})
         if len(cuts) < 3:  # For a single text, `itemgetter` gives no tuple.
             return None
         return cls(
-            fixed=[outline.text[start:end] for start, end in pairwise(cuts)],
+            fixed=[text[start:end] for start, end in pairwise(cuts)],
             arrange=itemgetter(*(blanks.get(cut, len(roles) + n) for n, cut in enumerate(cuts[:-1]))),
             spans=[(cuts.index(start), cuts.index(end)) for start, end in spans],
             absent=frozenset(notes.absent),
             not_at_ends="".join({*notes.not_at_ends, *telling}),
+            stops=chat.stops,
         )
 
     def fill(self, messages: list[Message]) -> tuple[str, list[Span]] | None:
@@ -74,6 +83,10 @@ class Stencil:
             return None
         if self.absent and any(map("".join(texts).__contains__, self.absent)):
             return None
+        bos, endings = self.stops.bos, self.stops.known
+        for text in texts:
+            if text.startswith(bos) or text.rstrip().endswith(endings):
+                return None
         arranged = self.arrange(texts + self.fixed)
         places = [0, *accumulate(map(len, arranged))]
         return "".join(arranged), [(places[start], places[end]) for start, end in self.spans]

@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import jinja2
-from jinja2 import nodes
+from jinja2 import meta, nodes
 from jinja2.compiler import Frame
 from jinja2.ext import Extension
 from jinja2.parser import Parser
@@ -42,8 +42,15 @@ class Template:
     def _compiled(self) -> "_Compiled":
         return _compile(self)
 
-    def reads(self, variable: str) -> bool:
-        return variable in self._compiled.names
+    @functools.cached_property
+    def variable_names(self) -> set[str]:
+        """The variables that the template reads, other than those that it sets itself."""
+        sandbox = Sandbox(self.now)
+        sandbox.add_extension(_Generation)
+        return meta.find_undeclared_variables(sandbox.parse(self.text))
+
+    def mentions(self, name: str) -> bool:
+        return f"'{name}'" in self.text or f'"{name}"' in self.text
 
     def has_generation_blocks(self) -> bool:
         """Tell whether the template marks its replies. Raise `jinja2.TemplateError` if it is broken."""
@@ -57,7 +64,7 @@ class Template:
     def pieces(
         self, messages: list[Message], tools: Any = None, add_generation_prompt: bool = False
     ) -> list[Any]:
-        compiled, constants, _, _ = self._compiled
+        compiled, constants, _ = self._compiled
         variables = constants | self.variables
         variables.update(messages=messages, tools=tools, add_generation_prompt=add_generation_prompt)
         context = Context(compiled.environment, variables, None, compiled.blocks)
@@ -145,7 +152,6 @@ class _Compiled(NamedTuple):
     template: jinja2.Template
     constants: dict[str, Any]
     has_generation_blocks: bool
-    names: frozenset[str]
 
 
 @functools.lru_cache(maxsize=16)
@@ -158,10 +164,9 @@ def _compile(template: Template) -> _Compiled:
             if block in extension.blocks:
                 cause = "a {% generation %} block cannot be in a macro, set or filter block; move it out"
                 raise jinja2.TemplateSyntaxError(cause, block.lineno)
-    names = frozenset(name.name for name in tree.find_all(nodes.Name))
     if not extension.blocks:
         _AddLoopBoundaries().visit(tree)
     tree.set_lineno(1).set_environment(sandbox)
     compiled = sandbox.from_string(tree)
     constants = {**sandbox.globals, **dict(template.special_tokens), "documents": None}
-    return _Compiled(compiled, constants, bool(extension.blocks), names)
+    return _Compiled(compiled, constants, bool(extension.blocks))

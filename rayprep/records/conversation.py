@@ -1,6 +1,5 @@
 """Encode conversations: the ids are the chat template's, and the loss is on what the assistant writes."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -11,7 +10,7 @@ from rayprep.chat.renderer import ChatRenderer
 from rayprep.documents import Kind
 from rayprep.errors import RayprepError
 from rayprep.options import PathLike
-from rayprep.records.conversation_fields import ConversationFields
+from rayprep.records.conversation_fields import VARIABLES_FIELD, ConversationFields
 from rayprep.records.encoder import EncodedRecords
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine, DocumentError
@@ -31,7 +30,7 @@ class ConversationEncoder:
         cls, tokenizer: ChatFacts, fields: ConversationFields, chat_template: PathLike | None = None
     ) -> Self:
         """Use a tokenizer's own chat template, or the one in the file `chat_template`."""
-        return cls(fields, load_renderer(tokenizer, chat_template, fields.variables))
+        return cls(fields, load_renderer(tokenizer, chat_template, fields.variables, fields.ignored))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -40,17 +39,16 @@ class ConversationEncoder:
     def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
         bad, dropped, num_bytes = dict(chunk.bad), {}, 0
         texts, spans = [""] * len(chunk), [list[Span]()] * len(chunk)
-        warnings = defaultdict(list)
         for position, record in enumerate(self.fields.records(chunk)):
             try:
-                conversation, variables = self.fields.read(record)[:2]
+                conversation, variables = self.fields.read(record)
                 if position in bad or not conversation.messages:
                     continue
-                text, its_spans, faults = self.renderer.render(conversation, variables)
+                if variables is not self.fields.variables:
+                    self._check_variables(variables)
+                text, its_spans = self.renderer.render(conversation, variables)
                 num_bytes += len(text) if text.isascii() else len(text.encode())
                 texts[position], spans[position] = text, its_spans
-                for warning in faults:
-                    warnings[warning].append(position)
             except DroppedConversation as reason:
                 dropped[position] = str(reason)
             except BadConversation as error:
@@ -61,4 +59,13 @@ class ConversationEncoder:
                 raise DocumentError(position, str(error)) from error
         documents = encode_with_mask(texts, spans, engine())
         documents = replace(documents, ids=documents.ids.astype(engine().spec.info.dtype))
-        return EncodedRecords(documents, bad, num_bytes, dropped, warnings=dict(warnings), texts=texts)
+        return EncodedRecords(documents, bad, num_bytes, dropped, texts=texts)
+
+    def _check_variables(self, variables: dict[str, Any]) -> None:
+        """A record's variable may be misspelled, or hold instructions that only another template writes."""
+        unused = [name for name in self.renderer.unused(variables) if variables[name] not in ("", [], {})]
+        if unused and VARIABLES_FIELD not in self.fields.ignored:
+            raise BadConversation(
+                f'field "{VARIABLES_FIELD}" sets "{unused[0][:40]}", which the chat template does not use; '
+                f'correct the name, or pass `ignore="{VARIABLES_FIELD}"` if that is meant'
+            )

@@ -29,7 +29,7 @@ INST = r"""
   {%- else %}{{ '[INST] ' + (system if loop.first else '') + m.content + ' [/INST]' }}{% endif %}
 {%- endfor %}"""
 
-# The assistant goes by another name, the markers are plain text, and a macro writes the turns' text.
+# The assistant goes by another name, its header is plain text, and a macro writes the turns' text.
 GEMMA = r"""
 {%- macro body(m) %}{{ m.content | trim }}<end_of_turn>{% endmacro %}
 {%- for m in messages %}

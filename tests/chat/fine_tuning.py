@@ -19,7 +19,9 @@ from tests.tokenizers_used import SMOLLM2, auto
 def chat_tokenizer(name=SMOLLM2):
     """A tokenizer that knows the markers of the test templates, and its encoder."""
     tokenizer = copy.deepcopy(auto(name))
-    tokenizer.add_tokens(["<|im_start|>", "<|im_end|>", "<|head|>", "<|eot|>"], special_tokens=True)
+    tokenizer.add_tokens(
+        ["<|im_start|>", "<|im_end|>", "<|head|>", "<|eot|>", "<end_of_turn>"], special_tokens=True
+    )
     return tokenizer, AuditedEngine(Engines(describe(tokenizer, EncodingOptions())))
 
 

@@ -31,13 +31,19 @@ CHOOSING = r"""
 {%- for m in messages %}{{ '<|im_start|>' + m.role + '\n' }}
   {%- if loop.index0 in trained %}{% generation %}{{ m.content }}<|im_end|>{% endgeneration %}
   {%- else %}{{ m.content }}<|im_end|>{% endif %}{{ '\n' }}
-{%- endfor %}"""
+{%- endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"""
 
 
 def tokenizer_with(template):
     tokenizer = copy.copy(auto(SMOLLM2))
     tokenizer.chat_template = TEMPLATES.get(template, template)
     return tokenizer
+
+
+def through_the_stop(ids, labels):
+    """TRL also supervises the newline after a stop token, which the model never gets to write."""
+    follows_stop = np.roll(ids, 1) == auto(SMOLLM2).eos_token_id
+    return ids.tolist(), np.where(follows_stop, -100, labels).tolist()
 
 
 @pytest.fixture
@@ -53,7 +59,7 @@ def trl_rows(tmp_path):
             processing_class=tokenizer_with(template),
         )
         batches = (trainer.data_collator([row]) for row in trainer.train_dataset)
-        return sorted((batch["input_ids"][0].tolist(), batch["labels"][0].tolist()) for batch in batches)
+        return sorted(through_the_stop(batch["input_ids"][0], batch["labels"][0]) for batch in batches)
 
     return prepare
 
@@ -214,7 +220,9 @@ def test_pandas_objects_are_taken_for_what_they_hold(record):
 
 @pytest.mark.usefixtures("shared_ray")
 def test_a_stage_prints_the_warnings_that_a_summary_would_give():
-    records = ray.data.from_items([{"messages": [user("Rain?"), assistant("", tool_calls=[CALL])]}])
-    rayprep.tokenize_dataset(records, tokenizer=SMOLLM2, workers=1, **MESSAGES).materialize()
+    records = ray.data.from_items([{"title": None, "text": "Rain?"}])
+    rayprep.tokenize_dataset(
+        records, tokenizer=SMOLLM2, workers=1, text_template="{{ title }}{{ text }}"
+    ).materialize()
     logs = Path(ray._private.worker.global_worker.node.get_logs_dir_path()).glob("worker-*.err")
-    assert any("UserWarning: The chat template does not write a tool call" in log.read_text() for log in logs)
+    assert any("RayprepWarning: `text_template` printed nothing" in log.read_text() for log in logs)

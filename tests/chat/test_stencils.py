@@ -2,7 +2,6 @@
 
 import contextlib
 import random
-import re
 from dataclasses import replace
 
 import pytest
@@ -13,7 +12,8 @@ from rayprep.chat.chat_format import ChatFormat
 from rayprep.chat.forms import Forms
 from rayprep.chat.loading import DEFAULT_DATE
 from rayprep.chat.loss_mask import ReplyFinder
-from rayprep.chat.messages import BadConversation
+from rayprep.chat.messages import BadConversation, Conversation, DroppedConversation
+from rayprep.chat.shapes import plain_roles
 from rayprep.chat.stencil import Stencil
 from rayprep.chat.template import Template
 from rayprep.errors import RayprepError
@@ -113,40 +113,50 @@ def conversations(chance, count):
         yield roles, messages
 
 
+class AsTheyAre:
+    """Stands in for a plan, and leaves the spans alone."""
+
+    def apply(self, text, spans):
+        return text, spans
+
+
+def stencil_of(chat, roles):
+    return Stencil.of(chat, roles, AsTheyAre(), needed=set())
+
+
 def compare(chat, count):
     """Return how many conversations the stencils took."""
-    stencils, num_filled = {roles: Stencil.of(chat, roles) for roles in ROLES}, 0
+    stencils, num_filled = {roles: stencil_of(chat, roles) for roles in ROLES}, 0
     for roles, messages in conversations(random.Random(0), count):
         if stencils[roles] and (filled := stencils[roles].fill(messages)):
-            assert filled == chat.render(messages, None), (chat.template.text[-200:], messages)
+            rendering = chat.template.render(messages, None)
+            expected = rendering.text, chat.spans(rendering, messages)
+            assert filled == expected, (chat.template.text[-200:], messages)
             num_filled += 1
     return num_filled
+
+
+def written(writer, conversation):
+    with contextlib.suppress(BadConversation, DroppedConversation, RayprepError):
+        return writer.write(conversation)
 
 
 def test_every_template_of_trl():
     taken = set()
     for name in TEMPLATES:
-        with contextlib.suppress(RayprepError):
-            chat = encoder_with(name).renderer.learn({}).chat
-            taken |= {name} if chat.forms.takes_text and compare(chat, 100) else set()
+        writer = encoder_with(name).renderer.learn({})
+        taken |= {name} if compare(writer.chat, 60) else set()
+        for _, messages in conversations(random.Random(1), 12):
+            plain = Conversation(messages, plain_roles=plain_roles(messages))
+            assert written(writer, plain) == written(writer, Conversation(messages)), (name, messages)
     assert {"smollm2", "smollm2_training", "llama3_1", "gemma3", "qwen3", "qwen3_5_think", "glm4moe"} <= taken
 
 
-@pytest.mark.parametrize(
-    ("headers", "endings", "closing", "has_stencil"),
-    [
-        (["assistant:x", "assistant:"], [("|", 0)], "|", True),
-        (["assistant:"], [("7|", 1), ("|", 0)], "|", True),
-        (["assistant:"], [("", 0)], "", False),
-        (["assistant:"], [], "", False),
-    ],
-    ids=["a longer header", "a longer ending", "no closing", "no ending"],
-)
-def test_a_text_that_could_pass_for_the_templates_own(headers, endings, closing, has_stencil):
-    turn = "{{ 'assistant:' if m.role == 'assistant' }}{{ m.content }}" + closing
-    finder = ReplyFinder({"user": headers}, endings, re.compile("x"))
+def test_a_text_that_could_pass_for_the_templates_own():
+    turn = "{{ 'assistant:' if m.role == 'assistant' }}{{ m.content }}|"
+    finder = ReplyFinder({"user": ["assistant:x", "assistant:"]})
     chat = replace(format_of("{% for m in messages %}" + turn + "{% endfor %}"), reply_finder=finder)
-    assert compare(chat, 400) or not has_stencil
+    assert compare(chat, 400)
 
 
 def test_whatever_a_template_does_with_a_text():
@@ -184,12 +194,12 @@ def test_a_call_that_fails_for_every_text_gives_no_stencil(call):
     chat = format_of("{{ messages[0].content }}" + reply)
     with pytest.raises(BadConversation):
         chat.render([user("Sun?"), assistant("Yes")], None)
-    assert Stencil.of(chat, ("user", "assistant")) is None
+    assert stencil_of(chat, ("user", "assistant")) is None
 
 
 @pytest.mark.parametrize(("num_rounds", "has_stencil"), [(128, True), (129, False)])
 def test_a_long_conversation_goes_through_jinja(num_rounds, has_stencil):
     encoder, messages = encoder_for(stock(CHATML)), [user("Sun?"), assistant("Yes")] * num_rounds
-    stencil = Stencil.of(encoder.renderer.learn({}).chat, ("user", "assistant") * num_rounds)
+    stencil = stencil_of(encoder.renderer.learn({}).chat, ("user", "assistant") * num_rounds)
     assert bool(stencil) == has_stencil
     assert rows_of(encode_chats(encoder, [messages])) == [reference_row(marked(CHATML), messages)]

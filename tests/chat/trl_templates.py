@@ -35,6 +35,7 @@ TOOLS = [
     {"type": "function", "function": {"name": "weather", "description": "Forecasts", "parameters": SCHEMA}}
 ]
 CALL = {"id": "abcde1234", "type": "function", "function": {"name": "weather", "arguments": {"city": "Oslo"}}}
+OTHER_CALL = CALL | {"id": "other6789", "function": {"name": "weather", "arguments": {"city": "Rome"}}}
 RESULT = {"role": "tool", "name": "weather", "tool_call_id": "abcde1234", "content": "Drizzle"}
 CONVERSATIONS = {
     "plain": [user("Question"), assistant("Answer")],
@@ -42,6 +43,20 @@ CONVERSATIONS = {
     "system": [{"role": "system", "content": "Rules"}, user("Question"), assistant("Answer")],
     "reasoning": [user("Question"), assistant("Answer", reasoning_content="Pondering", thinking="Pondering")],
     "tool": [user("Question"), assistant("", tool_calls=[CALL]), RESULT, assistant("Answer")],
+    "last call": [user("Question"), assistant("", tool_calls=[CALL])],
+    "two calls": [
+        user("Question"),
+        assistant("Wait", tool_calls=[CALL, OTHER_CALL]),
+        RESULT,
+        RESULT | {"tool_call_id": OTHER_CALL["id"], "content": "Sunshine"},
+        assistant("Answer"),
+    ],
+    "earlier reasoning": [
+        user("Question"),
+        assistant("Repeated", reasoning_content="Musing", thinking="Musing"),
+        user("Again"),
+        assistant("Answer", reasoning_content="Pondering", thinking="Pondering"),
+    ],
 }
 
 
@@ -66,13 +81,18 @@ def tokenizer_with(template):
 
 @functools.cache
 def encoder_with(name, **options):
-    return encoder_of(tokenizer_with(TEMPLATES[name]), **options)
+    """Take a template's name, or its text."""
+    return encoder_of(tokenizer_with(TEMPLATES.get(name, name)), **options)
+
+
+def edited(name, old, new):
+    assert old in TEMPLATES[name]
+    return TEMPLATES[name].replace(old, new)
 
 
 class Outcome(NamedTuple):
     shown: str = ""
     """The text, with ⟦ and ⟧ around the supervised tokens."""
-    warnings: tuple[str, ...] = ()
     refusal: str = ""
 
 
@@ -87,12 +107,15 @@ def tools_for(messages):
 
 
 def ours(name, messages, tools=None, **options):
+    return outcome_of(name, {"messages": [messages], "tools": [tools or tools_for(messages)]}, **options)
+
+
+def outcome_of(name, columns, **options):
     try:
-        chunk = chunk_of(messages=[messages], tools=[tools or tools_for(messages)])
-        encoded = encoder_with(name, **options).encode(chunk, lambda: universal_tokenizer()[1])
+        encoded = encoder_with(name, **options).encode(chunk_of(**columns), lambda: universal_tokenizer()[1])
     except (RayprepError, DocumentError) as error:
         return Outcome(refusal=str(error))
-    return Outcome(shown(*rows_of(encoded)[0]), tuple(encoded.warnings), encoded.bad.get(0, ""))
+    return Outcome(shown(*rows_of(encoded)[0]), encoded.bad.get(0, ""))
 
 
 @functools.cache
@@ -109,27 +132,36 @@ def training_variant(name):
 
 
 def forms_of(messages):
-    """Templates take content as text or as parts, and a call's arguments as an object or as JSON."""
-    as_json = CALL | {"function": {"name": "weather", "arguments": json.dumps(CALL["function"]["arguments"])}}
-    yield messages
-    yield [
-        message | {"tool_calls": [as_json]} if "tool_calls" in message else message for message in messages
-    ]
+    """Templates take content as text or as parts, and a call's arguments and its empty text in two ways."""
+
+    def as_json(call):
+        return call | {
+            "function": call["function"] | {"arguments": json.dumps(call["function"]["arguments"])}
+        }
+
+    def with_calls(convert, no_text):
+        return [
+            m | {"tool_calls": list(map(convert, m["tool_calls"])), "content": m["content"] or no_text}
+            if "tool_calls" in m
+            else m
+            for m in messages
+        ]
+
+    yield from itertools.starmap(with_calls, itertools.product([dict, as_json], ["", None]))
     yield [message | {"content": [{"type": "text", "text": message["content"]}]} for message in messages]
 
 
 @mock.patch("transformers.utils.chat_template_utils.datetime", SimpleNamespace(now=lambda: DEFAULT_DATE))
 def theirs(template, messages, tools, **options):
-    """Return what transformers gives for the first form that the template takes, or None."""
+    """Return what transformers gives for the form that keeps the most, or None if the template takes none."""
+    texts = []
     for form in forms_of(messages):
         with contextlib.suppress(Exception):  # A template may raise anything.
             row = universal_tokenizer()[0].apply_chat_template(
-                form,
-                tools=tools,
-                chat_template=template,
-                return_assistant_tokens_mask=True,
-                **options,
+                form, tools=tools, chat_template=template, return_assistant_tokens_mask=True, **options
             )
             if "Question" in (text := shown(row["input_ids"], row["assistant_masks"])):
-                return text
-    return None
+                texts.append(text)
+                if "Oslo" in text or not tools:
+                    return text
+    return next(iter(texts), None)

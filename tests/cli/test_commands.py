@@ -278,4 +278,4 @@ def test_the_flags_for_conversations(rayprep, tmp_path, out):
     assert result.status == 0
     corpus, decode = api.load(out), auto(SMOLLM2).decode
     assert decode(corpus[0]).startswith("system:s<|im_end|>user:a")
-    assert decode(corpus[0][corpus.mask(0) == 1]) == "d<|im_end|>"
+    assert decode(corpus[0][corpus.mask(0) == 1]) == "assistant:d<|im_end|>"
