@@ -42,7 +42,7 @@ SECTIONS: dict[str, dict[str, tuple[str | None, str]]] = {
     "Fine-tuning data": {
         "messages_field": ("FIELD", "Take a conversation from this field."),
         "tools_field": ("FIELD", "The field that holds a conversation's tools."),
-        "system_field": ("FIELD", "The field that holds its system prompt. Default for ShareGPT: system."),
+        "system_field": ("FIELD", "The field that holds its system prompt. Default: system, and the like."),
         "chat_template": ("FILE", "Use this Jinja file as the chat template."),
         "template_kwargs": ("JSON", "Variables for the template, as in '{{\"enable_thinking\": false}}'."),
         "train_on": ("all|last", "Put the loss on all replies, or only on the last."),

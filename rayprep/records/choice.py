@@ -22,7 +22,7 @@ from rayprep.records.id_columns import ALWAYS_READ, PACKING, may_be_mask
 from rayprep.records.id_masks import USUAL_FIELDS, MaskFields
 from rayprep.records.ids import IdsEncoder
 from rayprep.records.named_paths import NamedPath
-from rayprep.records.neighbours import CHAT_FIELDS, PROMPT_PARTS, around, last_name
+from rayprep.records.neighbours import ATTACHMENTS, CHAT_FIELDS, PROMPT_PARTS, around, last_name
 from rayprep.records.processor import ChunkProcessor
 from rayprep.records.text import TEXT_FIELD, TextEncoder
 from rayprep.records.transform import Transform
@@ -138,7 +138,7 @@ def conversation_fields(options: RecordOptions) -> ConversationFields:
         tools=options.tools_field or TOOLS_FIELD,
         train_on=options.train_on,
         variables=template_variables(options.template_kwargs),
-        prompt_parts=_prompt_parts(options) if options.completion_field else (),
+        prompt_parts=_prompt_parts(options),
         takes_texts=options.as_chat,
         ignored=options.ignored,
     )
@@ -159,6 +159,8 @@ def _id_columns(options: RecordOptions) -> tuple[str, ...]:
 
 
 def _prompt_parts(options: RecordOptions) -> tuple[str, ...]:
+    if options.messages_field:
+        return _neighbours(options, ATTACHMENTS)
     return _neighbours(options, PROMPT_PARTS if options.is_chat else (*PROMPT_PARTS, *CHAT_FIELDS))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rayprep.chat.dialects import spells_messages
 from rayprep.documents import Documents, Kind
-from rayprep.records.encoder import BUILT_PROMPT, EMPTY_REPLY, EncodedRecords
+from rayprep.records.encoder import EMPTY_REPLY, EncodedRecords
 from rayprep.records.neighbours import is_lost, left_out
 from rayprep.records.text import frame, texts_of, with_one_bos
 from rayprep.sources.shard import Chunk
@@ -60,11 +60,10 @@ class CompletionEncoder:
 
     def _refuse_lost_parts(self, chunk: Chunk, texts: list[str]) -> None:
         """The options are at fault, so skipping the record is no remedy."""
-        prompt_field = None if self.prompt_field == BUILT_PROMPT else self.prompt_field
         for name in filter(chunk.has_values, self.prompt_parts):
             for position, (value, text) in enumerate(zip(chunk.values(name), texts, strict=True)):
                 if text and is_lost(value, text):
-                    raise DocumentError(position, left_out(name, prompt_field))
+                    raise DocumentError(position, left_out(name, self.prompt_field))
 
 
 def _texts(chunk: Chunk, field: str, bad: dict[int, str]) -> list[str]:

@@ -26,7 +26,7 @@ from rayprep.chat.shapes import plain_roles
 from rayprep.chat.switches import unsupervised_replies
 from rayprep.errors import RayprepError
 from rayprep.options import RESERVED_VARIABLES, SYSTEM_FIELD, TOOLS_FIELD, TrainOn
-from rayprep.records.encoder import BUILT_PROMPT, EMPTY_REPLY, NO_REPLY
+from rayprep.records.encoder import EMPTY_PROMPT, EMPTY_REPLY, NO_REPLY
 from rayprep.records.neighbours import around, is_lost, last_name, left_out, squeezed
 from rayprep.sources.shard import Chunk
 
@@ -124,15 +124,16 @@ class ConversationFields:
         start = len(messages) - len(completion)
         unsupervised = unsupervised_replies(messages, self.train_on, start, self.ignored)
         _require_replies(messages, unsupervised)
-        for name, value in record.among(self.prompt_parts):
-            if is_lost(value, messages):
-                raise RayprepError(left_out(name, None if self.messages == BUILT_PROMPT else self.messages))
 
         own = record.among(self._variable_fields)
         variables = self.variables | _variables(own[0][1]) if own else self.variables
         tools = self._tools(record, variables.get("tools"))
         if "tools" in variables:
             variables = {name: value for name, value in variables.items() if name != "tools"}
+        for name, value in record.among(self.prompt_parts):
+            if is_lost(value, [messages, variables]):
+                is_text = self.completion and isinstance(record.messages, str)
+                raise RayprepError(left_out(name, self.messages if is_text else None))
         roles = plain_roles(messages) if is_whole and not tools else ()
         return Conversation(
             messages, tools, unsupervised, start if self.completion else None, roles
@@ -147,6 +148,8 @@ class ConversationFields:
         answer = _messages_or_text(completion, field, "assistant")
         if question and not answer:
             raise DroppedConversation(EMPTY_REPLY)
+        if answer and not question and answer[0]["role"] == "assistant":
+            raise DroppedConversation(EMPTY_PROMPT)
         if not question or answer[0]["role"] not in ("user", *SYSTEM_ROLES):
             return question, answer
         # Preference data often has the whole conversation in the place of a completion.

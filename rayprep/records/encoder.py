@@ -11,6 +11,7 @@ from rayprep.tokenizer.audit import AuditedEngine
 BUILT_PROMPT = "text_template"  # This stands in for the field of a prompt that the template builds.
 
 # The reasons for which an encoder drops a record.
+EMPTY_PROMPT = "empty_prompt"
 EMPTY_REPLY = "empty_reply"
 NO_REPLY = "no_supervised_reply"
 

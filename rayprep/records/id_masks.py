@@ -112,10 +112,9 @@ class MaskFields:
             bad |= misfits | bad
 
         values, own = stored.only(present).ids, ids.only(present)
-        for position in (
-            np.flatnonzero(_any(own, values % 1 != 0)).tolist() if values.dtype.kind == "f" else ()
-        ):
-            bad.setdefault(position, f"{name} holds a fraction, but a loss mask can hold only 0 or 1")
+        if values.dtype.kind == "f":
+            for position in np.flatnonzero(_any(own, values != values.round())).tolist():
+                bad.setdefault(position, f"{name} holds a fraction, but a loss mask can hold only 0 or 1")
         differs, is_wide = values != own.ids, _any(own, values > 1)
         is_copy, is_labels = present & ~_any(own, differs), _any(own, values < 0)
         is_labels |= (is_copy | is_wide | is_usual_labels) if _is_labels(name) else is_copy & is_wide

@@ -33,10 +33,15 @@ def _number_lists(record: Mapping[Any, Any], depth: int = 4) -> Iterator[tuple[s
             yield str(key), value
 
 
+def plain_name(name: str) -> str:
+    """Spell a column's name as a program would: "System Prompt" is system_prompt."""
+    return "_".join(name.casefold().split())
+
+
 def column_index(names: Sequence[str], field: str) -> int | None:
-    """Find the column of this name. If there is none, ignore letter case and surrounding spaces."""
+    """Find the column of this name. If there is none, take one that is only spelled differently."""
     matches = [index for index, name in enumerate(names) if name == field] or [
-        index for index, name in enumerate(names) if name.strip().casefold() == field.casefold()
+        index for index, name in enumerate(names) if plain_name(name) == plain_name(field)
     ]
     if len(matches) > 1:
         raise Unreadable(f'{len(matches)} columns are named "{field}"; rename all but one')

@@ -188,6 +188,7 @@ WHOLE = {
     "system twice": ({"messages": [BRIEF, *HELLO], "system": "Be brief.\n"}, MESSAGES, [BRIEF, *HELLO]),
     "system as an id": ({"messages": HELLO, "system": 7}, MESSAGES, HELLO),
     "system ignored": ({"messages": HELLO, "system": "linux"}, MESSAGES | {"ignore": "system"}, HELLO),
+    "context that a message has": ({"messages": HELLO, "context": "Hi", "images": []}, MESSAGES, HELLO),
     "refusal": ({"messages": [user("Hi"), assistant(None, refusal="Hello")]}, MESSAGES, HELLO),
     "input that the prompt has": ({"prompt": "Hi", "input": "Hi", "completion": "Hello"}, CHAT_PAIR, HELLO),
     "ultrafeedback": ({"prompt": "Hi\n", "chosen": HELLO, "rejected": HELLO[:1]}, CHOSEN, HELLO),
@@ -209,6 +210,12 @@ def test_a_record_that_loses_nothing_needs_no_flag(run, name, suffix):
     corpus = run(record, suffix=suffix, **options)
     assert documents(corpus) == [ids_of(messages)]
     assert trained(corpus).strip() == "<think>\n\n</think>\n\nHello<|im_end|>"
+
+
+def test_a_spreadsheets_header_names_the_system_prompt_too(tmp_path):
+    (tmp_path / "a.csv").write_text("System Prompt,Question,Response\nBe brief.,Hi,Hello\n")
+    corpus = tokenize(tmp_path / "a.csv", tmp_path / "out", tokenizer=SMOLLM2, **ORCA_FIELDS)
+    assert documents(corpus) == [auto(SMOLLM2).apply_chat_template([BRIEF, *HELLO]).input_ids]
 
 
 def test_the_replies_before_a_repeated_prompt_get_no_loss(run):
@@ -242,6 +249,17 @@ def test_a_record_that_would_lose_something_is_bad_unless_that_is_meant(run, rec
     assert documents(run(record, **MESSAGES, **remedy)) == [ids_of([BRIEF, *HELLO])]
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("context", "A page."), ("documents", [{"text": "A page."}]), ("images", [{"bytes": b"\x89PNG"}])],
+)
+def test_what_a_conversation_is_about_is_not_left_out_unasked(run, name, value):
+    record, options = {"messages": HELLO, name: value}, MESSAGES | {"suffix": "parquet"}
+    with pytest.raises(RayprepError, match=f'"{name}" would be left out of the prompt'):
+        run(record, **options)
+    assert documents(run(record, ignore=name, **options)) == [ids_of(HELLO)]
+
+
 @pytest.mark.parametrize("is_chat", [False, True])
 @pytest.mark.parametrize(
     ("names", "prompt"),
@@ -271,7 +289,7 @@ def test_a_part_of_the_prompt_is_refused_with_the_template_that_keeps_it(run, is
 @pytest.mark.parametrize(
     ("record", "options", "cause"),
     [
-        ({"history": [["x", "y"]]}, PAIR, "store the prompt as a list of messages"),
+        ({"history": [["x", "y"]]}, PAIR, "store it within a list of messages"),
         ({"system_prompt": "Be brief."}, PAIR, '"system_prompt" would be left out.*`as_chat=True`'),
         ({"tools": TOOLS}, PAIR, '"tools" would be left out.*`as_chat=True`'),
         ({"input": "x"}, {"text_template": "{{ prompt }}", "completion_field": "completion"}, "add it to"),
@@ -301,6 +319,13 @@ def test_a_pair_without_a_completion_is_dropped(run, suffix, is_chat):
     corpus = run(*records, nothing, suffix=suffix, is_chat=is_chat, as_chat=is_chat, **PAIR)
     assert [len(ids) > 0 for ids in corpus] == [False, False, False, True, False]
     assert (corpus.summary["dropped"], corpus.summary["num_empty"]) == ({"empty_reply": 3}, 1)
+
+
+def test_a_reply_without_its_question_is_dropped(run):
+    corpus = run(
+        {"prompt": None, "completion": "Hello"}, {"prompt": "Hi", "completion": "Hello"}, **CHAT_PAIR
+    )
+    assert (documents(corpus), corpus.summary["dropped"]) == ([[], ids_of(HELLO)], {"empty_prompt": 1})
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
