@@ -22,6 +22,7 @@ from rayprep.chat.trial import Trial
 
 NEIGHBOUR_CHARACTERS = 6
 WHITESPACE_REACH = 40
+OPENING_CHARACTERS = 64  # To find a text's opening and compare the rest is faster than to find it whole.
 ALL_TOOLS = Word(-1, "tools")
 
 _encode_json = msgspec.json.Encoder(enc_hook=str).encode
@@ -143,7 +144,11 @@ class Layout:
 def _find_beside(slot: _Slot, own: str, text: str, cursor: int) -> tuple[int, int] | None:
     """Find a text where one of its neighbours is the sample's. The other may hold a name or an id."""
     _, before, after, _ = slot
-    while own and (start := text.find(own, cursor)) >= 0:
+    opening = own[:OPENING_CHARACTERS]
+    while own and (start := text.find(opening, cursor)) >= 0:
+        if not text.startswith(own, start):
+            cursor = start + len(opening)
+            continue
         cursor = start + len(own)
         if after and text[cursor : cursor + WHITESPACE_REACH].lstrip().startswith(after):
             return start, cursor

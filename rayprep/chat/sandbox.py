@@ -15,7 +15,7 @@ import msgspec
 from jinja2 import TemplateError, Undefined
 from jinja2.exceptions import SecurityError
 from jinja2.ext import loopcontrols
-from jinja2.runtime import Context
+from jinja2.runtime import Context, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
@@ -39,24 +39,29 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
         """Skip Jinja's slow checks for a dict's keys and a namespace's names, which it always allows."""
         if type(obj) is dict and attribute not in DICT_ATTRIBUTES:
-            return obj[attribute] if attribute in obj else _absent_key(attribute)
+            return obj[attribute] if attribute in obj else self.absent_key(attribute)
         if type(obj) is _Namespace and attribute in obj.__dict__:
             return obj.__dict__[attribute]
         return super().getattr(obj, attribute)
 
+    @staticmethod
+    @functools.lru_cache(maxsize=256)
+    def absent_key(name: str) -> Undefined:
+        return Undefined(obj={}, name=name)
+
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Skip the search for Jinja's marks, which these cannot have. `getattr` withholds unsafe methods."""
-        is_method = type(function) is BuiltinMethodType and type(function.__self__) in (str, dict)
-        if is_method or function is _Namespace:
-            kwargs.pop("_loop_vars", None)
-            kwargs.pop("_block_vars", None)
-            return function(*args, **kwargs)
-        return super().call(context, function, *args, **kwargs)
+        if type(function) is Macro:
+            args = context.eval_ctx, *args
+        elif function is not _Namespace and not _is_method(function):
+            return super().call(context, function, *args, **kwargs)
+        kwargs.pop("_loop_vars", None)
+        kwargs.pop("_block_vars", None)
+        return function(*args, **kwargs)
 
 
-@functools.lru_cache(maxsize=256)
-def _absent_key(name: str) -> Undefined:
-    return Undefined(obj={}, name=name)
+def _is_method(function: Any) -> bool:
+    return type(function) is BuiltinMethodType and type(function.__self__) in (str, dict)
 
 
 class _Dict:

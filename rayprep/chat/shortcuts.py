@@ -3,7 +3,7 @@
 A shortcut applies only to one exact type and to a name that the sandbox always allows for that type. All else
 goes to the sandbox. For example, `message.role` becomes:
 
-    obj['role'] if type(obj := message) is dict and 'role' in obj else environment.getattr(obj, 'role')
+    (obj['role'] if 'role' in obj else ...) if type(obj := message) is dict else environment.getattr(...)
 """
 
 from jinja2 import nodes
@@ -25,14 +25,17 @@ class ShortcutGenerator(CodeGenerator):
         elif name in _STR_METHODS:
             self._write_shortcut(node.node, frame, "str", f"obj.{name}", otherwise)
         elif name not in DICT_ATTRIBUTES:
-            self._write_shortcut(node.node, frame, f"dict and {name!r} in obj", f"obj[{name!r}]", otherwise)
+            self._write_key(node.node, frame, name, otherwise)
         else:
             super().visit_Getattr(node, frame)
 
     def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
-        if isinstance(node.arg, nodes.Const) and type(key := node.arg.value) is str:
-            otherwise = f"environment.getitem(obj, {key!r})"
-            self._write_shortcut(node.node, frame, f"dict and {key!r} in obj", f"obj[{key!r}]", otherwise)
+        if (
+            isinstance(node.arg, nodes.Const)
+            and type(key := node.arg.value) is str
+            and key not in DICT_ATTRIBUTES
+        ):
+            self._write_key(node.node, frame, key, f"environment.getitem(obj, {key!r})")
         else:
             super().visit_Getitem(node, frame)
 
@@ -47,6 +50,10 @@ class ShortcutGenerator(CodeGenerator):
             self._write_shortcut(method.node, frame, kind, f"obj.{method.attr}({listed})", otherwise)
         else:
             super().visit_Call(node, frame, forward_caller=forward_caller)
+
+    def _write_key(self, obj: nodes.Expr, frame: Frame, key: str, otherwise: str) -> None:
+        value = f"(obj[{key!r}] if {key!r} in obj else environment.absent_key({key!r}))"
+        self._write_shortcut(obj, frame, "dict", value, otherwise)
 
     def _write_shortcut(self, obj: nodes.Expr, frame: Frame, kind: str, value: str, otherwise: str) -> None:
         """One name serves all shortcuts, since each reads `obj` at once. A template's names get a prefix."""
