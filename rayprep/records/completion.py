@@ -38,7 +38,8 @@ class CompletionEncoder:
         if (eos := spec.info.eos_token) and not spec.split_special_tokens:
             completions = [_without_ending(text, eos) if eos in text else text for text in completions]
         pairs = list(zip(prompts, completions, strict=True))
-        dropped = {at: EMPTY_REPLY for at, pair in enumerate(pairs) if not pair[1].strip() and any(pair)}
+        blank = (at for at, text in enumerate(completions) if not text or text.isspace())
+        dropped = {at: EMPTY_REPLY for at in blank if any(pairs[at])}
         for position in (*bad, *dropped):
             pairs[position] = "", ""
         texts = list(map("".join, pairs))
@@ -56,7 +57,8 @@ class CompletionEncoder:
         )
         mask = frame(Documents(bare.mask, bare.lengths), has_text, weights).ids.astype(np.uint8)
         documents = with_one_bos(Documents(framed.ids, framed.lengths, mask), info.prefix)
-        return EncodedRecords(documents, bad, len("".join(texts).encode()), dropped, texts=texts)
+        num_bytes = sum(len(text) if text.isascii() else len(text.encode()) for text in texts)
+        return EncodedRecords(documents, bad, num_bytes, dropped, texts=texts)
 
     def _refuse_lost_parts(self, chunk: Chunk, texts: list[str]) -> None:
         """The options are at fault, so skipping the record is no remedy."""
@@ -68,11 +70,12 @@ class CompletionEncoder:
 
 def _texts(chunk: Chunk, field: str, bad: dict[int, str]) -> list[str]:
     texts, _ = texts_of(chunk, field, bad)
-    for position, value in enumerate(chunk.values(field)):
+    for position, text in enumerate(texts):
+        if "{" in text and spells_messages(text):
+            bad[position] = f'field "{field}" holds messages as JSON; to read them, pass `as_chat=True`'
+    for position, value in enumerate(chunk.values(field)) if bad else ():
         if isinstance(value, list | dict):
             bad[position] = f'field "{field}" is not text. If it holds messages, pass `as_chat=True`'
-        elif spells_messages(texts[position]):
-            bad[position] = f'field "{field}" holds messages as JSON; to read them, pass `as_chat=True`'
     return texts
 
 

@@ -70,15 +70,14 @@ class ConversationFields:
 
     @cached_property
     def _tool_fields(self) -> tuple[str, ...]:
-        usual = self._around(TOOLS_FIELD) if self.tools == TOOLS_FIELD else (self.tools,)
-        return () if TOOLS_FIELD in self.ignored else (*usual, *self._around(FUNCTIONS_FIELD))
+        # To ignore "tools" lets a template drop them. Where it writes them, the calls still need them.
+        taken = [*self.ignored - {TOOLS_FIELD}, self.completion or self.messages]
+        usual = around(self.messages, [TOOLS_FIELD], taken) if self.tools == TOOLS_FIELD else (self.tools,)
+        return *usual, *around(self.messages, [FUNCTIONS_FIELD], taken)
 
     @cached_property
     def _variable_fields(self) -> tuple[str, ...]:
         return around(self.messages, [VARIABLES_FIELD])
-
-    def _around(self, name: str) -> tuple[str, ...]:
-        return around(self.messages, [name], [*self.ignored, self.completion or self.messages])
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -188,8 +187,12 @@ class ConversationFields:
         """An empty list counts as none, as in TRL. Llama's templates would write their advice on tools."""
         for name, value in record.among(self._tool_fields):
             is_old = last_name(name) == FUNCTIONS_FIELD and name != self.tools
-            if tools := _functions(value) if is_old else tools_of(value, name):
-                return tools
+            try:
+                if tools := _functions(value) if is_old else tools_of(value, name):
+                    return tools
+            except BadConversation as error:
+                if TOOLS_FIELD not in self.ignored:
+                    raise BadConversation(f'{error}; to leave it out, pass `ignore="tools"`') from error
         return tools_of(in_variables, "tools") or None
 
 

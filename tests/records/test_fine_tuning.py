@@ -212,6 +212,11 @@ def test_a_record_that_loses_nothing_needs_no_flag(run, name, suffix):
     assert trained(corpus).strip() == "<think>\n\n</think>\n\nHello<|im_end|>"
 
 
+def test_ignored_tools_stay_where_they_can_be_written(run):
+    records = [{"messages": HELLO, "tools": tools} for tools in (TOOLS, ["only a name"])]
+    assert documents(run(*records, ignore="tools", **MESSAGES)) == [ids_of(HELLO, TOOLS), ids_of(HELLO)]
+
+
 def test_a_spreadsheets_header_names_the_system_prompt_too(tmp_path):
     (tmp_path / "a.csv").write_text("System Prompt,Question,Response\nBe brief.,Hi,Hello\n")
     corpus = tokenize(tmp_path / "a.csv", tmp_path / "out", tokenizer=SMOLLM2, **ORCA_FIELDS)
