@@ -84,9 +84,8 @@ class Layout:
             doubtful += [word for word in places if (own := texts[word]) and whole.count(own.strip()) > 1]
             places = {}
         for word in self.absent:
-            if (
-                word not in excused
-            ):  # The record's own words or keys may make the template write it after all.
+            # The record's own words or keys may make the template write it after all.
+            if word not in excused:
                 own = None if word == ALL_TOOLS else _text_of(messages[word.position], word)
                 (doubtful if own and own.strip() in text else missing).append(word)
         missing += [word for word in doubtful if not self._is_written(word, text, messages, tools)]

@@ -1,5 +1,6 @@
 """Templates differ in the forms that they take. This puts a message in a form that one template means."""
 
+import functools
 import json
 import re
 from dataclasses import dataclass
@@ -132,6 +133,7 @@ def sole_text(message: Message) -> str | None:
     return content if isinstance(content, str) else None
 
 
+@functools.lru_cache(maxsize=16)  # Several steps ask about each reply.
 def split_reasoning(text: str) -> tuple[str | None, str]:
     """Return the reasoning with which a reply's text begins, or None, and the rest of the text."""
     reasoning, tag, answer = text.partition("</think>")

@@ -7,6 +7,7 @@ A template comes from a hub and is not trusted, so it only ever runs in Jinja's 
 import contextlib
 import functools
 import json
+from _json import encode_basestring, make_encoder
 from datetime import datetime
 from types import BuiltinMethodType
 from typing import Any, NoReturn
@@ -21,7 +22,10 @@ from jinja2.utils import Namespace
 
 from rayprep.chat.shortcuts import DICT_ATTRIBUTES
 
-_encode_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+# `json.dumps` builds this anew for each call, which takes as long as to encode a small object.
+_json_pieces = make_encoder(
+    None, json.JSONEncoder().default, encode_basestring, None, ": ", ", ", False, False, True
+)
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
@@ -100,11 +104,12 @@ def _to_json(
 ) -> str:
     """Replace Jinja's `tojson` as transformers does, because Jinja's sorts keys and escapes HTML."""
     if separators is None and not sort_keys and not ensure_ascii:
+        text = "".join(_json_pieces(value, 0))
         if indent is None:
-            return _encode_json(value)
+            return text
         if type(indent) is int and indent > 0:
-            with contextlib.suppress(ValueError):  # Python indents slowly, but only it can write NaN.
-                return msgspec.json.format(_encode_json(value), indent=indent)
+            with contextlib.suppress(ValueError):  # Python indents slowly, but only it can indent NaN.
+                return msgspec.json.format(text, indent=indent)
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )

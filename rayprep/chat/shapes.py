@@ -143,7 +143,7 @@ def _shape_of(message: Message) -> MessageShape:
     if (text := sole_text(message)) is not None:
         if role == "assistant" and "</think>" in text:
             inline, text = split_reasoning(text)
-            reasoning = "inline" if inline and inline.strip() else None
+            reasoning = "inline" if inline and not inline.isspace() else None
         if not text or text.isspace():
             kind = text and " "
     elif isinstance(content, list) and role not in ANY_RESULT_ROLES:

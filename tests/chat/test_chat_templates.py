@@ -181,6 +181,16 @@ def test_shortcuts_find_what_jinja_finds(name):
     ]
 
 
+@pytest.mark.parametrize("indent", ["none", "0", "2", "'\\t'"])
+@pytest.mark.parametrize("number", ["1e-07", "1e16", "'nan' | float"])
+def test_json_is_written_as_by_transformers(indent, number):
+    value = f"{{'a': [{number}, {{}}, [], none, (true, 2 ** 70)], 7: 'é<\"\\n\\x7f\\x01'}}"
+    template = f"{{{{ {value} | tojson(indent={indent}) }}}}" + CHATML
+    assert rows_of(encode_chats(encoder_for(stock(template)), [HELLO])) == [
+        reference_row(marked(template), HELLO)
+    ]
+
+
 def test_templates_have_what_transformers_gives_them():
     template = (
         "{{ dict(b='é<', a=documents) | tojson(indent=1, sort_keys=true) }}{{ dict.fromkeys('ab') }}"
