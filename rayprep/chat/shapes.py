@@ -138,10 +138,12 @@ _plain_shape = functools.lru_cache(maxsize=64)(MessageShape)
 
 def _shape_of(message: Message) -> MessageShape:
     role, content = message["role"], message.get("content")
+    if role == "user" and len(message) == 2 and type(content) is str and content.strip():
+        return USER
     kind: Any = None if content is None else "text"
     reasoning: Any = None
     if (text := sole_text(message)) is not None:
-        if role == "assistant" and "</think>" in text:
+        if role == "assistant":
             inline, text = split_reasoning(text)
             reasoning = "inline" if inline and not inline.isspace() else None
         if not text or text.isspace():

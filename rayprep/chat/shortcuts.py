@@ -14,6 +14,8 @@ _LOOP_ATTRIBUTES = frozenset(["first", "last", "index", "index0"])
 # `format` and `format_map` must never be here, because a format string can reach any attribute.
 _STR_METHODS = frozenset(["startswith", "endswith", "strip", "lstrip", "rstrip", "split", "replace"])
 _PURE_METHODS = _STR_METHODS | {"get", "items"}
+_TYPE_TESTS = {"string": ("isinstance(", ", str)"), "defined": ("(not isinstance(", ", Undefined))")}
+_ENDS = {0: nodes.Const(0), -1: nodes.Neg(nodes.Const(1))}
 
 
 class ShortcutGenerator(CodeGenerator):
@@ -36,8 +38,19 @@ class ShortcutGenerator(CodeGenerator):
             and key not in DICT_ATTRIBUTES
         ):
             self._write_key(node.node, frame, key, f"environment.getitem(obj, {key!r})")
+        elif (index := next((at for at, end in _ENDS.items() if node.arg == end), None)) is not None:
+            otherwise = f"environment.getitem(obj, {index})"
+            self._write_shortcut(node.node, frame, "list and obj", f"obj[{index}]", otherwise)
         else:
             super().visit_Getitem(node, frame)
+
+    def visit_Test(self, node: nodes.Test, frame: Frame) -> None:
+        if node.name in _TYPE_TESTS and not (node.args or node.kwargs or node.dyn_args or node.dyn_kwargs):
+            self.write(_TYPE_TESTS[node.name][0])
+            self.visit(node.node, frame)
+            self.write(_TYPE_TESTS[node.name][1])
+        else:
+            super().visit_Test(node, frame)
 
     def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
         method, arguments = node.node, [arg.value for arg in node.args if isinstance(arg, nodes.Const)]
