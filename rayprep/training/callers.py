@@ -15,6 +15,7 @@ from weakref import WeakSet
 from rayprep.errors import RayprepError, require
 from rayprep.training.collating import PackedCollator
 from rayprep.training.models import check_model
+from rayprep.training.workers import dataloader_worker
 
 ACCELERATE = "accelerate.data_loader"
 TORCHDATA = "torchdata.stateful_dataloader.stateful_dataloader"
@@ -45,14 +46,19 @@ def wrap_collator(keeps_apart: bool) -> None:
     """If a DataLoader is reading packed rows, make its batches keep their labels and positions."""
     fetcher = caller("torch.utils.data._utils.fetch")
     if fetcher and not isinstance(fetcher.collate_fn, PackedCollator):
-        fetcher.collate_fn = PackedCollator(fetcher.collate_fn, keeps_apart)
+        is_dispatched = type(caller(ACCELERATE)).__name__ == "DataLoaderDispatcher"
+        fetcher.collate_fn = PackedCollator(fetcher.collate_fn, keeps_apart, is_dispatched)
+        if keeps_apart:
+            check_trainer()  # It has not asked for the length if it has only a subset of the rows.
 
 
 def check_trainer() -> None:
     """If a `Trainer` is being given packed rows, refuse a model that would mix their documents."""
     trainer = caller("transformers.trainer")
-    if trainer is None or trainer in _checked_trainers:
+    if trainer is None or trainer in _checked_trainers or dataloader_worker():
         return
+    if getattr(trainer, "is_in_train", False) and (trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled):
+        return  # Such a model must run only in step with the other ranks.
     try:
         check_model(trainer.model, flatten=trainer.args.per_device_train_batch_size == 1)
     except RayprepError:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rayprep.errors import require
 from rayprep.packing.batch import IGNORE
 
 FIELDS = ("input_ids", "position_ids", "labels")
@@ -19,6 +20,8 @@ class PackedCollator:
     collate: Callable[[Any], Any]
     keeps_apart: bool
     """False if the positions restart only at each row."""
+    is_dispatched: bool
+    """Whether accelerate cuts each batch up for the ranks, which it cannot do to `use_cache`."""
 
     def __call__(self, items: Any) -> Any:
         import torch
@@ -46,11 +49,17 @@ class PackedCollator:
         mask = batch.get("attention_mask")
         if mask is not None and mask.ndim == 2 and mask.max() <= 1:
             del batch["attention_mask"]
-        # The Trainer's collator knows the model's arguments, and its DataParallel cannot share out a scalar.
-        if (arguments := getattr(self.collate, "signature_columns", None)) is None:
+        # Only the Trainer's collator has these. The Trainer turns the cache off, unless it is told otherwise.
+        arguments = getattr(self.collate, "signature_columns", None)
+        if arguments is None:
+            require(
+                not self.is_dispatched,
+                "accelerate cannot dispatch packed rows so that their documents stay apart; "
+                "give it DataLoaderConfiguration(dispatch_batches=False)",
+            )
             batch["use_cache"] = torch.tensor(False)
-        elif "use_cache" in arguments:
-            batch["use_cache"] = False
+        elif "use_cache" in arguments and not self.is_dispatched:
+            batch["use_cache"] = False  # Its DataParallel cannot share out a tensor of one value.
 
 
 def _restore_labels(batch: MutableMapping[str, Any], labels: Any) -> None:

@@ -1,14 +1,15 @@
 """`check_model` finds out whether a model keeps the documents of a packed row apart."""
 
+import inspect
 from typing import Any
 
 from rayprep.errors import require
 
-# The rows differ only in their first documents. The ids are small, so that any vocabulary has them.
-ROWS = [[3, 4, 5, 6, 7, 3], [6, 7, 4, 5, 7, 3]]
+# The last row differs in its first document. The ids are small, so that any vocabulary has them.
+ROWS = [[3, 4, 5, 6, 7, 3], [3, 4, 5, 6, 7, 3], [6, 7, 4, 5, 7, 3]]
 POSITIONS = [0, 1, 2, 3, 0, 1]
 SECOND_DOCUMENT = 4
-ROUNDING = 4  # A difference of this many times the precision of the model's numbers may be rounding error.
+ROUNDING = 4  # A difference of this many times the least rounding error may still be one.
 
 
 def check_model(model: Any, *, flatten: bool = False) -> None:
@@ -43,19 +44,30 @@ def _leaks(model: Any, *, one_row: bool) -> bool:
     """Put one document after two different ones, and compare its logits."""
     import torch
 
-    weights = next(model.parameters())
-    rows, positions = (torch.tensor(it, device=weights.device) for it in (ROWS, [POSITIONS] * 2))
+    takes, weights = inspect.signature(model.forward).parameters, next(model.parameters())
+    takes_any = any(it.kind is it.VAR_KEYWORD for it in takes.values())
+    if not takes_any and "position_ids" not in takes:
+        return True
+
+    def run(ids: Any) -> Any:
+        inputs = {"input_ids": ids, "position_ids": ids.new_tensor([POSITIONS] * len(ids)), "labels": ids}
+        given = {
+            name: it for name, it in (inputs | {"use_cache": False}).items() if takes_any or name in takes
+        }
+        return model(**given)["logits"]
+
+    rows = torch.tensor(ROWS, device=weights.device)
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
         with torch.no_grad():
-            # In one batch, both rows are rounded alike, even by a mixture of experts.
-            logits = [
-                model(input_ids=ids, position_ids=positions[: len(ids)], use_cache=False).logits
-                for ids in rows.split(1 if one_row else 2)
-            ]
+            logits = torch.cat([run(ids) for ids in rows.split(1 if one_row else len(rows))])
     finally:
         for module, mode in modes.items():
             module.training = mode
-    first, second = torch.cat(logits)[:, SECOND_DOCUMENT].float()
-    return bool((first - second).abs().mean() > ROUNDING * torch.finfo(weights.dtype).eps * first.std())
+    first, again, other = logits[:, SECOND_DOCUMENT].float()
+    # The rows of one batch are rounded alike, even by a mixture of experts. Those of separate calls are not.
+    precision = torch.finfo(weights.dtype if one_row else torch.float32).eps
+    return bool(
+        (first - other).abs().mean() > ROUNDING * ((first - again).abs().mean() + precision * first.std())
+    )

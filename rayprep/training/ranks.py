@@ -1,5 +1,6 @@
 """Which share of the rows is this process's, if the user does not say. A wrong guess would go unnoticed."""
 
+import multiprocessing.context
 import os
 import re
 import sys
@@ -34,6 +35,12 @@ class Ranks:
         if found_rank is None or world_size not in (None, found_size):
             raise RayprepError(f"cannot tell which of {world_size or found_size} ranks this is; {WAY_ON}")
         return cls(found_rank, found_size, guess, _confirmed() is not None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned worker cannot see the process group, so this process confirms the guess for it."""
+        if is_spawning := multiprocessing.context.get_spawning_popen() is not None:
+            self.confirm()
+        return Ranks, (self.rank, self.world_size, self.guess, self.is_confirmed or is_spawning)
 
     def confirm(self) -> None:
         """Refuse a guess that has proved wrong by the time that the rows are read."""

@@ -1,6 +1,7 @@
 """Validation documents are chosen from a seed. Saved loader states depend on the exact choice."""
 
 import functools
+import re
 from collections.abc import Iterator
 from fractions import Fraction
 
@@ -28,12 +29,14 @@ MAX_RUNS = 1 << 22
 MIN_GROUPS_PER_SIDE = 1024
 MAX_GROUPS = 1 << 20
 
+NUM_FILES = re.compile(r"(?<=\d)-of-\d+")  # This part of a file's name changes when files are added.
 BLEND = "hold out a corpus of its own with `blend`, and `exclude` it from the training blend"
 
 
 def split_by_origin(corpus: StoredCorpus, tokens: TokenView, share: float, key: str) -> Sides:
     """A document's side depends only on the record that it was made from, and not on any other document."""
-    keys = np.array([xxh3_64_intdigest(first.shard.encode()) for first in corpus.first_shards], np.uint64)
+    names = (NUM_FILES.sub("", first.shard) for first in corpus.first_shards)
+    keys = np.array([xxh3_64_intdigest(name.encode()) for name in names], np.uint64)
 
     @functools.lru_cache(1)
     def choose(shard: str) -> NDArray[np.bool]:

@@ -38,6 +38,12 @@ def test_no_document_changes_sides_when_the_corpus_grows_or_is_cleaned(tmp_path,
     assert before[0].isdisjoint(after[1])
 
 
+def test_the_number_of_files_is_no_part_of_a_name(tmp_path):
+    one = write(tmp_path / "one", **{"a-0-of-1": range(1, 100)})
+    two = write(tmp_path / "two", **{"a-0-of-2": range(1, 100), "a-1-of-2": range(100, 200)})
+    assert sides(one)[1] < sides(two)[1]
+
+
 def test_a_blend_with_repeats_holds_out_what_its_source_does(tmp_path):
     corpus = write(tmp_path / "source", a=range(1, 200), b=range(200, 300))
     blended = rayprep.blend(corpus, tmp_path / "blend", tokens=2000, shard_tokens=700, workers=0)

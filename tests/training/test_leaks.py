@@ -92,6 +92,14 @@ def test_rounding_is_no_leak_and_the_model_stays_as_it_was(dtype):
         rayprep.check_model(tiny("lfm2").to(dtype))
 
 
+@pytest.mark.parametrize("name", ["lfm2", "qwen3_next"])
+def test_a_small_leak_is_found_in_half_precision(name):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(name, **SIZES | {"initializer_range": 0.05}, **MODELS[name])
+    with pytest.raises(rayprep.RayprepError, match="does not keep"):
+        rayprep.check_model(AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16))
+
+
 def test_flash_attention_needs_one_row():
     model = tiny("llama")
     model.config._attn_implementation = "flash_attention_2"

@@ -111,6 +111,32 @@ def test_the_trainer_refuses_a_model_that_mixes_documents_unless_that_is_meant(r
     assert trainer(tiny(name), joined, tmp_path).train().training_loss > 0
 
 
+def test_the_trainer_checks_a_subset_and_a_model_of_the_users_own(rows, tmp_path):
+    class Cached(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = tiny("llama")
+
+        def forward(self, input_ids, labels, position_ids):
+            return self.inner(input_ids, labels=labels, position_ids=position_ids)
+
+    class WithoutPositions(Cached):
+        def forward(self, input_ids, labels):
+            return self.inner(input_ids, labels=labels)
+
+    for model, dataset in (Cached(), rows), (WithoutPositions(), rows), (tiny("lfm2"), Subset(rows, [0])):
+        with pytest.raises(RayprepError, match="does not keep the documents"):
+            trainer(model, dataset, tmp_path).train()
+
+
+def test_dispatched_batches_are_right_or_refused(rows, loss_alone, tmp_path):
+    training = trainer(tiny("llama"), rows, tmp_path)
+    training.accelerator.dataloader_config.dispatch_batches = True
+    assert training.train().training_loss == loss_alone
+    with pytest.raises(RayprepError, match="dispatch_batches=False"):
+        list(training.accelerator.prepare(DataLoader(rows)))
+
+
 def test_a_loader_is_not_divided_again(rows, tmp_path):
     loader = Loader(rows, batch_size=1, return_tensors="pt")
     with pytest.raises(RayprepError, match="Give them the PackedDataset"):

@@ -42,6 +42,7 @@ def test_each_row_comes_once(found, use):
         ("dispatch True", "Give them the PackedDataset"),
         ("dispatch False", "Give them the PackedDataset"),
         ("tp", 'a device mesh has the dimension "tp"'),
+        ("spawned", "a device mesh does not name its dimensions"),
         ("unnamed", "a device mesh does not name its dimensions"),
     ],
 )

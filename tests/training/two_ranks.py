@@ -58,6 +58,7 @@ for names in ("dp", "tp"), ("tp", "dp"):
     gc.collect()
 mesh = init_device_mesh("cpu", (2,))  # This is what transformers makes for tensor parallelism.
 note("unnamed", loader())
+note("spawned", DataLoader(loader(), batch_size=None, num_workers=1, multiprocessing_context="spawn"))
 sharded = fully_shard(tiny("llama"), mesh=mesh)
 note("fsdp", loader())
 
