@@ -69,11 +69,11 @@ def may_be_mask(field: str) -> bool:
 def refuse_padding_and_packing(chunk: Chunk, field: str, ids: Documents, bad: dict[int, str]) -> None:
     is_attention = last_name(field) == PADDING_FIELD
     column = flattened(chunk, field, "iubf", bad if is_attention else {}).only(ids.lengths > 0)
+    if is_attention and (column.ids == 1).all():
+        return
     if is_attention and not column.ids.all():
         cause = f"{field} shows padding, which would be trained on; tokenize without padding"
         raise DocumentError(holder(column, column.ids == 0), cause)
-    if is_attention and column.ids.max(initial=1) == 1:  # This spares the usual column a slower test.
-        return
     if (restarts := PACKING[last_name(field)](column) & after_the_first(column)).any():
         raise DocumentError(
             holder(column, restarts),

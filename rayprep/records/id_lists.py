@@ -15,7 +15,9 @@ Marks = NDArray[np.bool_]
 
 
 def good_records(chunk: Chunk, bad: dict[int, str]) -> Marks:
-    return np.isin(np.arange(len(chunk)), list(bad), invert=True)
+    is_good = np.ones(len(chunk), bool)
+    is_good[list(bad)] = False
+    return is_good
 
 
 def holder(documents: Documents, marked: Any) -> int:
