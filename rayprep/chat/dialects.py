@@ -31,6 +31,8 @@ ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 CALL_LABELS = {"name", "id", "type", "index", "call_id"}
 TEXT_PARTS = (None, "text", "input_text", "output_text")
 
+_ORDINARY_KEYS = {"role", "content", "name", "tool_call_id"}
+_ORDINARY_ROLES = ("user", "assistant", "system", "tool")
 _OPENING = re.compile(r"""\s*(\[\s*"?\{|\{\s*["'](role|from|content)["'])""")
 _SPEAKER = re.compile(rf"""["'](role|from)\\?["']\s*:\s*\\?["']({"|".join(ROLES)})\\?["']""", re.IGNORECASE)
 _SAYING = re.compile(r"""["'](content|value|parts|tool_calls)\\?["']\s*:""")
@@ -70,6 +72,9 @@ def tools_of(value: Any, field: str) -> list[dict[str, Any]]:
 def messages_of(value: Any, field: str) -> list[Message]:
     messages: list[Message] = []
     for number, stored in enumerate(objects_of(value, field) or (), 1):
+        if _is_ordinary(stored):
+            messages.append(stored)
+            continue
         message, speaker = _with_role_and_content(stored, number)
         if speaker in CALLING_ROLES and not message.get("tool_calls"):
             message |= {"content": "", "tool_calls": _calls_in(message.get("content"), number)}
@@ -82,6 +87,12 @@ def messages_of(value: Any, field: str) -> list[Message]:
     if "assistant" not in roles and (unknown := roles - OTHER_ROLES):
         raise BadConversation(f'no message has the role "assistant", but one has {min(unknown)[:40]!r}')
     return messages
+
+
+def _is_ordinary(stored: Message) -> bool:
+    """Most messages need no conversion."""
+    is_usual = stored.keys() <= _ORDINARY_KEYS and stored.get("role") in _ORDINARY_ROLES
+    return is_usual and type(stored.get("content")) is str and None not in stored.values()
 
 
 def _with_role_and_content(stored: Message, number: int) -> tuple[Message, str]:
@@ -163,8 +174,11 @@ def _completed(message: Message, number: int) -> Message:
 
 
 def _reasoning(message: Message, number: int, in_parts: str = "") -> str:
+    stored = [message[key] for key in REASONING_KEYS if key in message]
+    if len(stored) == 1 and type(stored[0]) is str and not in_parts:
+        return stored[0]
     what = f"the reasoning of message {number}"
-    texts = [in_parts, *(_text(message[key], what) for key in REASONING_KEYS if key in message)]
+    texts = [in_parts, *(_text(own, what) for own in stored)]
     if len({text.strip() for text in texts} - {""}) > 1:
         raise BadConversation(f"{what} is stored twice, and the two differ")
     return max(texts, key=len)

@@ -32,7 +32,7 @@ from rayprep.sources.shard import Chunk
 
 VARIABLES_FIELD = "chat_template_kwargs"  # TRL's name.
 FUNCTIONS_FIELD = "functions"  # OpenAI's older format has this in place of tools.
-_NO_ANSWER = re.compile(r"\s*+(?><think>.*?</think>\s*)?+", re.DOTALL)
+_NO_ANSWER = re.compile(r"\s*+(?><think>(?:[^<]++|<(?!/think>))*+</think>\s*)?+")  # `.*?` is slower.
 
 
 class Record(msgspec.Struct):
