@@ -31,6 +31,7 @@ _json_pieces = make_encoder(
 class Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self, now: datetime) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols])
+        self.namespace = _Namespace
         del self.filters["random"], self.globals["lipsum"]
         self.filters["tojson"] = _to_json
         self.globals.update(
@@ -87,7 +88,7 @@ class _Namespace(Namespace):
             self[name] = value
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if str(name).startswith("_"):
+        if str(name)[:1] == "_":
             raise SecurityError(f"a namespace cannot hold {name!r}")
         self.__dict__[name] = value
 

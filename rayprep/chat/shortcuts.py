@@ -10,7 +10,7 @@ from jinja2 import nodes
 from jinja2.compiler import CodeGenerator, Frame
 
 DICT_ATTRIBUTES = frozenset(dir(dict))
-_LOOP_ATTRIBUTES = frozenset(["first", "last", "index", "index0"])
+_LOOP_ATTRIBUTES = frozenset(["last", "index", "index0"])
 # `format` and `format_map` must never be here, because a format string can reach any attribute.
 _STR_METHODS = frozenset(["startswith", "endswith", "strip", "lstrip", "rstrip", "split", "replace"])
 _PURE_METHODS = _STR_METHODS | {"get", "items"}
@@ -22,12 +22,15 @@ class ShortcutGenerator(CodeGenerator):
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
         name = node.attr
         otherwise = f"environment.getattr(obj, {name!r})"
-        if name in _LOOP_ATTRIBUTES:
+        if name == "first":
+            self._write_shortcut(node.node, frame, "LoopContext", "obj.index0 == 0", otherwise)
+        elif name in _LOOP_ATTRIBUTES:
             self._write_shortcut(node.node, frame, "LoopContext", f"obj.{name}", otherwise)
         elif name in _STR_METHODS:
             self._write_shortcut(node.node, frame, "str", f"obj.{name}", otherwise)
         elif name not in DICT_ATTRIBUTES:
-            self._write_key(node.node, frame, name, otherwise)
+            is_set = f"type(obj) is environment.namespace and {name!r} in obj.__dict__"
+            self._write_key(node.node, frame, name, f"obj.__dict__[{name!r}] if {is_set} else {otherwise}")
         else:
             super().visit_Getattr(node, frame)
 
