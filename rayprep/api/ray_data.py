@@ -79,7 +79,7 @@ def tokenize_dataset(
             "labels", "completion_mask" and "assistant_masks" are read. A function's records need it named.
         messages_field: Take a conversation from this field, and put the loss on the assistant's replies.
         tools_field: The field that holds a conversation's tools, if it has any.
-        system_field: The field that holds a conversation's system prompt. ShareGPT's "system" needs no name.
+        system_field: The field that holds a conversation's system prompt, unless it has a usual name.
         chat_template: A Jinja file to use in place of the tokenizer's chat template.
         template_kwargs: Variables for the chat template, such as `{"enable_thinking": False}`.
         train_on: Put the loss on "all" replies of a conversation, or only on the "last".

@@ -97,7 +97,7 @@ def tokenize(
             "labels", "completion_mask" and "assistant_masks" are read. A function's records need it named.
         messages_field: Take a conversation from this field, and put the loss on the assistant's replies.
         tools_field: The field that holds a conversation's tools, if it has any.
-        system_field: The field that holds a conversation's system prompt. ShareGPT's "system" needs no name.
+        system_field: The field that holds a conversation's system prompt, unless it has a usual name.
         chat_template: A Jinja file to use in place of the tokenizer's chat template.
         template_kwargs: Variables for the chat template, such as `{"enable_thinking": False}`.
         train_on: Put the loss on "all" replies of a conversation, or only on the "last".
@@ -111,7 +111,8 @@ def tokenize(
         limit: Read only this many records from the start of each shard, for a trial.
         transform: A function that gets a record as a dict, and returns a record, or None to drop it.
         transform_fields: The fields that `transform` needs, besides those that the document is made from.
-        ignore: "splits" says that train and test are ordinary names here. The corpus remembers it.
+        ignore: What a record may lose, such as "reasoning", "tools", "system" or a field's name.
+            "splits" says that train and test are ordinary names here. The corpus remembers it.
         no_eos: Do not end each document with the EOS token.
         eos_token: End each document with this token instead of the tokenizer's EOS.
         split_special_tokens: Encode text that spells a special token as ordinary text.
