@@ -1,5 +1,6 @@
 """Convert the many stored forms of a conversation to the messages and tools that chat templates take."""
 
+import functools
 import re
 from typing import Any
 
@@ -32,6 +33,9 @@ CALL_LABELS = {"name", "id", "type", "index", "call_id"}
 TEXT_PARTS = (None, "text", "input_text", "output_text")
 
 _ORDINARY_KEYS = {"role", "content", "name", "tool_call_id"}
+_USUAL_KEYS = {
+    key.replace("_", ""): key for key in (*_ORDINARY_KEYS, *CONTENT_KEYS, *TEXT_KEYS, "from", "function_call")
+} | {"toolcall": "function_call"}
 _ORDINARY_ROLES = ("user", "assistant", "system", "tool")
 _OPENING = re.compile(r"""\s*(\[\s*"?\{|\{\s*["'](role|from|content)["'])""")
 _SPEAKER = re.compile(rf"""["'](role|from)\\?["']\s*:\s*\\?["']({"|".join(ROLES)})\\?["']""", re.IGNORECASE)
@@ -97,6 +101,8 @@ def _is_ordinary(stored: Message) -> bool:
 
 def _with_role_and_content(stored: Message, number: int) -> tuple[Message, str]:
     """Return the message, and what the record calls its speaker. An unknown `role` may be a template's."""
+    if not _are_usual(tuple(stored)):
+        stored = _respelled(stored)
     message = _without_nulls(stored)
     is_sharegpt = "role" not in message
     role = message.pop("from", None) if is_sharegpt else message["role"]
@@ -113,6 +119,24 @@ def _with_role_and_content(stored: Message, number: int) -> tuple[Message, str]:
     if is_null and message["role"] == "assistant" and CONTENT_KEYS.isdisjoint(message):
         message["content"] = ""
     return message, speaker
+
+
+def _usual_key(key: str) -> str:
+    return _USUAL_KEYS.get(str(key).replace("_", "").lower(), key)
+
+
+@functools.lru_cache(maxsize=256)  # Most messages have the same keys.
+def _are_usual(keys: tuple[str, ...]) -> bool:
+    return keys == tuple(map(_usual_key, keys))
+
+
+def _respelled(stored: Message) -> Message:
+    """JavaScript's clients write `toolCalls`, and Go's `ToolCalls`. A template would pass over those."""
+    message: Message = {}
+    for key, value in stored.items():
+        usual = _usual_key(key)
+        message[usual] = message.get(usual) or value
+    return message
 
 
 def _taken_apart(message: Message, number: int) -> list[Message]:

@@ -120,7 +120,7 @@ def plain_roles(stored: Any) -> tuple[str, ...]:
         role, content = message.get("role"), message.get("content")
         if type(content) is not str or not content or content.isspace():
             return ()
-        if role != "user" and role != "system" and (role != "assistant" or "</think>" in content):
+        if role != "user" and role != "system" and (role != "assistant" or "think>" in content):
             return ()
         roles.append(role)
     return tuple(roles)

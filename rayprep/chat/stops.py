@@ -10,7 +10,7 @@ from rayprep.tokenizer.spec import ChatFacts
 
 # These tokens close only a part of a reply, and more may follow.
 _WITHIN_A_REPLY = re.compile(r"calls?.end|tool.call|/.*call|think|^\s*$")
-_END_OF_TEXT = re.compile("end.?of.?text")  # Chat models stop at their base model's EOS too.
+_END_OF_TEXT = re.compile("end.?of.?text|^<eos>$")  # Chat models stop at their base model's EOS too.
 _OPEN_LIST_OF_CALLS = re.compile(r"call.end\W*$")
 
 

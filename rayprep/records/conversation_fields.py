@@ -32,7 +32,8 @@ from rayprep.sources.shard import Chunk
 
 VARIABLES_FIELD = "chat_template_kwargs"  # TRL's name.
 FUNCTIONS_FIELD = "functions"  # OpenAI's older format has this in place of tools.
-_NO_ANSWER = re.compile(r"\s*+(?><think>(?:[^<]++|<(?!/think>))*+</think>\s*)?+")  # `.*?` is slower.
+# Reasoning that was cut off has no closing tag. `.*?` would be slower.
+_NO_ANSWER = re.compile(r"\s*+(?><think>(?:[^<]++|<(?!/think>))*+(?:</think>\s*)?+)?+")
 
 
 class Record(msgspec.Struct):

@@ -86,6 +86,13 @@ def refuse_unread_mask(chunk: Chunk, field: str, ids: Documents, ids_field: str)
     """Refuse labels, or weights from 0 to 1, that would take the loss from a token that gets it."""
     column = flattened(chunk, field, "iubf", {})
     fits = column.lengths == ids.lengths
+    unfitting = np.flatnonzero(~fits & (column.lengths > 0) & (ids.lengths > 0))
+    if len(unfitting) and ids.mask is None and last_name(field) in ("loss_mask", *LIKELY_MASKS):
+        raise DocumentError(
+            int(unfitting[0]),
+            f'the field "{field}" looks like a loss mask, but is not as long as "{ids_field}". Store one '
+            f'value for each id, or pass `ignore="{field}"` to train on every token.',
+        )
     column, ids = column.only(fits), ids.only(fits)
     values = column.ids
     is_no_flag = values < 0 if _MASK_NAME.search(field) else (values < 0) | (values > 1)

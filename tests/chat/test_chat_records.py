@@ -183,3 +183,22 @@ def test_a_template_that_knows_only_function_call_gets_that():
     new = [old[0], assistant("", tool_calls=[call("add", a=1)]), old[2] | {"role": "tool"}, old[3]]
     encoded = encode_chats(encoder_for(stock(template)), [old, new])
     assert (rows_of(encoded), encoded.warnings) == ([reference_row(marked(template), old)] * 2, {})
+
+
+@pytest.mark.parametrize("key", ["toolCalls", "ToolCalls", "tool_call", "functionCall"])
+def test_a_call_is_found_however_its_key_is_spelled(key):
+    calls = [call("add", a=1)]
+    stored = [{"Role": "user", "Content": "?"}, assistant("Wait.", **{key: calls})]
+    usual = [user("?"), assistant("Wait.", tool_calls=calls)]
+    assert rows_of(encode_chats(encoder_for(stock(QWEN)), [stored])) == [reference_row(marked(QWEN), usual)]
+
+
+@pytest.mark.parametrize("key", ["reasoningContent", "Reasoning"])
+def test_reasoning_is_not_lost_however_its_key_is_spelled(key):
+    encoded = encode_chats(encoder_for(stock(CHATML)), [[user("?"), assistant("Yes", **{key: "Hm."})]])
+    assert "the reasoning in message 2" in encoded.bad[0]
+
+
+def test_reasoning_that_was_cut_off_is_no_answer():
+    chats = [[user("?"), assistant(text)] for text in ("<think>First, 1 < 2", "Write <think> first.")]
+    assert encode_chats(encoder_for(stock(CHATML)), chats).dropped == {0: "empty_reply"}

@@ -1,11 +1,14 @@
 """Each supervised reply ends in exactly one stop token, and the loss ends there."""
 
+import copy
+
 import pytest
 
 import rayprep
+from rayprep.chat.messages import Conversation
 from rayprep.errors import RayprepError
 from tests.chat.chat_templates import CHATML, marked
-from tests.chat.fine_tuning import assistant, user
+from tests.chat.fine_tuning import assistant, chat_tokenizer, encoder_of, user
 from tests.chat.trl_templates import CALL, OTHER_CALL, TEMPLATES, edited, ours, outcome_of
 from tests.texts import write_jsonl
 from tests.tokenizers_used import GPT2
@@ -112,3 +115,14 @@ def test_a_question_keeps_an_eos_that_the_template_does_not_repeat():
 
 def test_a_reply_that_is_only_a_stop_is_dropped():
     assert ours("smollm2", [user("Hi"), assistant("<|im_end|>")]) == ("", "")
+
+
+def test_gemmas_eos_is_a_stop_even_if_the_tokenizer_names_another():
+    tokenizer = copy.deepcopy(chat_tokenizer()[0])
+    tokenizer.add_tokens(["<eos>"], special_tokens=True)
+    encoder = encoder_of(tokenizer)
+    spelled, plain = (
+        encoder.renderer.render(Conversation([user("Hi"), assistant(text)]), {})
+        for text in ("Hello<eos>", "Hello")
+    )
+    assert spelled == plain

@@ -118,3 +118,11 @@ def test_rows_that_trl_packed_are_refused(tmp_path, out):
 
     with pytest.raises(RayprepError, match="seq_lengths shows several sequences"):
         tokenize(pack_dataset(Dataset.from_list([PLAIN] * 2), 8), out, **IDS)
+
+
+@pytest.mark.parametrize("name", ["loss_mask", "action_mask", "response_mask"])
+def test_a_mask_of_another_length_is_not_passed_over(tmp_path, name):
+    path = write_jsonl(tmp_path / "in.jsonl", [{"input_ids": [5, 6, 7, 8], name: [0, 1, 1]}])
+    with pytest.raises(RayprepError, match=f'not as long as "input_ids".*`ignore="{name}"`'):
+        tokenize(path, tmp_path / "a", ids_field="input_ids")
+    assert documents(tokenize(path, tmp_path / "b", ids_field="input_ids", ignore=name)) == [[5, 6, 7, 8]]
