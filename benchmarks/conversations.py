@@ -114,12 +114,13 @@ def check(conversations: list[Any], peer: Run, marked: Run, stock: Run) -> None:
     assert len(of_marked) == len(of_stock) == len(conversations)
     num_stock_masks = 0
     for number, row in zip(range(0, len(conversations), peer.stride), rows, strict=True):
-        ids, mask = row["input_ids"], row["assistant_masks"]
+        ids = row["input_ids"]
+        follows_stop = np.roll(ids, 1) == tokenizer.eos_token_id  # TRL's marks take in this newline.
+        mask = row["assistant_masks"] * ~follows_stop
         assert np.array_equal(of_marked[number], ids), number
         assert np.array_equal(of_marked.mask(number), mask), number
         if np.array_equal(of_stock[number], ids):
-            follows_stop = np.roll(ids, 1) == tokenizer.eos_token_id  # TRL's marks take in this newline.
-            assert np.array_equal(of_stock.mask(number), mask * ~follows_stop), number
+            assert np.array_equal(of_stock.mask(number), mask), number
             num_stock_masks += 1
         else:  # TRL's copy of Qwen 3's template adds <think> to earlier replies, so no mask can be compared.
             stock_ids = tokenizer.apply_chat_template(conversations[number], return_dict=False)
