@@ -67,6 +67,8 @@ def _texts_in(value: Any) -> Iterator[str]:
         item = waiting.pop()
         if isinstance(item, str):
             yield item
+        elif type(item) in (int, float) and item == item:  # NaN stands for a missing value.
+            yield str(item).removesuffix(".0")
         elif isinstance(item, bytes):  # This is an image, or a text that Parquet holds as bytes.
             yield item.decode(errors="replace")
         elif isinstance(item, list | dict):

@@ -114,10 +114,11 @@ class Loader(IterableForTorch):
         cursor.position = cursor.began = cursor.start
         if not worker:
             self._shared.post(cursor.epoch, cursor.start)
-        if not self._schedule.num_steps(cursor.start):  # torchdata drops a finished pass without reading it.
-            self._end_pass(cursor)
         # A DataLoader asks its workers in turn, which puts the batches back in order.
-        return self._deliver(cursor, cursor.began, *((worker.id, worker.num_workers) if worker else (0, 1)))
+        first, stride = (worker.id, worker.num_workers) if worker else (0, 1)
+        if self._schedule.num_steps(cursor.start) <= first:  # torchdata drops a finished pass unread.
+            self._end_pass(cursor)
+        return self._deliver(cursor, cursor.began, first, stride)
 
     @property
     def epoch(self) -> int:
@@ -267,12 +268,11 @@ class Loader(IterableForTorch):
             for count, batch in enumerate(in_thread(finish, drawn_early(requests, depth), self._prefetch), 1):
                 cursor.position = schedule.place(start, count * stride)
                 yield batch
-        if dataloader_worker():
-            self._shared.note_finished(first)
-        else:
-            self._end_pass(cursor)
+        self._end_pass(cursor)
 
     def _end_pass(self, cursor: Cursor) -> None:
-        if cursor is self._cursor:
+        if worker := dataloader_worker():
+            self._shared.note_finished(worker.id)
+        elif cursor is self._cursor:
             cursor.start = self._loaded_epoch = 0
             self._shared.post(cursor.epoch, 0)

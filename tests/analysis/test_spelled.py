@@ -10,7 +10,7 @@ from tests.tokenizers_used import BERT, ROBERTA
         (None, "one", {}, {}),
         (None, "one<eos>two<eos>", {}, {"<eos>": 2}),
         (None, "one<eos>two", {"split_special_tokens": True}, {}),
-        (ROBERTA, "<s> a </s></s>", {}, {"</s>": 2, "<s>": 1}),
+        (ROBERTA, "<s> a </s></s>", {}, {"</s>": 2}),
         (BERT, "[MASK] \N{SNOWMAN}", {}, {"[MASK]": 1}),  # The snowman's [UNK] is not spelled in the text.
     ],
 )

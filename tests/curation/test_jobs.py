@@ -211,7 +211,12 @@ def test_what_a_release_cleaned_is_done_again(tmp_path, stored, monkeypatch):
     monkeypatch.setattr(PublishingWorker, "work", lambda *it: done.append(it[1].output_name) or work(*it))
     again, fresh = run(stored), run("fresh")
     assert done[: len(done) // 2] == done[len(done) // 2 :]
-    assert contents(again.path) == contents(fresh.path)
+    # A folder whose documents stay the same keeps the release's draws.
+    redone, new = (
+        {name: data.replace(b',\n "draws": 2', b"") for name, data in contents(it.path).items()}
+        for it in (again, fresh)
+    )
+    assert redone == new
     assert again.summary["num_removed"] > 0
     assert not (folder / stored / "__rayprep__" / "parts").exists()
 

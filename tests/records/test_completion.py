@@ -13,6 +13,8 @@ from rayprep.tokenizer.engine_choice import Engines
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.spec import EncodingOptions, describe
 from tests.chat.fine_tuning import chunk_of, rows_of
+from tests.texts import write_jsonl
+from tests.tiny import tokenize
 from tests.tokenizers_used import BERT, GPT2, ROBERTA, T5, auto, expected_ids
 
 
@@ -82,3 +84,14 @@ def test_a_tokenizer_that_runs_in_python_is_exact_or_stops():
 def test_one_field_cannot_be_both():
     with pytest.raises(RayprepError, match="name two fields"):
         RecordOptions(prompt_field="text", completion_field="text")
+
+
+def test_an_input_that_is_a_number_is_not_lost(tmp_path):
+    record = {"instruction": "Double it.", "input": 17, "output": " 34"}
+    with pytest.raises(RayprepError, match='"input" would be left out of the prompt'):
+        tokenize(
+            write_jsonl(tmp_path / "a.jsonl", [record]),
+            tmp_path / "out",
+            prompt_field="instruction",
+            completion_field="output",
+        )
