@@ -5,7 +5,7 @@ TORCH ?= torch==2.13.0
 OLDEST_RAY := 2.55.0
 OLDEST_RAY_FOLDER := .venv/ray-$(OLDEST_RAY)
 # These tokenize, stream, kill an actor and freeze one.
-OLDEST_RAY_TESTS ?= tests/runtime/test_compat.py tests/runtime/test_pool.py tests/runtime/test_stuck.py \
+OLDEST_RAY_TESTS ?= $(addprefix tests/work/ray/,test_compat.py test_pool.py test_stuck.py) \
 	-k "test_compat or ideographic_space or killed_in_the_middle or only_worker"
 
 # One process for each core. A file's tests stay in one process, so its cluster or server starts only once.

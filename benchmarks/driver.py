@@ -23,20 +23,20 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import rayprep
+from rayprep.commands.tokenize.job import RunTotals, TokenizeJob
 from rayprep.corpus.counts import SparseCounts
 from rayprep.corpus.folder import Receipt
 from rayprep.documents import Tally
-from rayprep.runtime import compat, watchdog
-from rayprep.runtime.monitor import PoolMonitor
-from rayprep.runtime.pool import Pool, beat_seconds
-from rayprep.runtime.session import connected
-from rayprep.runtime.status import TaskStatus, TaskStatusStore
-from rayprep.work import planning
+from rayprep.work import runner
 from rayprep.work.progress import Progress
 from rayprep.work.publishing import Outcome, merge_counts
+from rayprep.work.ray import compat
+from rayprep.work.ray import monitor as watchdog
+from rayprep.work.ray.actor import TaskStatus, TaskStatusStore
+from rayprep.work.ray.monitor import PoolMonitor
+from rayprep.work.ray.pool import Pool, beat_seconds
+from rayprep.work.ray.session import connected
 from rayprep.work.runner import Worker
-from rayprep.work.tokenizing import TokenizeJob
-from rayprep.work.totals import RunTotals
 
 TOKENIZER = "openai-community/gpt2"
 VOCAB_SIZE = 50_257
@@ -75,7 +75,7 @@ def dispatch(num_tasks: int, pool: Pool) -> float:
         for outcome in pool.run(IdleWorker(), list(tasks.values()), Progress()):
             totals.add(tasks[outcome.receipt.name], outcome)  # type: ignore[arg-type]
 
-    with mock.patch.object(planning, "MAX_BLOCKS", NUM_BLOCKS):
+    with mock.patch.object(runner, "MAX_BLOCKS", NUM_BLOCKS):
         seconds = cpu_seconds(run)
     assert totals.per_id[0] == num_tasks
     return seconds
@@ -140,7 +140,7 @@ class Costs:
         """Return the number of cores at which the driver's work takes as long as the workers' does."""
         work = num_shards * shard_bytes / WORKER_BYTES_PER_SECOND
         for cores in range(100, num_shards, 100):
-            num_blocks = min(num_shards, max(planning.MAX_BLOCKS, 4 * cores))
+            num_blocks = min(num_shards, max(runner.MAX_BLOCKS, 4 * cores))
             watching = cores * (self.poll / beat_seconds(cores) + self.check / watchdog.CHECK_SECONDS)
             if num_blocks * self.block + num_shards * self.shard > work / cores * (1 - watching):
                 return cores - 100
@@ -164,7 +164,7 @@ def main() -> None:
     print(f"A poll of {NUM_WORKERS:,} workers: {poll * NUM_WORKERS * 1e3:.0f} ms, every {every:g} s")
     print(f"The watchdog's check of them: {check * NUM_WORKERS * 1e3:.0f} ms")
     # The run's cost includes its own blocks. Its receipts were tiny, so a large receipt's cost is added.
-    num_blocks = min(planning.MAX_BLOCKS, num_shards * planning.TASK_OVERHEAD_BYTES // planning.BLOCK_BYTES)
+    num_blocks = min(runner.MAX_BLOCKS, num_shards * runner.TASK_OVERHEAD_BYTES // runner.BLOCK_BYTES)
     costs = Costs(block, (first - num_blocks * block) / num_shards + task, poll, check)
     for num_shards, megabytes in product((10_000, 100_000), (64, 256, 1000)):
         cores = costs.most_cores(num_shards, megabytes * 1e6)

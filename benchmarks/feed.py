@@ -24,11 +24,10 @@ from datatrove.utils.dataset import DatatroveFileDataset
 from trl.data_utils import pack_dataset
 
 import rayprep
+from rayprep.commands.stream.row_packer import RowPacker
 from rayprep.documents import Documents
-from rayprep.packing.batch import to_batch
 from rayprep.packing.options import BatchFormat, PackingOptions
-from rayprep.packing.row_packer import RowPacker
-from rayprep.packing.rows import Rows
+from rayprep.packing.rows import Rows, to_batch
 
 BATCH_SIZE = 8
 SAMPLE_ROWS = 8000

@@ -17,8 +17,8 @@ import numpy as np
 
 import rayprep
 from benchmarks.measure import CPUS
-from rayprep.runtime.session import cluster_cpus, connected
 from rayprep.work.progress import Progress
+from rayprep.work.ray.session import cluster_cpus, connected
 
 Samples = list[tuple[float, int]]
 """Each sample is a time, and the number of tokens done by then."""

@@ -10,24 +10,24 @@ from rayprep.errors import RayprepError, RayprepWarning
 from rayprep.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from rayprep.analysis.report import report as report
-    from rayprep.analysis.untrained import UntrainedToken as UntrainedToken
-    from rayprep.analysis.untrained import untrained as untrained
-    from rayprep.api.blending import blend as blend
-    from rayprep.api.cleaning import decontaminate as decontaminate
-    from rayprep.api.cleaning import dedup as dedup
-    from rayprep.api.counting import count as count
-    from rayprep.api.exporting import export as export
-    from rayprep.api.exporting import pack as pack
-    from rayprep.api.ray_data import tokenize_dataset as tokenize_dataset
-    from rayprep.api.streaming import stream as stream
-    from rayprep.api.tokenizing import tokenize as tokenize
-    from rayprep.api.verifying import verify as verify
+    from rayprep.commands.blend.api import blend as blend
+    from rayprep.commands.clean.api import decontaminate as decontaminate
+    from rayprep.commands.clean.api import dedup as dedup
+    from rayprep.commands.export.api import export as export
+    from rayprep.commands.export.api import pack as pack
+    from rayprep.commands.inspect.report import report as report
+    from rayprep.commands.inspect.verify import verify as verify
+    from rayprep.commands.stream.api import stream as stream
+    from rayprep.commands.stream.stream import Stream as Stream
+    from rayprep.commands.tokenize.api import count as count
+    from rayprep.commands.tokenize.api import tokenize as tokenize
+    from rayprep.commands.tokenize.api import tokenize_dataset as tokenize_dataset
+    from rayprep.commands.untrained.api import UntrainedToken as UntrainedToken
+    from rayprep.commands.untrained.api import untrained as untrained
     from rayprep.corpus.counts import TokenCounts as TokenCounts
-    from rayprep.corpus.damage import DamagedCorpusError as DamagedCorpusError
     from rayprep.corpus.reader import Corpus as Corpus
     from rayprep.corpus.reader import load as load
-    from rayprep.streaming.stream import Stream as Stream
+    from rayprep.corpus.snapshot import DamagedCorpusError as DamagedCorpusError
     from rayprep.training.dataset import PackedDataset as PackedDataset
     from rayprep.training.loader import Loader as Loader
     from rayprep.training.mixture import Mixture as Mixture
@@ -36,26 +36,26 @@ if TYPE_CHECKING:
 
 # Each name is loaded on first use, so that `import rayprep` costs nothing.
 _MODULES = {
-    "tokenize": "api.tokenizing",
-    "count": "api.counting",
-    "tokenize_dataset": "api.ray_data",
-    "stream": "api.streaming",
-    "dedup": "api.cleaning",
-    "decontaminate": "api.cleaning",
-    "blend": "api.blending",
-    "export": "api.exporting",
-    "pack": "api.exporting",
-    "report": "analysis.report",
-    "untrained": "analysis.untrained",
-    "UntrainedToken": "analysis.untrained",
-    "verify": "api.verifying",
-    "DamagedCorpusError": "corpus.damage",
+    "tokenize": "commands.tokenize.api",
+    "count": "commands.tokenize.api",
+    "tokenize_dataset": "commands.tokenize.api",
+    "stream": "commands.stream.api",
+    "dedup": "commands.clean.api",
+    "decontaminate": "commands.clean.api",
+    "blend": "commands.blend.api",
+    "export": "commands.export.api",
+    "pack": "commands.export.api",
+    "report": "commands.inspect.report",
+    "untrained": "commands.untrained.api",
+    "UntrainedToken": "commands.untrained.api",
+    "verify": "commands.inspect.verify",
+    "DamagedCorpusError": "corpus.snapshot",
     "Corpus": "corpus.reader",
     "TokenCounts": "corpus.counts",
     "load": "corpus.reader",
     "Loader": "training.loader",
     "PackedDataset": "training.dataset",
-    "Stream": "streaming.stream",
+    "Stream": "commands.stream.stream",
     "Mixture": "training.mixture",
     "mix": "training.mixture",
     "check_model": "training.models",

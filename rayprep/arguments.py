@@ -8,10 +8,12 @@ import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Union, get_args, get_origin
 
 from rayprep.errors import RayprepError
-from rayprep.options import DESTRUCTIVE
+from rayprep.options import DESTRUCTIVE, PathLike
+
+# MERGED arguments
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -88,3 +90,23 @@ def _described(type_: Any) -> list[str]:
 def _shown(value: Any) -> str:
     is_plain = isinstance(value, str | Real | None)
     return reprlib.repr(value) if is_plain else f"a value of type {type(value).__name__}"
+
+
+# MERGED api/types
+# What the public functions take as inputs and as a tokenizer, without importing those libraries.
+
+
+class RayDataset(Protocol):
+    """A `ray.data.Dataset`."""
+
+    def materialize(self) -> Any: ...
+
+
+class TokenizerObject(Protocol):
+    """A tokenizer of the transformers or the tokenizers library."""
+
+    def get_vocab(self) -> dict[str, int]: ...
+
+
+InputsLike = PathLike | Iterable[Any] | RayDataset
+TokenizerLike = PathLike | TokenizerObject

@@ -6,9 +6,8 @@ from unittest.mock import patch
 import numpy as np
 
 import rayprep
-from rayprep.corpus.finish import finish_corpus
 from rayprep.corpus.manifest import ShardEntry
-from rayprep.corpus.writer import Layout, ShardDrafts, ShardWriter
+from rayprep.corpus.writer import Layout, ShardDrafts, ShardWriter, finish_corpus
 from rayprep.documents import Documents, Kind, Tally, TokenizerInfo
 from rayprep.storage import Location
 from rayprep.work.hold import held

@@ -9,10 +9,20 @@ from typer import Argument, Option
 
 import rayprep
 from rayprep.cli import summaries
-from rayprep.cli.flags import CorpusPath, Ignore, Inputs, Json, Output, Tokenizer, with_flags
-from rayprep.cli.printing import print_summary
-from rayprep.cli.usage import BlendCommand, PlainCommand
-from rayprep.cli.values import numbers, size
+from rayprep.cli.flags import (
+    BlendCommand,
+    CorpusPath,
+    Ignore,
+    Inputs,
+    Json,
+    Output,
+    PlainCommand,
+    Tokenizer,
+    numbers,
+    size,
+    with_flags,
+)
+from rayprep.cli.summaries import print_summary
 from rayprep.errors import require
 from rayprep.options import (
     BlendOptions,
@@ -172,7 +182,7 @@ def blend(
 @command()
 def info(corpus: CorpusPath, ignore: Ignore = None, as_json: Json = False) -> None:
     """Say what a corpus holds, and how to give it to Megatron."""
-    from rayprep.api.summary import corpus_summary
+    from rayprep.commands.inspect.summaries import corpus_summary
 
     summary = corpus_summary(rayprep.load(corpus), ignore)
     print_summary(summary, summaries.of_corpus(summary), as_json)
@@ -186,7 +196,7 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Print one document as text and as ids, and where it came from."""
-    from rayprep.api.summary import document_summary
+    from rayprep.commands.inspect.summaries import document_summary
 
     loaded = rayprep.load(corpus)
     require(
@@ -203,7 +213,7 @@ def verify(corpus: CorpusPath, as_json: Json = False, **options: Any) -> None:
 
     It uses Ray only if --workers or --address is given.
     """
-    from rayprep.api.summary import totals_summary
+    from rayprep.work.summary import totals_summary
 
     _check_usage(options)
     loaded = rayprep.load(corpus)

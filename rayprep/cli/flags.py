@@ -2,12 +2,19 @@
 
 import dataclasses
 import inspect
+import re
+from collections import defaultdict
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Annotated, Any, TypeVar, get_args
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
+from typer.core import TyperCommand
 
-from rayprep.options import FieldNames, PathLike, Variables
+from rayprep.options import DESTRUCTIVE, FieldNames, PathLike, Variables
+from rayprep.terminal import printable
+
+# MERGED cli/flags
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -137,3 +144,69 @@ def _choices(type_: Any) -> list[str]:
     return (
         [type_] if isinstance(type_, str) else [name for part in get_args(type_) for name in _choices(part)]
     )
+
+
+# MERGED cli/values
+# Reading the values of flags that are lists or sizes.
+
+SIZE = re.compile(r"\s*\+?([0-9]{1,20}(?:\.[0-9]{1,20})?(?:E[0-9]{1,2})?) ?([KMBGT]?)\s*")
+ZEROS = {"": 0, "K": 3, "M": 6, "B": 9, "G": 9, "T": 12}
+
+
+def size(text: str) -> int:
+    """Read 1500000, 1_500_000, 1.5e6 or 1.5M. A comma is refused, since it may be a decimal point."""
+    found = SIZE.fullmatch(text.upper().replace("_", ""))
+    value = Fraction(found[1]) * 10 ** ZEROS[found[2]] if found else Fraction(0)
+    if value < 1 or value.denominator != 1:
+        raise BadParameter(printable(f"give a whole number above 0, such as 5000, 10M or 1.5B, not {text!r}"))
+    return int(value)
+
+
+def numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise BadParameter(
+            printable(f"give numbers with commas between, as in 0.7,0.3, not {text!r}")
+        ) from None
+
+
+# MERGED cli/usage
+# How a command explains its use: its help, and its answer to a flag that it does not know.
+
+
+class PlainCommand(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """List the flags by section. typer does that only in tables, which cut names short at 80 columns."""
+        sections = defaultdict(list)
+        for parameter in self.get_params(ctx):
+            name, help = parameter.get_help_record(ctx) or ("", "")
+            if parameter.param_type_name == "argument":
+                sections["Arguments"].append((parameter.metavar or name, help))
+            else:
+                sections[getattr(parameter, "rich_help_panel", None) or "Options"].append((name, help))
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Never suggest a flag that deletes data, as typer would suggest --prune for --dry-run."""
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # typer does not make the class of this error public.
+            if suggested := getattr(error, "possibilities", None):
+                suggested[:] = [flag for flag in suggested if flag.lstrip("-") not in DESTRUCTIVE]
+            raise
+
+
+class BlendCommand(PlainCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """`--exclude val-*` would exclude the first match, and put the others into the training data."""
+        for flag, following in zip(args, args[2:], strict=False):
+            if flag == "--exclude" and not following.startswith("-"):
+                message = (
+                    f"it takes one corpus, so {following!r} would be blended in; repeat --exclude for each "
+                    "corpus, and give the sources before it"
+                )
+                raise BadParameter(printable(message), ctx, param_hint="'--exclude'")
+        return super().parse_args(ctx, args)

@@ -4,20 +4,62 @@ import functools
 import io
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
 
-from rayprep.corpus.cache import Cache, map_file
-from rayprep.corpus.checked import CheckedOffsets, CheckedReader, PageChecker, Slicer, whole_pages
-from rayprep.corpus.copies import Copies
-from rayprep.corpus.fetched import FetchedRanges
+from rayprep.corpus.cache import Cache, Copies, map_file
 from rayprep.corpus.manifest import IDX, MASK, PAGES, ShardEntry
-from rayprep.corpus.pages import UNPAGED_BYTES, cached_section, find_section, section_of
+from rayprep.corpus.pages import (
+    PAGE_BYTES,
+    UNPAGED_BYTES,
+    CheckedOffsets,
+    CheckedReader,
+    PageChecker,
+    Slicer,
+    cached_section,
+    find_section,
+    section_of,
+    whole_pages,
+)
 from rayprep.corpus.snapshot import Snapshot
 from rayprep.storage import DamagedFileError, RequestPool
+from rayprep.storage.remote import joined
+
+# MERGED corpus/fetched
+# Some ranges of a remote array, fetched in the background.
+
+
+class FetchedRanges:
+    """These ranges are sliced as the whole array would be. A slice waits for the request that holds it.
+
+    Whole pages are fetched, so ranges that are no more than a page apart share a request.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[int, int], Any],
+        dtype: np.dtype[Any],
+        ranges: Sequence[range],
+        pool: RequestPool,
+    ) -> None:
+        def fetch(span: range) -> memoryview:
+            return np.frombuffer(read(span.start * dtype.itemsize, len(span) * dtype.itemsize), dtype).data
+
+        spans = joined(ranges, max(span.stop for span in ranges), gap=PAGE_BYTES // dtype.itemsize)
+        self._starts = [span.start for span in spans]
+        self._answers = [pool.submit(fetch, span) for span in spans]
+
+    def slice(self, start: int, stop: int) -> memoryview:
+        number = bisect_right(self._starts, start) - 1
+        first = self._starts[number]
+        return self._answers[number].result()[start - first : stop - first]
+
+
+# MERGED corpus/files
 
 MAX_MAPS = 16_384  # Linux allows a process 65,530 by default.
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from rayprep.corpus.manifest import FIRST_SHARDS, FirstShard
+from rayprep.corpus.reader import Subfolder
 from rayprep.corpus.stored import StoredCorpus
-from rayprep.corpus.subfolder import Subfolder
 from rayprep.errors import RayprepError
 from rayprep.options import SPLITS, FieldNames, ignored_names
-from rayprep.sources.globs import braced, globs_for, quoted
+from rayprep.sources.folders import braced, globs_for, quoted
 from rayprep.sources.splits import is_held_out, mixes, named_splits, refusal
 
 

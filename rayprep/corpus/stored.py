@@ -24,9 +24,9 @@ from rayprep.corpus.manifest import (
     FirstShard,
     Manifest,
     ShardEntry,
+    decode_metadata,
 )
 from rayprep.corpus.snapshot import Snapshot
-from rayprep.corpus.versioned import decode_metadata
 from rayprep.documents import Documents, Ids, Tally, batches_of, describe_warnings, offsets_of
 from rayprep.errors import require
 from rayprep.storage import Location

@@ -1,13 +1,19 @@
 """`Rows` holds packed rows compactly, so that they are cheap to send between processes."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.documents import Ids, offsets_of
+from rayprep.errors import RayprepError
+from rayprep.packing.options import BatchFormat
+
+# MERGED packing/rows
 
 
 @dataclass(frozen=True)
@@ -80,3 +86,96 @@ class Rows:
         if self.mask is None:
             return (np.arange(self.seq_len) < self.filled[:, None]).view(np.uint8)
         return self.mask
+
+
+# MERGED packing/batch
+# `to_batch` expands compact rows into the fields that a model takes.
+
+Batch = dict[str, Any]
+
+IGNORE = -100  # torch's cross-entropy ignores this label.
+LONG_PIECE = 200  # From this length on, copying each piece's positions is quicker than arithmetic.
+
+
+def to_batch(rows: Rows, batch_size: int, batch_format: BatchFormat) -> Batch:
+    """Make a batch of `batch_size` rows, adding rows of padding if needed. The caller may change its arrays.
+
+    In a row of 6, the documents `[1, 2, 3]` and `[4]` have the positions `[0, 1, 2, 0, 0, 1]` and the labels
+    `[-100, 2, 3, -100, -100, -100]`. The positions restart at the padding too, which keeps it apart from
+    the last document in attention.
+    """
+    rows = rows.padded(batch_size)
+    size, seq_len = rows.ids.size, rows.seq_len
+    short = [row for row, filled in enumerate(rows.filled.tolist()) if filled < seq_len]
+    restarts = _piece_starts(rows, short) if batch_format.reset_positions else np.arange(0, size, seq_len)
+    bounds = [*restarts.tolist(), size]
+
+    # Three arrays of their own would go back to the system after each batch, and be paged in again.
+    ids, positions, labels = np.empty((3, *rows.ids.shape), np.int64)
+    ids[:] = rows.ids
+    labels[:] = ids
+    _count_between(bounds, positions.reshape(-1))
+    labels.put(restarts, IGNORE)
+    if rows.mask is None:
+        for row in short:
+            labels[row, rows.filled[row] :] = IGNORE
+    else:
+        np.copyto(labels, IGNORE, where=rows.mask == 0)
+
+    fields = {"input_ids": ids, "position_ids": positions, "labels": labels}
+    if batch_format.segment_ids:
+        fields["segment_ids"] = _segment_ids(rows, across_rows=batch_format.flatten)
+    shape = (1, size) if batch_format.flatten else ids.shape
+    batch: Batch = {name: values.reshape(shape) for name, values in fields.items()}
+    if batch_format.flatten:
+        for side in "qk":
+            batch[f"cu_seq_lens_{side}"] = np.array(bounds, np.int32)
+            batch[f"max_length_{side}"] = int(np.diff(bounds).max(initial=0))
+    if batch_format.return_tensors == "np":
+        return batch
+    if batch_format.reset_positions:  # With a cache, transformers lets documents attend to one another.
+        batch["use_cache"] = np.array(False)
+    return _as_torch(batch)
+
+
+def _count_between(bounds: list[int], positions: NDArray[np.int64]) -> None:
+    """Count from 0 between each bound and the next."""
+    numbers = _count_to(len(positions))
+    if len(positions) < LONG_PIECE * len(bounds):
+        edges = np.array(bounds)
+        np.subtract(numbers, edges[:-1].repeat(edges[1:] - edges[:-1]), out=positions)
+        return
+    source, target = numbers.data, positions.data
+    for start, stop in pairwise(bounds):
+        target[start:stop] = source[: stop - start]
+
+
+@functools.lru_cache(maxsize=1)
+def _count_to(size: int) -> NDArray[np.int64]:
+    return np.arange(size)
+
+
+def _piece_starts(rows: Rows, short: list[int]) -> NDArray[np.int64]:
+    """Return where each piece starts, and also where the padding of each short row starts."""
+    if not short:
+        return rows.starts
+    return np.sort(np.concatenate([rows.starts, np.multiply(short, rows.seq_len) + rows.filled[short]]))
+
+
+def _segment_ids(rows: Rows, *, across_rows: bool) -> NDArray[np.int64]:
+    segments = np.zeros(rows.ids.shape, np.int64)
+    segments.put(rows.starts, 1)
+    segments = segments.cumsum(axis=None if across_rows else 1).reshape(rows.ids.shape)
+    segments[np.arange(rows.seq_len) >= rows.filled[:, None]] = 0
+    return segments
+
+
+def _as_torch(batch: Batch) -> Batch:
+    try:
+        import torch
+    except ImportError as error:
+        raise RayprepError('`return_tensors="pt"` needs torch; install it, or use "np"') from error
+    return {
+        name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+        for name, value in batch.items()
+    }

@@ -3,7 +3,6 @@
 import functools
 from typing import TYPE_CHECKING
 
-from rayprep.chat.switches import PARTIAL_SWITCHES, SWITCHES
 from rayprep.errors import require
 from rayprep.options import (
     CHAT_OPTIONS,
@@ -14,21 +13,28 @@ from rayprep.options import (
     RecordOptions,
     template_variables,
 )
+from rayprep.records.chat.messages import PARTIAL_SWITCHES, SWITCHES
 from rayprep.records.completion import CompletionEncoder
-from rayprep.records.conversation_fields import VARIABLES_FIELD, ConversationFields
-from rayprep.records.encoder import BUILT_PROMPT, RecordEncoder
-from rayprep.records.filters import Filters
-from rayprep.records.id_columns import ALWAYS_READ, PACKING, may_be_mask
+from rayprep.records.conversation import VARIABLES_FIELD, ConversationFields
+from rayprep.records.encoder import (
+    ATTACHMENTS,
+    BUILT_PROMPT,
+    CHAT_FIELDS,
+    PROMPT_PARTS,
+    TEXT_FIELD,
+    RecordEncoder,
+    TextEncoder,
+    around,
+    last_name,
+)
 from rayprep.records.id_masks import USUAL_FIELDS, MaskFields
-from rayprep.records.ids import IdsEncoder
-from rayprep.records.named_paths import NamedPath
-from rayprep.records.neighbours import ATTACHMENTS, CHAT_FIELDS, PROMPT_PARTS, around, last_name
-from rayprep.records.processor import ChunkProcessor
-from rayprep.records.text import TEXT_FIELD, TextEncoder
+from rayprep.records.ids import ALWAYS_READ, PACKING, IdsEncoder, may_be_mask
+from rayprep.records.plain import NamedPath
+from rayprep.records.processor import ChunkProcessor, Filters
 from rayprep.records.transform import Transform
+from rayprep.sources.fields import SYSTEMS
 from rayprep.sources.formats import megatron
 from rayprep.sources.shard import ReadOptions
-from rayprep.sources.suggestions import SYSTEMS
 from rayprep.tokenizer.prepared import PreparedTokenizer
 from rayprep.tokenizer.spec import EncodingOptions
 

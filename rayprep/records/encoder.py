@@ -1,12 +1,21 @@
 """What every kind of record has in common: how a chunk of records becomes documents."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from rayprep.documents import Documents, Kind
+import numpy as np
+from numpy.typing import NDArray
+
+from rayprep.documents import Documents, Kind, TokenizerInfo, offsets_of
+from rayprep.options import TOOLS_FIELD
+from rayprep.sources.fields import SYSTEMS, plain_name, prompt_template
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import AuditedEngine
+
+# MERGED records/encoder
 
 BUILT_PROMPT = "text_template"  # This stands in for the field of a prompt that the template builds.
 
@@ -48,3 +57,158 @@ class RecordEncoder(Protocol):
         Give the engine one text for each record, so that its errors name the right one. An empty text
         stands in for an empty or bad record.
         """
+
+
+# MERGED records/text
+# Plain text. A document is the text's ids between the tokenizer's own tokens, and then the EOS.
+
+TEXT_FIELD = "text"
+LONG_DOCUMENT_TOKENS = 600  # Above this average, copying each document whole is faster than a mask of tokens.
+
+
+@dataclass(frozen=True)
+class TextEncoder:
+    field: str
+
+    kind = Kind.TEXT
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"text_field": self.field}
+
+    def encode(self, chunk: Chunk, engine: Callable[[], AuditedEngine]) -> EncodedRecords:
+        bad = dict(chunk.bad)
+        texts, num_bytes = texts_of(chunk, self.field, bad)
+        has_text = np.fromiter(map(bool, texts), bool, len(texts))
+        info = engine().spec.info
+        documents = with_one_bos(frame(engine().encode(texts), has_text, info), info.prefix)
+        return EncodedRecords(documents, bad, num_bytes, texts=texts)
+
+
+def texts_of(chunk: Chunk, field: str, bad: dict[int, str]) -> tuple[list[str], int]:
+    """Return each record's text, and their size in UTF-8. A value that is not text goes to `bad`."""
+    values = chunk.values(field)
+    with suppress(TypeError, UnicodeEncodeError):  # Nearly always, every value is valid text.
+        wide = list(itertools.filterfalse(str.isascii, values))
+        return values, sum(map(len, values)) + sum(map(len, map(str.encode, wide))) - sum(map(len, wide))
+    texts, num_bytes = [], 0
+    for position, value in enumerate(values):
+        text = ""
+        if isinstance(value, str):
+            try:
+                num_bytes += len(value) if value.isascii() else len(value.encode())
+                text = value
+            except UnicodeEncodeError:
+                bad[position] = f'field "{field}" holds a lone surrogate, which is not valid Unicode'
+        elif value is not None:
+            bad[position] = f'field "{field}" is not text: {repr(value)[:40]}'
+        texts.append(text)
+    return texts, num_bytes
+
+
+def frame(bare: Documents, has_text: NDArray[np.bool_], info: TokenizerInfo) -> Documents:
+    """Put the prefix and suffix around each document that has text, and give the ids their stored type.
+
+    With the suffix `[9]`, `[1, 2], [], [3]` becomes `[1, 2, 9], [], [3, 9]`.
+    """
+    lengths = bare.lengths + has_text * (len(info.prefix) + len(info.suffix))
+    if len(bare.ids) > LONG_DOCUMENT_TOKENS * len(bare):
+        prefix, suffix = np.array(info.prefix, info.dtype), np.array(info.suffix, info.dtype)
+        spans = itertools.compress(itertools.pairwise(bare.offsets.tolist()), has_text.tolist())
+        pieces = [piece for start, end in spans for piece in (prefix, bare.ids[start:end], suffix)]
+        return Documents(np.concatenate(pieces, dtype=info.dtype, casting="unsafe"), lengths)
+    offsets = offsets_of(lengths)
+    starts, ends = offsets[:-1][has_text], offsets[1:][has_text]
+    ids, is_own = np.empty(offsets[-1], info.dtype), np.ones(offsets[-1], bool)
+    for first, added in (starts, info.prefix), (ends - len(info.suffix), info.suffix):
+        for shift, id_ in enumerate(added):
+            ids[first + shift], is_own[first + shift] = id_, False
+    ids[is_own] = bare.ids.astype(info.dtype, copy=False)
+    return Documents(ids, lengths)
+
+
+def with_one_bos(documents: Documents, prefix: tuple[int, ...]) -> Documents:
+    """Remove the repeats of the tokenizer's BOS at the start of each document.
+
+    They come from text that was given its BOS already, such as a chat template's.
+    """
+    if not prefix:
+        return documents
+    starts = documents.offsets[:-1]
+    seconds = starts[documents.lengths > 1] + 1
+    if not (documents.ids[seconds] == prefix[0]).any():
+        return documents
+    others_before = offsets_of(documents.ids != prefix[0])
+    is_kept = others_before[1:] > others_before[starts].repeat(documents.lengths)
+    is_kept[starts[documents.lengths > 0]] = True
+    return documents.with_tokens(is_kept)
+
+
+# MERGED records/neighbours
+# The fields beside a record's main ones that change what a model learns. They are known by their names.
+
+# Alpaca, LLaMA-Factory, Dolly, transformers and TRL make their prompts of these.
+ATTACHMENTS = ("context", "documents", "images")
+PROMPT_PARTS = ("instruction", "input", "history", *ATTACHMENTS)
+CHAT_FIELDS = (*SYSTEMS, TOOLS_FIELD)
+
+
+def around(field: str, names: Collection[str], taken: Collection[str] = ()) -> tuple[str, ...]:
+    """Return where these names may be, nearest first: "row.labels" and "labels" for "row.input_ids".
+
+    The fields that are `taken` are left out, and so are the objects that hold them. Names are compared as
+    those of a table's columns are.
+    """
+    parents = field.split(".")[:-1]
+    paths = (".".join([*parents[:depth], name]) for depth in range(len(parents), -1, -1) for name in names)
+    others = [plain_name(f"{other}.") for other in (field, *taken)]
+    return tuple(path for path in paths if not any(it.startswith(plain_name(f"{path}.")) for it in others))
+
+
+def last_name(path: str) -> str:
+    return path.rpartition(".")[2]
+
+
+def squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+def is_lost(value: Any, written: Any) -> bool:
+    """Tell whether a value has text that is not in `written`, apart from whitespace."""
+    texts = [text for text in map(squeezed, _texts_in(value)) if text not in ("", "[]")]
+    whole = squeezed("".join(_texts_in(written))) if texts else ""
+    return any(text not in whole for text in texts)
+
+
+def left_out(field: str, prompt_field: str | None) -> str:
+    """Say that a prompt lacks this field, and how to put it in. `prompt_field` is None for a conversation."""
+    name = last_name(field).lower()
+    if name in map(str.lower, CHAT_FIELDS):
+        remedy = "pass `as_chat=True`"
+    elif name == "images":
+        remedy = "train with a tool that takes images"
+    elif name == "history" or prompt_field is None:
+        remedy = "store it within a list of messages"
+    elif prompt_field == BUILT_PROMPT:
+        remedy = "add it to `text_template`"
+    else:
+        order = (field, prompt_field) if name == "instruction" else (prompt_field, field)
+        remedy = f'pass `text_template="{prompt_template(*order)}"` in place of `prompt_field`'
+    return (
+        f'the field "{field}" would be left out of the prompt. To use it, {remedy}. '
+        f'To leave it out, pass `ignore="{field}"`.'
+    )
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    waiting = [value]  # A value may be nested too deeply for recursion.
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, str):
+            yield item
+        elif type(item) in (int, float) and item == item:  # NaN stands for a missing value.
+            yield str(item).removesuffix(".0")
+        elif isinstance(item, bytes):  # This is an image, or a text that Parquet holds as bytes.
+            yield item.decode(errors="replace")
+        elif isinstance(item, list | dict):
+            waiting += reversed(item.values() if isinstance(item, dict) else item)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from rayprep.chat.messages import stored_values
 from rayprep.errors import RayprepError
 from rayprep.options import RecordFunction
+from rayprep.records.chat.messages import stored_values
 from rayprep.records.plain import decoded, python_values
-from rayprep.sources.callables import user_errors
 from rayprep.sources.fields import MISSING, value_at
+from rayprep.sources.rows import user_errors
 from rayprep.sources.shard import Chunk
 from rayprep.tokenizer.audit import DocumentError
 

@@ -6,18 +6,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rayprep.errors import RayprepError, require
-from rayprep.sources import pairs, series, side_files, splits
-from rayprep.sources.callables import CallableShard
-from rayprep.sources.downloads import check_downloads
-from rayprep.sources.files import FileShard
+from rayprep.sources import series, side_files, splits
+from rayprep.sources.files import FileShard, partitions_of
 from rayprep.sources.folders import Folder
 from rayprep.sources.formats import megatron, parse_name
 from rayprep.sources.huggingface import DatasetShard, dataset_shards, is_dataset, is_dataset_dict
 from rayprep.sources.input_file import InputFile
 from rayprep.sources.layout import layout_of
 from rayprep.sources.listing import BIN, IDX, Found, Lister
-from rayprep.sources.partitions import partitions_of
-from rayprep.sources.rows import is_unicode
+from rayprep.sources.rows import CallableShard, is_unicode
+from rayprep.sources.series import check_downloads
 from rayprep.sources.shard import Chunk, InputShard, ReadOptions
 from rayprep.sources.tables import check_tables
 from rayprep.storage import STATE, Entry, Location, storage_errors
@@ -96,7 +94,7 @@ def _file_inputs(inputs: Any, options: ReadOptions, exclude: Location | None) ->
         str(half.location) for shard in shards if shard.file.index for half in (shard.file, shard.file.index)
     }
     ignored = [path for path in lister.ignored if path not in indexed]
-    passed_over = pairs.passed_over(lister.passed_over, files, lister.whole)
+    passed_over = side_files.passed_over(lister.passed_over, files, lister.whole)
     return Inputs(
         list(shards),
         ignored + [str(found.location) for found in listed if found in unwanted],
@@ -129,7 +127,7 @@ def _files(inputs: Any, lister: Lister) -> tuple[list[Found], list[str]]:
     for path in paths:
         require(isinstance(path, str | os.PathLike), f"give {KINDS_OF_INPUT}, not {type(path).__name__}")
     files = lister.files(list(map(Location.of, paths)))
-    paired, warnings = pairs.find_pairs(list(lister.prefixes.values()), lister.whole)
+    paired, warnings = side_files.find_pairs(list(lister.prefixes.values()), lister.whole)
     if files and paired:
         raise RayprepError(
             f"{paired[0].location} holds Megatron's ids, and {files[0].location} does not; "

@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from rayprep.errors import RayprepError, require
 from rayprep.sources import arrow
-from rayprep.sources.callables import CallableShard, user_errors
-from rayprep.sources.digests import rows_digest
+from rayprep.sources.arrow import rows_digest
+from rayprep.sources.rows import CallableShard, user_errors
 from rayprep.sources.shard import Chunk, InputShard, ReadOptions
 from rayprep.storage import digest
 

@@ -1,18 +1,25 @@
 """Signs that a folder lacks some of its data: a gap in numbered files, or a file that would be left out."""
 
+import functools
+import json
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from rayprep.errors import RayprepError
-from rayprep.sources.folders import Folder
+from rayprep.sources.folders import Folder, quoted
 from rayprep.sources.formats import COMPRESSION_OF_SUFFIX, FORMAT_OF_SUFFIX, parse_name
-from rayprep.sources.globs import quoted
 from rayprep.sources.listing import Found
 from rayprep.sources.splits import NUMBERED
+from rayprep.storage import Location
 from rayprep.terminal import shown_name, some
+
+# MERGED sources/series
 
 _HASH = re.compile(r"[-_][0-9a-f]{8,}(-[0-9a-f]{4,})*")
 _UNFINISHED = {"part", "partial", "filepart", "crdownload", "download", "incomplete", "tmp", "gstmp", "aria2"}
@@ -154,3 +161,41 @@ def _by_glob(like: Found) -> str:
 
 def _shown(names: list[str]) -> str:
     return shown_name(some(names, 4))
+
+
+# MERGED sources/downloads
+# `hf download` stores the list of a repository's files, which shows whether it fetched all of a series.
+
+
+def check_downloads(files: list[Found], whole: Collection[Folder]) -> list[str]:
+    """A download may leave out a folder or a kind of file on purpose, so only gaps in a series count."""
+    by_folder: dict[Folder, list[Found]] = {}
+    for found in files:
+        if found.location.is_local and not found.is_named:
+            by_folder.setdefault(found.folder, []).append(found)
+    download_of, warnings = functools.cache(_download_at), []
+    for folder, here in by_folder.items():
+        root: Folder | None = folder
+        while root and download_of(root.location) is None:
+            root = root.parent
+        listed = (download_of(root.location) or {}).get(folder.location.uri, []) if root else []
+        absent = [name for name in listed if name not in folder.children]
+        examples = {shape(found.location.name): found for found in here} if absent else {}
+        if missing := [name for name in absent if shape(name) in examples]:
+            warnings += require_or_warn(missing, examples[shape(missing[0])], whole)
+    return warnings
+
+
+def _download_at(root: Location) -> dict[str, list[str]] | None:
+    """Return the names that each folder should hold, if this is the root of a download."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if root.parent.name == "snapshots":
+            listing = root.parent.parent / f"trees/{root.name}.json"
+        else:
+            trees = Path(root.path, ".cache/huggingface/trees")
+            listing = Location.of(max(trees.glob("*.json"), key=os.path.getmtime))
+        names: dict[str, list[str]] = {}
+        for path in json.loads(listing.read())["files"]:
+            names.setdefault((root / path).parent.uri, []).append((root / path).name)
+        return names
+    return None

@@ -7,14 +7,17 @@ A *location* is a path or a URI, and a *store* is what serves it. `remote_file.p
 is a file that appears whole or not at all. A run has a *hold* on its output folder while it writes there.
 """
 
-from rayprep.storage.concurrency import RequestPool, concurrently
-from rayprep.storage.draft import Draft
-from rayprep.storage.hashing import Checksum, DamagedFileError, Hasher, digest
-from rayprep.storage.location import SMALL_FILE_BYTES, WHOLE, Location, default_cache_dir, storage_errors
-from rayprep.storage.marker import LostHoldError, RunMarker
-from rayprep.storage.running_hash import RunningHash
-from rayprep.storage.services import service_settings
-from rayprep.storage.store import ChangedError, Entry, StoreError
+from rayprep.storage.draft import Draft, LostHoldError, RunMarker
+from rayprep.storage.hashing import Checksum, DamagedFileError, Hasher, RunningHash, digest
+from rayprep.storage.location import (
+    SMALL_FILE_BYTES,
+    WHOLE,
+    Location,
+    default_cache_dir,
+    service_settings,
+    storage_errors,
+)
+from rayprep.storage.store import ChangedError, Entry, RequestPool, StoreError, concurrently
 
 # This subfolder marks an output folder. `datasets`, pyarrow and Spark ignore a name with two underscores.
 STATE = "__rayprep__"

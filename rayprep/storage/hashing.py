@@ -1,5 +1,6 @@
 """Hashes. A checksum is of a stored file's bytes, and a digest is of a value, such as a job's settings."""
 
+import io
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +10,8 @@ import xxhash
 
 from rayprep.errors import RayprepError
 from rayprep.storage.location import Location
+
+# MERGED storage/hashing
 
 
 def digest(value: Any) -> str:
@@ -59,3 +62,52 @@ class Hasher:
     @property
     def checksum(self) -> Checksum:
         return Checksum(self._size, self._hash.hexdigest())
+
+
+# MERGED storage/running_hash
+# The hash of a local file, worked out while a reader goes through it, so that it is read only once.
+
+BUFFER_BYTES = 256 << 10
+
+
+class RunningHash:
+    """It takes in whatever continues the bytes that it has seen. In another process, it starts again."""
+
+    def __init__(self, path: str, size: int) -> None:
+        self._path, self._size = path, size
+        self._num_seen = 0
+        self._hash: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RunningHash, (self._path, self._size)
+
+    def open(self) -> io.FileIO:
+        return _HashedFile(self._path, self)
+
+    def see(self, start: int, data: memoryview) -> None:
+        if start <= self._num_seen < start + len(data):
+            self._hash = self._hash or xxhash.xxh3_128()
+            self._hash.update(data[self._num_seen - start :])
+            self._num_seen = start + len(data)
+
+    def finish(self) -> str:
+        """Read what the reader left out, if anything, and return the hash."""
+        if self._num_seen < self._size:
+            with self.open() as file:
+                file.seek(self._num_seen)
+                buffer = bytearray(BUFFER_BYTES)
+                while file.readinto(buffer):
+                    pass
+        found, self._hash, self._num_seen = self._hash or xxhash.xxh3_128(), None, 0
+        return str(found.hexdigest())
+
+
+class _HashedFile(io.FileIO):
+    def __init__(self, path: str, running: RunningHash) -> None:
+        super().__init__(path)
+        self._running = running
+
+    def readinto(self, buffer: Any) -> int:
+        start, size = self.tell(), super().readinto(buffer) or 0
+        self._running.see(start, memoryview(buffer)[:size])
+        return size

@@ -7,11 +7,19 @@ import msgspec
 import numpy as np
 
 from rayprep.tokenizer.cache import library_versions
-from rayprep.tokenizer.engines import Engine, FastEngine, PythonEngine, ReferenceEngine, reference_engine
-from rayprep.tokenizer.metaspace import MetaspaceEngine, is_metaspace_bpe, prepend_scheme, spaced_stages
+from rayprep.tokenizer.engines import (
+    Engine,
+    FastEngine,
+    MetaspaceEngine,
+    PythonEngine,
+    ReferenceEngine,
+    is_metaspace_bpe,
+    prepend_scheme,
+    reference_engine,
+    spaced_stages,
+)
 from rayprep.tokenizer.patterns import outline_of, portable_stages, steps_of
-from rayprep.tokenizer.probes import probe_texts
-from rayprep.tokenizer.spec import TokenizerSpec
+from rayprep.tokenizer.spec import TokenizerSpec, probe_texts
 from rayprep.tokenizer.word_cache import WordCacheEngine, WordRules, has_independent_words, word_rules
 
 ENGINE_LIBRARIES = ("tokenizers", "fastokens")

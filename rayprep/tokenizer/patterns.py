@@ -22,6 +22,8 @@ from typing import Any
 
 import msgspec
 
+# MERGED tokenizer/patterns
+
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _UPPER, _LOWER = r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}", r"\p{Ll}\p{Lm}\p{Lo}\p{M}"
@@ -142,3 +144,41 @@ def _portable(pattern: str) -> str:
     if not re.fullmatch(_SAFE, pattern):
         raise ValueError(f"it may match the pattern {pattern!r} differently from the reference")
     return re.sub(rf"{_PROPERTY}|\\.", lambda escape: _RESPELLED.get(escape[0], escape[0]), pattern)
+
+
+# MERGED tokenizer/unigram
+# Keep a Unigram model's exact scores when a tokenizer is copied.
+#
+# tokenizers copies through JSON, and its parser can get a float's last bit wrong. That changes how ties are
+# broken: T5's `-`, `---`, `---` becomes `---`, `---`, `-`.
+
+
+def load_exactly(pipeline: str) -> Any:
+    """Return the `tokenizers.Tokenizer` that `pipeline` describes, with exactly its scores."""
+    from tokenizers import Tokenizer
+
+    outline = outline_of(pipeline)
+    if outline["model"]["type"] != "Unigram":
+        return Tokenizer.from_str(pipeline)
+    # Building a large Unigram model twice would take seconds and hundreds of megabytes. So the other stages
+    # are loaded around a small model, which only gives the added tokens their ids.
+    ids = {token["content"]: token["id"] for token in outline["added_tokens"]}
+    stand_in = {"type": "WordLevel", "vocab": ids, "unk_token": ""}
+    tokenizer = Tokenizer.from_buffer(msgspec.json.encode(outline | {"model": stand_in}))
+    tokenizer.model = _unigram(outline["model"])
+    return tokenizer
+
+
+def restore_scores(tokenizer: Any, pipeline: str) -> None:
+    """Give a `tokenizers.Tokenizer` exactly the scores that are written in `pipeline`."""
+    from tokenizers.models import Unigram
+
+    if isinstance(tokenizer.model, Unigram):
+        tokenizer.model = _unigram(outline_of(pipeline)["model"])
+
+
+def _unigram(model: dict[str, Any]) -> Any:
+    from tokenizers.models import Unigram
+
+    vocabulary = msgspec.json.decode(model["vocab"], type=list[tuple[str, float]])
+    return Unigram(vocabulary, model["unk_id"], model["byte_fallback"])

@@ -6,20 +6,22 @@ from typing import Any
 
 from rayprep.arguments import checks_arguments
 from rayprep.errors import require, require_flag, whole_number
-from rayprep.packing.batch import Batch, to_batch
 from rayprep.packing.options import BatchFormat, Tensors, check_batch
-from rayprep.packing.rows import Rows
+from rayprep.packing.rows import Batch, Rows, to_batch
 from rayprep.storage import RequestPool
 from rayprep.training import callers
 from rayprep.training.dataset import PackedDataset
-from rayprep.training.history import Stretch, continued, places_at
 from rayprep.training.mixture import Mixture
-from rayprep.training.order import Permutation
 from rayprep.training.ranks import Ranks
-from rayprep.training.read_ahead import drawn_early, in_thread
-from rayprep.training.schedule import Schedule, Tail
+from rayprep.training.schedule import Permutation, Schedule, Stretch, Tail, continued, places_at
 from rayprep.training.state import LoaderState, join_workers, read_state
-from rayprep.training.workers import IterableForTorch, SharedLoaderState, dataloader_worker
+from rayprep.training.workers import (
+    IterableForTorch,
+    SharedLoaderState,
+    dataloader_worker,
+    drawn_early,
+    in_thread,
+)
 
 ROWS_AHEAD = 256  # This many remote rows keep every connection busy, even while one request is slow.
 

@@ -5,13 +5,13 @@ from itertools import accumulate, groupby
 from operator import itemgetter
 
 from rayprep.arguments import checks_arguments
-from rayprep.curation.shares import apportion, shares_of
+from rayprep.corpus.draws import apportion, shares_of
 from rayprep.errors import require, whole_number
 from rayprep.packing.rows import Rows
 from rayprep.storage import RequestPool, digest
 from rayprep.training.callers import sampler_epoch
-from rayprep.training.order import Permutation
-from rayprep.training.rows import DocumentPath, PackedRows
+from rayprep.training.dataset import DocumentPath, PackedRows
+from rayprep.training.schedule import Permutation
 from rayprep.training.workers import SharedLoaderState
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from rayprep.corpus.draws import Hashes, scrambled
 from rayprep.corpus.manifest import ORIGINS
-from rayprep.corpus.origins import read_origins
+from rayprep.corpus.provenance import read_origins
 from rayprep.corpus.stored import StoredCorpus
-from rayprep.curation.hashes import Hashes, scrambled
 from rayprep.documents import Ids
 from rayprep.errors import require
-from rayprep.training.order import Permutation
+from rayprep.training.schedule import Permutation
 from rayprep.training.token_view import Span, TokenView
 
 Sides = tuple[TokenView, TokenView]

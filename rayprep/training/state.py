@@ -6,9 +6,8 @@ from typing import Any
 import msgspec
 
 from rayprep.errors import RayprepError, require
-from rayprep.training.history import Count, Stretch
-from rayprep.training.rows import PackedRows
-from rayprep.training.schedule import Schedule
+from rayprep.training.dataset import PackedRows
+from rayprep.training.schedule import Count, Schedule, Stretch
 
 STATE_VERSION = 2
 FOLDED = ("split", "history")

@@ -11,12 +11,18 @@ from rayprep.corpus.manifest import PAGES, ShardEntry
 from rayprep.options import ResumeOptions
 from rayprep.storage import Location
 from rayprep.work.hold import held
-from rayprep.work.planning import largest_first, total_size
 from rayprep.work.progress import Progress
-from rayprep.work.publishing import Outcome, OutputTask, PublishingWorker, TaskWriter
-from rayprep.work.recognizing import ContentsWorker, is_untouched, recognized
+from rayprep.work.publishing import (
+    ContentsWorker,
+    Outcome,
+    OutputTask,
+    PublishingWorker,
+    TaskWriter,
+    is_untouched,
+    recognized,
+)
 from rayprep.work.resume import ResumeState
-from rayprep.work.runner import Runner, SerialRunner
+from rayprep.work.runner import Runner, SerialRunner, largest_first, total_size
 
 OpenRunner = Callable[[bool], Runner]
 """Returns the runner for a job, given whether the job is small enough for threads."""

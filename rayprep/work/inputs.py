@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from rayprep.chat.dialects import spells_messages
 from rayprep.errors import RayprepError, require
 from rayprep.options import MAIN_FIELDS, SPLITS, RecordOptions
+from rayprep.records.chat.dialects import spells_messages
 from rayprep.records.choice import (
     encoding_options,
     make_filters,
@@ -21,25 +21,29 @@ from rayprep.records.choice import (
     read_options,
     usual_masks,
 )
-from rayprep.records.id_columns import LIKELY_MASKS, PACKING, telling_fields
+from rayprep.records.encoder import TEXT_FIELD, TextEncoder
 from rayprep.records.id_masks import LABELS_FIELD, SAMPLED_RECORDS, find_mask_fields
-from rayprep.records.ids import IDS_FIELD, IdsEncoder
+from rayprep.records.ids import IDS_FIELD, LIKELY_MASKS, PACKING, IdsEncoder, telling_fields
 from rayprep.records.processor import ChunkProcessor
-from rayprep.records.text import TEXT_FIELD, TextEncoder
-from rayprep.sources.columns import number_lists
+from rayprep.sources.arrow import number_lists
 from rayprep.sources.discover import Inputs, discover
-from rayprep.sources.fields import NUMBER_LISTS, value_at
+from rayprep.sources.fields import COMPLETIONS, NUMBER_LISTS, PROMPTS, value_at
 from rayprep.sources.formats import megatron
 from rayprep.sources.shard import InputShard
 from rayprep.sources.splits import TRAIN
-from rayprep.sources.suggestions import COMPLETIONS, PROMPTS
 from rayprep.storage import Location
 from rayprep.terminal import plural
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.prepared import PreparedTokenizer, prepare_tokenizer
-from rayprep.work.named_fields import check_named_fields
-from rayprep.work.preflight import check_fields, check_formats, filled, first_records, sampled_records
-from rayprep.work.threads import fits_threads
+from rayprep.work.preflight import (
+    check_fields,
+    check_formats,
+    check_named_fields,
+    filled,
+    first_records,
+    sampled_records,
+)
+from rayprep.work.runner import fits_threads
 
 FindsIds = Literal["never", "without text", "always"]
 

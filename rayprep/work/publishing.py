@@ -4,7 +4,7 @@ import functools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 from typing import Any, Protocol, TypeVar
 
@@ -14,10 +14,118 @@ from rayprep.corpus.counts import SparseCounts
 from rayprep.corpus.folder import RULES_VERSION, OutputFolder, Receipt, is_intermediate
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import SkippedRecord
+from rayprep.errors import require
+from rayprep.records.plain import is_null, plain_values
+from rayprep.records.processor import TokenizedChunk
+from rayprep.sources.files import confirm_unchanged
 from rayprep.tokenizer.audit import EngineUse
-from rayprep.work.breakdown import Breakdown
-from rayprep.work.recognizing import signed
-from rayprep.work.runner import Report, Task, TaskInput, Worker
+from rayprep.work.runner import InputTask, Report, Task, TaskInput, Worker
+
+# MERGED work/breakdown
+# `count(by=...)`: the documents and tokens for each value of a field.
+
+# These bound the memory of each worker and of the driver.
+MAX_VALUES = 100_000
+MAX_VALUE_BYTES = 1000
+
+_ENCODER = msgspec.json.Encoder(enc_hook=str, order="sorted")
+
+
+@dataclass
+class Breakdown:
+    by: str
+    _rows: dict[bytes, list[int]] = field(default_factory=dict)
+    """For each value as JSON: the documents, those of them that have tokens, and the tokens."""
+
+    def add_chunk(self, chunk: TokenizedChunk) -> None:
+        values, lengths = plain_values(chunk.records, self.by), chunk.documents.lengths.tolist()
+        for value, length in zip(values, lengths, strict=True):
+            self._add(_key(value), 1, length > 0, length)
+
+    def add(self, other: "Breakdown") -> None:
+        for key, row in other._rows.items():
+            self._add(key, *row)
+
+    def summary(self) -> dict[str, Any]:
+        names = "num_documents", "num_tokenized", "num_tokens"
+        values = [
+            {"value": msgspec.json.decode(key), **dict(zip(names, row, strict=True))}
+            for key, row in sorted(self._rows.items(), key=lambda item: (-item[1][2], item[0]))
+        ]
+        return {"field": self.by, "values": values}
+
+    def _add(self, key: bytes, num_documents: int, num_tokenized: int, num_tokens: int) -> None:
+        if (row := self._rows.get(key)) is None:
+            require(
+                len(self._rows) < MAX_VALUES and len(key) <= MAX_VALUE_BYTES,
+                f"`by` takes a field with at most {MAX_VALUES:,} values of up to {MAX_VALUE_BYTES:,} bytes, "
+                f'and "{self.by}" has {"longer ones" if len(key) > MAX_VALUE_BYTES else "more"}; '
+                "choose one such as a language or a source",
+            )
+            row = self._rows[key] = [0, 0, 0]
+        row[0] += num_documents
+        row[1] += num_tokenized
+        row[2] += num_tokens
+
+
+def _key(value: Any) -> bytes:
+    """Spell a value as JSON. That tells true from 1, as a dict's keys would not, and suits lists too."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return _ENCODER.encode(None if is_null(value) else value)
+
+
+# MERGED work/recognizing
+# Whether an input is still the one that a receipt was written for, given that their revisions are equal.
+#
+# Equal revisions prove little: two files can have one size and time, and a dataset can come in another order.
+# An *identity* is quick to get, and stays the same only while nobody touches the input. Where the identities
+# differ, or there is none, the digests of the *contents* decide.
+
+# Hashing this much takes about as long as making a token does.
+BYTES_PER_TOKEN = 64
+FREE_BYTES = 1 << 20
+
+
+def is_untouched(task: Task, receipt: Receipt) -> bool:
+    return not isinstance(task, InputTask) or bool(
+        receipt.identity and receipt.identity == task.shard.identity
+    )
+
+
+def signed(receipt: Receipt, task: Task) -> Receipt:
+    """Add what recognizes the task's input. Raise an error if that has changed since it was listed."""
+    if not isinstance(task, InputTask):
+        return receipt
+    shard = task.shard
+    # If little of a file was used, as in a trial, tokenizing it again costs less than hashing it.
+    is_cheap = (shard.size or 0) <= FREE_BYTES + BYTES_PER_TOKEN * receipt.tally.num_tokens
+    contents = shard.contents() if shard.revision and (is_cheap or not shard.identity) else None
+    confirm_unchanged(shard)
+    return msgspec.structs.replace(receipt, identity=shard.identity, contents=contents)
+
+
+def recognized(receipt: Receipt, task: Any, contents: str | None) -> Receipt | None:
+    """If the input is the same, give its receipt the new identity, so that the next run need not read it."""
+    # A receipt of an earlier release has no identity, and is trusted by its revision this once.
+    is_trusted = task.shard.identity and not receipt.identity
+    is_same = is_trusted or (contents and contents == receipt.contents)
+    return msgspec.structs.replace(receipt, identity=task.shard.identity) if is_same else None
+
+
+class ContentsWorker(Worker[InputTask, tuple[str, str | None]]):
+    """Gives the name of each task's output, with the digest of its input."""
+
+    def needs(self, task: InputTask) -> list[str]:
+        return [task.shard.local_path] if task.shard.local_path else []
+
+    def work(self, task: InputTask, report: Report) -> Callable[[], tuple[str, str | None]]:
+        contents = task.shard.contents()
+        report(task.size or 0, 0)
+        return lambda: (task.output_name, contents)
+
+
+# MERGED work/publishing
 
 
 class OutputTask(Task, Protocol):

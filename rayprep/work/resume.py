@@ -1,10 +1,10 @@
 """The rules of resuming: which shards are already done, and which files must go."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Self
+from typing import NoReturn, Self
 
 import msgspec
 
@@ -12,31 +12,84 @@ from rayprep.corpus.folder import (
     JOB,
     RECEIPT,
     STAGE,
+    STAGED_MANIFESTS,
     JobRecord,
     OutputFolder,
     Receipt,
+    commit,
+    complete_update,
+    folders_of,
     is_intermediate,
     read_receipt,
     receipt_path,
     staged,
     unstaged,
 )
-from rayprep.corpus.manifest import ShardEntry
-from rayprep.corpus.update import STAGED_MANIFESTS, commit, complete_update
-from rayprep.corpus.versioned import to_json
+from rayprep.corpus.manifest import ShardEntry, to_json
 from rayprep.errors import RayprepError, require
 from rayprep.options import ResumeOptions
-from rayprep.storage import STATE, DamagedFileError, concurrently, digest
+from rayprep.storage import STATE, DamagedFileError, Location, concurrently, digest
 from rayprep.terminal import some
 from rayprep.work.progress import Progress
 from rayprep.work.publishing import OutputTask
-from rayprep.work.refusals import (
-    differing_settings,
-    refuse_clashes,
-    refuse_other_settings,
-    refuse_others_files,
-    refuse_shrinking,
-)
+
+# MERGED work/refusals
+# The runs that are refused because they would destroy something in their output folder.
+
+
+def refuse_clashes(job: JobRecord) -> None:
+    clashes = sorted(folders_of(job.shards).intersection(job.all_files()))
+    require(not clashes, f"{some(clashes)} would be both a file and a folder of the output; rename the input")
+
+
+def refuse_others_files(
+    root: Location, files: Collection[str], previous: JobRecord | None, job: JobRecord
+) -> None:
+    if previous is None:
+        others = [name for name in files if not name.startswith((".", f"{STATE}/"))]
+        problem = f"{root} already holds other files ({some(sorted(others), 3)})"
+    else:
+        ours = set(previous.all_files())
+        others = [name for name in job.all_files() if name in files and name not in ours]
+        others = [name for name in others if not name.startswith(f"{STATE}/")]
+        problem = f"{root} holds files that rayprep did not write and would replace ({some(others, 3)})"
+    require(not others, f"{problem}; move them, or choose another output folder")
+
+
+def differing_settings(previous: JobRecord, job: JobRecord) -> list[str]:
+    names = previous.settings | job.settings
+    return [name for name in names if previous.settings.get(name) != job.settings.get(name)]
+
+
+def refuse_other_settings(root: Location, previous: JobRecord, job: JobRecord) -> NoReturn:
+    def shown(job: JobRecord, name: str) -> str:
+        value = job.settings.get(name)
+        return f"{job.labels[name]} ({value})" if name in job.labels else repr(value)
+
+    require(
+        previous.files[0] == job.files[0],
+        f"{root} holds another command's output; choose another output folder",
+    )
+    differences = [
+        f"  {name.replace('_', ' ')}: {shown(previous, name)} there, {shown(job, name)} now"
+        for name in differing_settings(previous, job)
+    ]
+    raise RayprepError(
+        "\n".join([f"{root} was made with other settings:", *differences])
+        + "\nChoose another output folder, or pass `overwrite=True` to replace it."
+    )
+
+
+def refuse_shrinking(root: Location, finished_shards: set[str], job: JobRecord) -> None:
+    missing = sorted(finished_shards.difference(job.shards))
+    require(
+        not missing,
+        f"{root} has shards whose inputs are now ignored or missing ({some(missing)}); "
+        "check the inputs, or pass `prune=True` to delete those shards",
+    )
+
+
+# MERGED work/resume
 
 
 class ResumeState:

@@ -1,8 +1,8 @@
 import pytest
 
 import rayprep
-from rayprep.api.summary import corpus_summary
 from rayprep.cli import summaries
+from rayprep.commands.inspect.summaries import corpus_summary
 from tests.texts import run_command, write_jsonl
 from tests.tiny import tokenize
 from tests.tokenizers_used import GPT2

@@ -6,7 +6,7 @@ import pytest
 import ray
 
 from cluster.local import LocalCluster
-from rayprep.runtime.session import cluster_cpus, connected
+from rayprep.work.ray.session import cluster_cpus, connected
 from tests.cluster.nodes import IMPATIENT, SHARDS, running
 from tests.s3 import wait_for
 from tests.texts import command, contents

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from rayprep.runtime.session import OLDEST_RAY
+from rayprep.work.ray.session import OLDEST_RAY
 from tests.cluster.nodes import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

@@ -15,9 +15,9 @@ import yaml
 import rayprep
 from cluster.local import LOOPBACK, RAY, LocalCluster, free_port
 from rayprep import RayprepError
-from rayprep.runtime import compat
-from rayprep.runtime.address import running_address
-from rayprep.runtime.session import connected
+from rayprep.work.ray import compat
+from rayprep.work.ray.session import connected
+from rayprep.work.running import running_address
 from tests.cluster.nodes import IMPATIENT, ROOT, SHARDS, running
 from tests.s3 import CLIENT, KEYS, wait_for
 from tests.texts import command, contents, write_jsonl
@@ -178,7 +178,7 @@ def test_s3_to_s3_with_a_kill_and_a_resume(cluster, store, prefix, local, tmp_pa
 
 
 def test_shards_on_s3_are_cut_for_the_workers_to_come(cluster, store, prefix, local, monkeypatch):
-    monkeypatch.setattr("rayprep.work.planning.MIN_PART_BYTES", 20_000)
+    monkeypatch.setattr("rayprep.work.runner.MIN_PART_BYTES", 20_000)
     store.upload(local.text, f"{prefix}/text")
 
     tokenize(cluster, f"{prefix}/text", f"{prefix}/tokens", workers=16)

@@ -4,7 +4,7 @@ import pytest
 
 import rayprep
 from rayprep import DamagedCorpusError
-from tests.exports.exporting import names_in
+from tests.commands.export.exporting import names_in
 from tests.texts import contents, write_jsonl
 from tests.tiny import flip, tokenize
 
@@ -69,7 +69,7 @@ def test_a_file_that_has_grown_is_damaged(tmp_path, out):
 
 @pytest.mark.parametrize("job", ["parquet", "megatron in small files", "concat"])
 def test_nothing_damaged_is_left_for_a_resumed_job_to_reuse(tmp_path, out, monkeypatch, job):
-    monkeypatch.setattr("rayprep.exports.packed.FILE_TOKENS", 32)
+    monkeypatch.setattr("rayprep.commands.export.parquet.FILE_TOKENS", 32)
     corpus, run = stored(tmp_path), JOBS[job][0]
     run(corpus, tmp_path / "expected")
     flip(corpus / "b.bin", 0)

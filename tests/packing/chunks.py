@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from rayprep.commands.stream.row_packer import RowPacker
 from rayprep.documents import Documents
 from rayprep.packing.options import PackingOptions
-from rayprep.packing.row_packer import RowPacker
 from tests.corpora import flat
 
 MODES = [

@@ -9,9 +9,8 @@ import torch
 from transformers import DataCollatorWithFlattening, LlamaConfig, LlamaForCausalLM
 
 from rayprep import RayprepError
-from rayprep.packing.batch import to_batch
 from rayprep.packing.options import BatchFormat
-from rayprep.packing.rows import Rows
+from rayprep.packing.rows import Rows, to_batch
 from tests.packing import reference
 from tests.packing.chunks import chunk, packer_for
 

@@ -3,7 +3,7 @@ import pytest
 from datasets import Dataset
 from trl.data_utils import pack_dataset
 
-from rayprep.packing.best_fit import best_fit
+from rayprep.packing.plan import best_fit
 
 
 @pytest.mark.parametrize("typical", [5, 40, 100])

@@ -4,10 +4,9 @@ from random import Random
 
 import pytest
 
-from rayprep.packing import row_packer
-from rayprep.packing.batch import to_batch
+from rayprep.commands.stream import row_packer
 from rayprep.packing.options import BatchFormat
-from rayprep.packing.rows import Rows
+from rayprep.packing.rows import Rows, to_batch
 from rayprep.packing.stats import PackingStats
 from tests.packing import reference
 from tests.packing.chunks import MODES, chunk, packer_for

@@ -12,7 +12,7 @@ from rayprep.tokenizer.audit import AuditedEngine, DocumentError
 from rayprep.tokenizer.engine_choice import Engines
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.spec import EncodingOptions, describe
-from tests.chat.fine_tuning import chunk_of, rows_of
+from tests.records.chat.fine_tuning import chunk_of, rows_of
 from tests.texts import write_jsonl
 from tests.tiny import tokenize
 from tests.tokenizers_used import BERT, GPT2, ROBERTA, T5, auto, expected_ids

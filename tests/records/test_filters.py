@@ -7,12 +7,12 @@ import pytest
 
 import rayprep
 from rayprep import RayprepError, cli
-from rayprep.work import planning, threads
+from rayprep.work import runner
+from tests.commands.tokenize.test_splitting import cut_up
 from tests.records.filtering import INPUTS, SAMPLED, as_jsonl, as_parquet, kept_column, kept_positions
 from tests.texts import contents, real_texts, write_jsonl
 from tests.tiny import TINY, count, documents, ids_of, tokenize
 from tests.tokenizers_used import SMOLLM2, auto
-from tests.work.test_splitting import cut_up
 
 RECORDS = [{"id": n, "text": text[: 3 * n] + "é", "score": n % 4} for n, text in enumerate(real_texts()[:40])]
 OPTIONS = {"where": "score > 0", "min_tokens": 12, "max_tokens": 60}
@@ -175,9 +175,9 @@ def test_nothing_after_the_limit_is_read(tmp_path, out):
 def test_a_trial_of_a_huge_shard_is_not_split_and_needs_no_ray(tmp_path, out, monkeypatch):
     texts = real_texts()[:1000]
     inputs = write_jsonl(tmp_path / "a.jsonl", texts)
-    monkeypatch.setattr(threads, "FAST_JOB_BYTES", planning.TASK_OVERHEAD_BYTES + 50_000)
-    monkeypatch.setattr(threads, "SLOW_JOB_BYTES", threads.FAST_JOB_BYTES)
-    monkeypatch.setattr("rayprep.streaming.input.PART_BYTES", 1000)
+    monkeypatch.setattr(runner, "FAST_JOB_BYTES", runner.TASK_OVERHEAD_BYTES + 50_000)
+    monkeypatch.setattr(runner, "SLOW_JOB_BYTES", runner.FAST_JOB_BYTES)
+    monkeypatch.setattr("rayprep.commands.stream.input.PART_BYTES", 1000)
     cut_up(monkeypatch, part_bytes=1000)
     corpus = tokenize(inputs, out, limit=3, workers=None)
     assert (documents(corpus), corpus.summary["runner"]) == (ids_of(texts[:3]), "threads")

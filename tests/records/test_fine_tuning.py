@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from rayprep import RayprepError
-from tests.chat.fine_tuning import assistant, call, user
-from tests.chat.trl_templates import TEMPLATES
+from tests.records.chat.fine_tuning import assistant, call, user
+from tests.records.chat.trl_templates import TEMPLATES
 from tests.texts import write_jsonl
 from tests.tiny import documents, tokenize
 from tests.tokenizers_used import SMOLLM2, auto, expected_ids

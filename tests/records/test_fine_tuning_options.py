@@ -6,7 +6,7 @@ import pytest
 
 import rayprep
 from rayprep.errors import RayprepError
-from tests.chat.fine_tuning import assistant, chat_tokenizer, user
+from tests.records.chat.fine_tuning import assistant, chat_tokenizer, user
 from tests.texts import write_jsonl
 from tests.tokenizers_used import SMOLLM2
 

@@ -6,11 +6,11 @@ import re
 import pytest
 
 from rayprep import RayprepError
-from rayprep.work import named_fields
+from rayprep.work import preflight
+from tests.commands.tokenize.test_splitting import cut_up
 from tests.records.filtering import NESTED, as_jsonl, as_parquet, kept_positions
 from tests.texts import write_jsonl
 from tests.tiny import count, tokenize
-from tests.work.test_splitting import cut_up
 
 TAGGED = [
     {"text": "a", "tags": []},
@@ -73,9 +73,9 @@ def test_a_rare_path_is_found_anywhere_in_a_small_input(tmp_path, out):
 
 def test_the_last_check_holds_across_parts_and_resumes(tmp_path, out, monkeypatch):
     """The sample sees only null objects, and so cannot judge the name."""
-    monkeypatch.setattr(named_fields, "SEARCHED_WHOLE_BYTES", 0)
-    monkeypatch.setattr(named_fields, "SEARCHED_CHUNKS", 0)
-    monkeypatch.setattr(named_fields, "PREVIEW_BYTES", 1)
+    monkeypatch.setattr(preflight, "SEARCHED_WHOLE_BYTES", 0)
+    monkeypatch.setattr(preflight, "SEARCHED_CHUNKS", 0)
+    monkeypatch.setattr(preflight, "PREVIEW_BYTES", 1)
     cut_up(monkeypatch, part_bytes=300)
     records = [{"text": "a", "meta": None}] * 30 + [{"text": "b", "meta": {"lang": "en"}}]
     inputs = [write_jsonl(tmp_path / "a.jsonl", records), write_jsonl(tmp_path / "b.jsonl", records[:30])]

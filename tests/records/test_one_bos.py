@@ -47,7 +47,7 @@ def test_only_the_shards_that_spell_a_bos_are_tokenized_again(tmp_path, out, mon
     files = [write_jsonl(tmp_path / f"{name}.jsonl", [text]) for name, text in [("a", "a"), ("b", "<s>b")]]
     with monkeypatch.context() as patch:
         patch.setattr("rayprep.work.publishing.RULES_VERSION", 3)
-        patch.setattr("rayprep.records.text.with_one_bos", lambda documents, _: documents)
+        patch.setattr("rayprep.records.encoder.with_one_bos", lambda documents, _: documents)
         tokenize(files, out, tokenizer=ROBERTA)
     before = identities(out)
     assert documents(tokenize(files, out, tokenizer=ROBERTA)) == expected_ids(ROBERTA, ["a", "b"])

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from rayprep import RayprepError
-from rayprep.sources.streams import zstd
+from rayprep.sources.input_file import zstd
 from tests.texts import write_jsonl
 from tests.tiny import count, documents, ids_of, tokenize
 

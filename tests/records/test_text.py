@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayprep.documents import Documents, TokenizerInfo
-from rayprep.records import text
+from rayprep.records import encoder as text
 from tests.corpora import flat
 
 IDS = st.lists(st.integers(0, 60_000), max_size=3)

@@ -11,8 +11,8 @@ import tarfile
 from ray import cloudpickle
 
 from rayprep.sources.discover import discover
+from rayprep.sources.input_file import zstd
 from rayprep.sources.shard import ReadOptions
-from rayprep.sources.streams import zstd
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
 COMPRESSORS = {"gz": gzip.compress, "zst": zstd.compress, "bz2": bz2.compress, "xz": lzma.compress}

@@ -9,7 +9,7 @@ import pytest
 
 from rayprep.errors import RayprepError
 from rayprep.sources.arrow import table_chunks
-from rayprep.sources.row_sizes import row_sizes
+from rayprep.sources.limits import row_sizes
 from rayprep.sources.shard import ReadOptions
 from tests.sources.reading import TEXTS, chunks, column, shards, with_causes, write
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rayprep.errors import RayprepError
-from rayprep.sources import json_scanner
+from rayprep.sources.formats import json_scanner
 from tests.sources.reading import TEXTS, chunks, column, shards, with_causes, write
 
 RECORDS = [{"n": float("-inf"), "text": text, "m": [1.5e10, {"]": True}]} for text in TEXTS]

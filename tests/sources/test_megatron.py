@@ -12,8 +12,8 @@ from megatron.core.datasets.indexed_dataset import DType
 import rayprep
 from rayprep import RayprepError
 from rayprep.sources.shard import ReadOptions
-from tests.exports.exporting import documents_of, random_shards
-from tests.exports.test_megatron import blend
+from tests.commands.export.exporting import documents_of, random_shards
+from tests.commands.export.test_megatron import blend
 from tests.sources.megatron_files import build, check_cleaning_and_blending
 from tests.sources.reading import POINTER, advised, column, names, shards, write
 from tests.texts import contents, run_command
@@ -138,8 +138,8 @@ def test_a_large_pair_is_split_and_gives_the_same_corpus(tmp_path, monkeypatch):
     assert parts[2].lines_before() == len(found[0]) + len(found[1])
 
     tokenize(prefix, tmp_path / "whole")
-    monkeypatch.setattr("rayprep.work.planning.MIN_PART_BYTES", 100)
-    monkeypatch.setattr("rayprep.work.threads.ThreadRunner.cpus", 2)
+    monkeypatch.setattr("rayprep.work.runner.MIN_PART_BYTES", 100)
+    monkeypatch.setattr("rayprep.work.runner.ThreadRunner.cpus", 2)
     tokenize(prefix, tmp_path / "split", workers=None)
     assert contents(tmp_path / "split") == contents(tmp_path / "whole")
 
@@ -277,6 +277,6 @@ def test_nothing_of_a_corpus_is_lost_in_silence(tmp_path):
 
 
 def test_actors_read_the_parts_of_a_pair(shared_ray, tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.work.planning.MIN_PART_BYTES", 100)
+    monkeypatch.setattr("rayprep.work.runner.MIN_PART_BYTES", 100)
     prefix = build(tmp_path / "a", RANDOM, sentence=4)
     assert documents(tokenize(prefix, tmp_path / "out", workers=2)) == RANDOM

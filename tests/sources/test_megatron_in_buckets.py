@@ -1,7 +1,7 @@
 import pytest
 
 from rayprep import RayprepError
-from tests.exports.exporting import random_shards
+from tests.commands.export.exporting import random_shards
 from tests.sources.megatron_files import build, check_cleaning_and_blending
 from tests.storage.conftest import bucket, gcs, prefix, store  # noqa: F401
 from tests.storage.running import copied

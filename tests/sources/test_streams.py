@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from rayprep.errors import RayprepError
-from rayprep.sources.streams import zstd
+from rayprep.sources.input_file import zstd
 from tests.sources.reading import COMPRESSORS, TEXTS, chunks, column, jsonl, write
 
 each_compression = pytest.mark.parametrize("suffix", COMPRESSORS)

@@ -16,7 +16,7 @@ import rayprep
 from rayprep import RayprepError
 from rayprep.cli.commands import app
 from rayprep.options import as_flags
-from tests.chat.fine_tuning import assistant, user
+from tests.records.chat.fine_tuning import assistant, user
 from tests.texts import write_jsonl
 from tests.tiny import count, tokenize
 from tests.tokenizers_used import SMOLLM2, auto

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from rayprep.sources.streams import zstd
+from rayprep.sources.input_file import zstd
 from tests.sources.reading import jsonl, write
 
 

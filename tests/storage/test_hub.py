@@ -12,7 +12,7 @@ import rayprep
 from rayprep import RayprepError
 from rayprep.sources.files import confirm_unchanged
 from rayprep.sources.shard import ReadOptions
-from rayprep.storage import services
+from rayprep.storage import location
 from tests.hub import Hub
 from tests.sources.reading import TEXTS, column, jsonl, names, shards
 from tests.storage.running import tokenize
@@ -51,7 +51,7 @@ def api_calls(hub):
 
 
 def texts_on_a_worker(found):
-    services._store.cache_clear()
+    location._store.cache_clear()
     copies = pickle.loads(pickle.dumps(found))
     texts = [text for shard in copies for chunk in shard.read(ReadOptions()) for text in chunk.values("text")]
     for shard in copies:
@@ -156,7 +156,7 @@ def test_a_worker_without_the_token_gets_the_remedy(hub, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", hub.token)
     found = shards(ROOT)
     assert texts_on_a_worker(found) == TEXTS * 2
-    assert hub.token.encode() not in pickle.dumps([found, services.service_settings()])
+    assert hub.token.encode() not in pickle.dumps([found, location.service_settings()])
     monkeypatch.delenv("HF_TOKEN")
     with pytest.raises(RayprepError, match=r"a\.jsonl: the hub answered 401.*\n.*HF_TOKEN.*every node"):
         texts_on_a_worker(found)

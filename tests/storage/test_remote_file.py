@@ -3,7 +3,7 @@ import io
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayprep.storage.remote_file import RemoteFile
+from rayprep.storage.remote import RemoteFile
 
 DATA = bytes(range(251)) * 4
 PLACES = st.integers(0, len(DATA) + 20)

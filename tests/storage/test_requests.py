@@ -45,7 +45,7 @@ def test_a_rerun_with_nothing_to_do_reads_no_input(bucket, local):
 @pytest.mark.parametrize("step", [("GET", ".jsonl"), ("PUT", ".receipt")])
 def test_one_worker_waits_for_several_small_shards_at_once(bucket, local, monkeypatch, workers, step):
     monkeypatch.setattr("rayprep.work.inputs.check_fields", lambda *_, **__: None)
-    monkeypatch.setattr("rayprep.work.threads.MAX_THREADS", 1)
+    monkeypatch.setattr("rayprep.work.runner.MAX_THREADS", 1)
     text = copied(bucket, local[0] / "text")
     met = meeting(bucket.store, 4, lambda method, path: method == step[0] and path.endswith(step[1]))
     tokenize(text, f"{bucket.uri}/tokens", workers=workers)

@@ -14,7 +14,7 @@ from tokenizers import pre_tokenizers
 from rayprep.tokenizer import engine_choice
 from rayprep.tokenizer import word_cache as words
 from rayprep.tokenizer.engine_choice import Engines, Verdict
-from rayprep.tokenizer.metaspace import MetaspaceEngine
+from rayprep.tokenizer.engines import MetaspaceEngine
 from tests.texts import real_texts
 from tests.tokenizer.tokenizing import (
     documents,

@@ -10,9 +10,8 @@ import pytest
 
 import rayprep
 from rayprep import PackedDataset, RayprepError
-from rayprep.packing.batch import to_batch
 from rayprep.packing.options import BatchFormat
-from rayprep.packing.rows import Rows
+from rayprep.packing.rows import Rows, to_batch
 from rayprep.packing.stats import PackingStats
 from rayprep.training import dataset
 from tests.corpora import write_corpus

@@ -12,10 +12,10 @@ import rayprep
 from rayprep import Loader, PackedDataset
 from rayprep.cli.commands import app
 from rayprep.corpus.files import ShardFiles
-from rayprep.training import shared_plan, supervision
+from rayprep.training import shared_plan, token_view
+from tests.commands.stream import expected
 from tests.corpora import write_corpus
 from tests.packing import reference
-from tests.streaming import expected
 from tests.texts import write_jsonl
 from tests.tiny import TINY, flip, tokenize
 from tests.training.random_corpus import write_random
@@ -89,7 +89,7 @@ def test_pack_writes_rows_without_a_label_again_by_default(corpus, tmp_path):
 @pytest.mark.parametrize("long_documents", ["truncate", "drop"])
 @pytest.mark.parametrize("seed", range(8))
 def test_the_option_packs_only_the_documents_with_a_label(tmp_path, monkeypatch, seed, long_documents):
-    monkeypatch.setattr(supervision, "READ_TOKENS", 16)
+    monkeypatch.setattr(token_view, "READ_TOKENS", 16)
     monkeypatch.setattr(shared_plan, "MIN_PIECES", seed % 2 * 1000)
     corpus, documents, masks = write_random(tmp_path, Random(seed), has_masks=True)
     options = {"seq_len": 4, "long_documents": long_documents}

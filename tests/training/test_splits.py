@@ -10,7 +10,7 @@ import pytest
 
 import rayprep
 from rayprep import RayprepError, cli
-from rayprep.api.summary import corpus_summary
+from rayprep.commands.inspect.summaries import corpus_summary
 from tests.sources.reading import advised
 from tests.sources.well_known import DATASETS, card, download, make, pushed
 from tests.tiny import TINY, documents, identities, ids_of, rewritten, tokenize

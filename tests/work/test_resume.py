@@ -44,7 +44,7 @@ def test_inputs_and_output_may_move_and_options_that_change_no_byte_may_differ(s
 
 def test_a_run_with_nothing_to_do_cannot_unfinish_the_corpus(shards, out, texts, monkeypatch):
     tokenize(shards, out)
-    monkeypatch.setattr("rayprep.work.tokenizing.finish_corpus", interrupt)
+    monkeypatch.setattr("rayprep.commands.tokenize.job.finish_corpus", interrupt)
     with pytest.raises(KeyboardInterrupt):
         tokenize(shards, out)
     assert documents(rayprep.verify(out)) == ids_of(texts)

@@ -14,7 +14,7 @@ from transformers import ByT5Tokenizer
 import rayprep
 from rayprep import RayprepError
 from rayprep.tokenizer import prepared
-from rayprep.work import threads
+from rayprep.work import runner as threads
 from rayprep.work.runner import SerialRunner
 from tests.texts import contents, real_texts, write_jsonl
 from tests.tiny import TINY, count, documents, ids_of, tokenize
@@ -26,7 +26,7 @@ def pools(monkeypatch):
     """Stand a serial runner in for Ray's pool, and list the pools that were asked for."""
     asked = []
     monkeypatch.setattr(
-        "rayprep.runtime.pool.open_pool",
+        "rayprep.work.ray.pool.open_pool",
         lambda *options: asked.append(options) or nullcontext(SerialRunner()),
     )
     return asked
@@ -40,7 +40,7 @@ def test_many_threads_on_parts_write_the_bytes_of_one(tmp_path, monkeypatch, opt
     write_jsonl(tmp_path / "in" / "large.jsonl", [*records, {"q": "", "text": 5}])
     serial = tokenize(tmp_path / "in", tmp_path / "serial", on_error="skip", **options)
     monkeypatch.setattr(threads.ThreadRunner, "cpus", 6)
-    monkeypatch.setattr("rayprep.work.planning.MIN_PART_BYTES", 20_000)
+    monkeypatch.setattr("rayprep.work.runner.MIN_PART_BYTES", 20_000)
     threaded = tokenize(tmp_path / "in", tmp_path / "threads", on_error="skip", workers=None, **options)
     assert contents(threaded.path) == contents(serial.path)
     assert (serial.summary["runner"], threaded.summary["runner"]) == ("serial", "threads")
@@ -129,7 +129,7 @@ def test_a_new_tokenizer_is_loaded_while_ray_starts(shards, out, tmp_path, monke
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty cache"))
     monkeypatch.setattr(prepared, "load_tokenizer", lambda name: (both.wait(), load(name))[1])
     monkeypatch.setattr(
-        "rayprep.runtime.pool.open_pool", lambda *_: (both.wait(), nullcontext(SerialRunner()))[1]
+        "rayprep.work.ray.pool.open_pool", lambda *_: (both.wait(), nullcontext(SerialRunner()))[1]
     )
     assert len(tokenize(shards, out, workers=2)) == 12
 

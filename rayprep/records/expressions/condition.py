@@ -14,8 +14,7 @@ from typing import Any
 from jinja2 import Undefined, nodes
 
 from rayprep.records.expressions import logic
-from rayprep.records.expressions.limits import terms_of
-from rayprep.records.expressions.parsing import TEST_FOR_NULL, explaining, invalid, parse_condition
+from rayprep.records.expressions.parsing import TEST_FOR_NULL, explaining, invalid, parse_condition, terms_of
 from rayprep.records.expressions.sandbox import DEFAULT_FILTERS, sandbox
 from rayprep.records.plain import is_null
 

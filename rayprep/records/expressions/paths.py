@@ -10,7 +10,7 @@ from dataclasses import replace
 from jinja2 import nodes
 
 from rayprep.records.expressions.sandbox import DEFAULT_FILTERS
-from rayprep.records.named_paths import NamedPath, Step
+from rayprep.records.plain import NamedPath, Step
 
 PICK_AN_ITEM = ("first", "last", "min", "max")
 KEEP_THE_ITEMS = ("list", "reverse", "sort", "unique", "select", "reject", "selectattr", "rejectattr")

@@ -12,7 +12,7 @@ from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
 from jinja2.utils import missing
 
-from rayprep.chat.sandbox import Sandbox
+from rayprep.records.chat.sandbox import Sandbox
 from rayprep.records.expressions.logic import like_if_possible
 
 DEFAULT_FILTERS = ("default", "d")

@@ -7,14 +7,12 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import BinaryIO, Literal, NamedTuple
 
-from rayprep.sources.fields import column_index, no_field
+from rayprep.sources.fields import USUAL_NAMES, column_index, no_field, shapes_of
 from rayprep.sources.formats.quoting import Layout, Line, Sampler, are_cells_quoted
 from rayprep.sources.formats.text import numbered_lines
-from rayprep.sources.input_file import InputFile
+from rayprep.sources.input_file import InputFile, decoded
 from rayprep.sources.rows import Row, Values, checked, gather, is_unicode, undecodable
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
-from rayprep.sources.streams import decoded
-from rayprep.sources.suggestions import USUAL_NAMES, shapes_of
 from rayprep.terminal import plural
 
 DELIMITERS = ",;\t|"

@@ -5,12 +5,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from rayprep.sources import json_scanner
-from rayprep.sources.formats import jsonl
-from rayprep.sources.input_file import InputFile, Parts
+from rayprep.sources.formats import json_scanner, jsonl
+from rayprep.sources.input_file import DAMAGE, InputFile, Parts, peek
 from rayprep.sources.rows import gather
 from rayprep.sources.shard import Chunk, ReadOptions
-from rayprep.sources.streams import DAMAGE, peek
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:

@@ -15,23 +15,23 @@ from rayprep.errors import RayprepError
 from rayprep.sources.folders import Folder
 from rayprep.sources.listing import Found, files_below
 from rayprep.sources.series import incomplete
-from rayprep.sources.tables import delta, huggingface, lakes, mosaic, spark
-from rayprep.sources.tables.table import Table
+from rayprep.sources.tables import lakes
+from rayprep.sources.tables.table import Table, hub_cache, saved_dataset, streaming_index
 from rayprep.terminal import plural, printable, some
 
 # The first to recognize a folder decides, since a Delta table may carry Iceberg's metadata too.
 RECOGNIZERS = (
-    delta.delta,
+    lakes.delta,
     lakes.iceberg,
     lakes.hudi,
     lakes.lance,
-    spark.streaming_sink,
-    spark.databricks_commits,
-    spark.unfinished_job,
-    spark.parquet_summary,
-    huggingface.saved_dataset,
-    huggingface.hub_cache,
-    mosaic.streaming_index,
+    lakes.streaming_sink,
+    lakes.databricks_commits,
+    lakes.unfinished_job,
+    lakes.parquet_summary,
+    saved_dataset,
+    hub_cache,
+    streaming_index,
 )
 MISSING = "are listed in its metadata but missing, so their records are left out"
 NOT_LISTED = "its metadata does not list them as current"

@@ -1,0 +1,214 @@
+"""The phases of a blend, each planned from what the one before it found, and the manifest."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from rayprep.commands.blend.drawing import Drawing, Exclusion, Quota
+from rayprep.commands.blend.shuffling import Shuffle
+from rayprep.commands.blend.sources import Sources, distinct_names
+from rayprep.corpus.draws import quotas_of, shares_of
+from rayprep.corpus.folder import JobRecord, OutputFolder
+from rayprep.corpus.manifest import (
+    BIN,
+    COUNTS,
+    FIRST_SHARDS,
+    IDX,
+    KEPT,
+    MANIFEST,
+    MASK,
+    ORIGINS,
+    PAGES,
+    TOKENIZER,
+    ShardEntry,
+    SourceUse,
+    Step,
+)
+from rayprep.corpus.splits import mixed_splits
+from rayprep.corpus.writer import ShardDrafts, finish_corpus
+from rayprep.documents import Tally, offsets_of
+from rayprep.errors import require
+from rayprep.options import BlendOptions
+from rayprep.sources.splits import TRAIN
+from rayprep.storage import Location, digest
+from rayprep.terminal import plural, some
+from rayprep.work.driver import Job, Phase
+from rayprep.work.exchange import CallingWriter, NumberedTask
+from rayprep.work.publishing import Outcome
+from rayprep.work.runner import FAST_JOB_BYTES, TASK_OVERHEAD_BYTES, Report
+
+# By default a large blend gets larger shards instead of more, but only up to a point.
+MIN_SHARD_TOKENS, MAX_SHARD_TOKENS, MANY_SHARDS = 100_000_000, 1_000_000_000, 4096
+MAX_SHARDS, MAX_TOKENS = 100_000, 10**14
+
+
+class BlendJob(Job):
+    """How much is excluded shows only during the run. So the outputs are as many as could be needed."""
+
+    def __init__(self, sources: Sources, options: BlendOptions, root: Location) -> None:
+        self._sources, self._options, self._root = sources, options, root
+        weights = None if options.weights is None else list(options.weights)
+        self._shares = None if weights is None else shares_of(weights)
+        require(
+            weights is None or len(weights) == len(sources.corpora),
+            f"there are {plural(len(sources.corpora), 'source')} but {plural(len(weights or ()), 'weight')}",
+        )
+        self._settings = {
+            "weights": [float(share) for share in self._shares] if self._shares else None,
+            "tokens": options.tokens,
+            "seed": options.seed,
+            "no_shuffle": bool(options.no_shuffle),
+            "shard_tokens": options.shard_tokens,
+        }
+        self._corpora = [*sources.corpora, *sources.excluded]
+        manifests = [corpus.manifest for corpus in self._corpora]
+        self._revision = digest([manifests, sources.names, self._settings, *sources.framing])
+        most_tokens = sum(self._quotas([corpus.manifest.total.num_tokens for corpus in sources.corpora]))
+        self._most_bytes = most_tokens * sources.token_bytes
+        names = [f"part-{number:05}" for number in range(self._num_shards(most_tokens))]
+        self.outputs = [NumberedTask(name, 0, n, name, self._revision) for n, name in enumerate(names)]
+        self.record = self._record(names)
+        self._tallies: dict[str, dict[int, Tally]] = defaultdict(dict)
+        self._counts = {"": np.zeros(sources.tokenizer.vocab_size, np.int64)}
+        """The sum of the receipts' counts for each stage. The shards, which have no stage, count ids."""
+        self._uses: list[SourceUse] = []
+
+    def phases(self, unfinished: list[NumberedTask], cpus: int) -> Iterator[Phase]:
+        sources, options = self._sources, self._options
+        drawing = Drawing(sources, Exclusion(sources, self._revision), options.seed)
+        self._counts["count"] = np.zeros(drawing.num_buckets, np.int64)
+        yield from drawing.phases()
+
+        per_span = self._tallies_of("count")
+        available = self._by_source([source for source, _ in sources.spans], per_span)
+        wanted = self._quotas([tally.num_tokens for tally in available])
+        quotas = [drawing.quota(self._root, n, self._counts["count"], it) for n, it in enumerate(wanted)]
+        num_shards = min(self._num_shards(sum(wanted)), len(self.outputs))
+        shuffle = Shuffle(
+            sources, drawing, quotas, per_span, None if options.no_shuffle else options.seed, num_shards
+        )
+        self._counts["scatter"] = np.zeros(shuffle.num_buckets, np.int64)
+        yield from shuffle.phases()
+
+        taken = self._by_source([load.source for load in shuffle.loads], self._tallies_of("scatter"))
+        uses = list(map(self._use_of, range(len(quotas)), quotas, available, taken))
+        write = functools.partial(
+            _write_shard, shuffle, offsets_of(self._counts["scatter"]), num_shards, uses
+        )
+        size = shuffle.num_tokens * sources.token_bytes // num_shards
+        tasks = [replace(task, size=size * (task.number < num_shards)) for task in unfinished]
+        yield Phase("writing", CallingWriter(sources.corpora, write), tasks)
+
+    def is_small(self, unfinished: list[NumberedTask]) -> bool:
+        read = sum(TASK_OVERHEAD_BYTES + shard.size for corpus in self._corpora for shard in corpus.shards)
+        written = TASK_OVERHEAD_BYTES * len(self.outputs) + self._most_bytes
+        return max(read, written) <= FAST_JOB_BYTES
+
+    def collect(self, task: NumberedTask, outcome: Outcome) -> None:
+        self._tallies[task.stage][task.number] = outcome.receipt.tally
+        if task.stage in self._counts:
+            outcome.receipt.counts.add_to(self._counts[task.stage])
+        self._uses = outcome.receipt.sources or self._uses
+
+    def finish(self, folder: OutputFolder, shards: list[ShardEntry]) -> None:
+        sources, digests = self._sources, [corpus.digest for corpus in self._corpora]
+        split = TRAIN if mixed_splits(sources.first_shards) else None  # The user said that this is meant.
+        finish_corpus(
+            folder,
+            [msgspec.structs.replace(shard, split=split) for shard in shards if shard.files],
+            self._counts[""],
+            kind=sources.kind,
+            settings=sources.settings,
+            tokenizer=sources.tokenizer,
+            tokenizer_files=sources.corpora[0].tokenizer_files(),
+            other_files={FIRST_SHARDS: msgspec.json.Encoder().encode_lines(sources.first_shards)},
+            warnings=[*sources.warnings, *self._warnings()],
+            steps=[Step("blend", self._settings, digests, distinct_names(sources.excluded), [], self._uses)],
+        )
+
+    def _record(self, names: list[str]) -> JobRecord:
+        """The corpora are among the settings, so a hold-out is never silently drawn again."""
+        sources = self._sources
+        groups = {"sources": sources.corpora, "excluded_corpora": sources.excluded}
+        tokenizer = [name for name in sources.corpora[0].manifest.files if name.startswith(f"{TOKENIZER}/")]
+        digests: dict[str, Any] = {key: digest([it.digest for it in group]) for key, group in groups.items()}
+        return JobRecord(
+            settings={"command": "blend", **digests, **self._settings},
+            shards=names,
+            suffixes=[
+                BIN,
+                IDX,
+                ORIGINS,
+                PAGES,
+                *[MASK] * sources.kind.has_masks,
+                *[KEPT] * bool(sources.kept_schema),
+            ],
+            files=[MANIFEST, COUNTS, FIRST_SHARDS, *tokenizer],
+            labels={key: some(distinct_names(group)) or "none" for key, group in groups.items()},
+        )
+
+    def _quotas(self, available: list[int]) -> list[int]:
+        cause = " that are not excluded" * bool(self._sources.excluded)
+        require(any(available), f"the sources have no tokens{cause}, so there is nothing to blend")
+        for name, size, share in zip(self._sources.names, available, self._shares or (), strict=False):
+            require(size or not share, f"{name} has no tokens{cause}; leave it out, or give it a weight of 0")
+        return quotas_of(available, self._shares, self._options.tokens)
+
+    def _num_shards(self, num_tokens: int) -> int:
+        require(num_tokens <= MAX_TOKENS, f"a blend has at most {MAX_TOKENS:,} tokens, not {num_tokens:,}")
+        usual = min(max(-(-num_tokens // MANY_SHARDS), MIN_SHARD_TOKENS), MAX_SHARD_TOKENS)
+        count = -(-num_tokens // (self._options.shard_tokens or usual))
+        require(
+            count <= MAX_SHARDS,
+            f"a blend has at most {MAX_SHARDS:,} shards, and this would make {count:,}; raise `shard_tokens`",
+        )
+        return count
+
+    def _tallies_of(self, stage: str) -> list[Tally]:
+        return [tally for _, tally in sorted(self._tallies[stage].items())]
+
+    def _by_source(self, owners: list[int], tallies: list[Tally]) -> list[Tally]:
+        totals = [Tally()] * len(self._sources.corpora)
+        for owner, tally in zip(owners, tallies, strict=True):
+            totals[owner] += tally
+        return totals
+
+    def _use_of(self, source: int, quota: Quota, available: Tally, taken: Tally) -> SourceUse:
+        name, total = self._sources.names[source], self._sources.corpora[source].manifest.total
+        require(taken.num_tokens == quota.num_tokens, f"{name} changed during the run; pass `overwrite=True`")
+        dropped = {
+            "empty": total.num_documents - total.num_tokenized,
+            "excluded": total.num_tokenized - available.num_documents,
+            "not_drawn": max(available.num_documents - taken.num_documents, 0),
+        }
+        reasons = {reason: count for reason, count in dropped.items() if count}
+        return SourceUse(name, taken.num_documents, taken.num_tokens, available.num_tokens, reasons)
+
+    def _warnings(self) -> Iterator[str]:
+        if repeated := [f"{use.name} ({use.epochs:,.2f} epochs)" for use in self._uses if use.epochs > 1]:
+            yield (
+                f"Documents of {some(repeated)} are repeated. Take a validation set from the sources, not "
+                "from this blend."
+            )
+        if self._sources.excluded and not any("excluded" in use.dropped for use in self._uses):
+            yield "No document was excluded: none has the same tokens as one in the corpora of `exclude`."
+
+
+def _write_shard(
+    shuffle: Shuffle,
+    starts: NDArray[np.int64],
+    num_shards: int,
+    uses: list[SourceUse],
+    task: NumberedTask,
+    drafts: ShardDrafts,
+    report: Report,
+) -> Outcome:
+    start, stop = (shuffle.num_tokens * min(task.number + end, num_shards) // num_shards for end in (0, 1))
+    receipt = shuffle.gather(starts, range(start, stop), drafts, report)
+    return Outcome(receipt if task.number else msgspec.structs.replace(receipt, sources=uses))

@@ -1,0 +1,1 @@
+"""`decontaminate`: finding the documents that quote a benchmark."""

@@ -1,0 +1,1 @@
+"""`dedup`: finding the documents that are near copies of earlier ones."""

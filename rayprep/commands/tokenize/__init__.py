@@ -1,0 +1,1 @@
+"""`tokenize`, `count` and `tokenize_dataset`: from records to ids."""

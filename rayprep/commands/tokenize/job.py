@@ -1,0 +1,224 @@
+"""The jobs of `tokenize` and `count`."""
+
+import functools
+import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from rayprep.commands.tokenize.worker import LISTED_SKIPS, Joiner, JoinTask, ShardWorker
+from rayprep.corpus.folder import JobRecord, OutputFolder, Receipt, receipt_path
+from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER, ShardEntry
+from rayprep.corpus.writer import finish_corpus
+from rayprep.documents import SkippedRecord, Tally
+from rayprep.errors import RayprepError
+from rayprep.records.encoder import TextEncoder
+from rayprep.records.processor import nothing_left
+from rayprep.sources.files import FileShard
+from rayprep.sources.shard import InputShard
+from rayprep.tokenizer.patterns import has_uncommon_pattern
+from rayprep.work.driver import Job, OpenRunner, Phase
+from rayprep.work.inputs import PreparedInputs
+from rayprep.work.preflight import confirm_named_fields
+from rayprep.work.progress import Progress
+from rayprep.work.publishing import Breakdown, Outcome
+from rayprep.work.runner import ShardTask, balanced_tasks, largest_first, total_size
+
+# MERGED work/totals
+# The driver's running totals. They grow with shards plus vocabulary, never with their product.
+
+
+class RunTotals:
+    def __init__(self, vocab_size: int, by: str | None = None) -> None:
+        self.breakdown = Breakdown(by) if by else None
+        self.per_id = np.zeros(vocab_size, np.int64)
+        self._parts: dict[str, dict[int, tuple[Tally, int]]] = defaultdict(dict)
+        """The tally and the number of lines of each part of each shard. An unsplit shard is part 0."""
+        self._engines: dict[str, str | None] = {}
+        self._num_audited = self._num_fallbacks = 0
+        self._skipped: list[tuple[str, int, SkippedRecord]] = []
+
+    def add(self, task: ShardTask, outcome: Outcome) -> None:
+        receipt, part = outcome.receipt, task.part or 0
+        receipt.counts.add_to(self.per_id)
+        self._parts[task.name][part] = receipt.tally, receipt.num_lines
+        if self.breakdown and outcome.breakdown:
+            self.breakdown.add(outcome.breakdown)
+        if use := outcome.engine:
+            self._engines[use.name] = use.slow_reason
+            self._num_audited += use.num_audited
+            self._num_fallbacks += use.num_fallbacks
+        if outcome.skipped:
+            self._skipped += [(task.name, part, record) for record in outcome.skipped]
+            self._skipped = sorted(self._skipped, key=lambda item: item[:2])[:LISTED_SKIPS]
+
+    def tallies(self) -> dict[str, Tally]:
+        """Return each shard's tally, in the corpus's order."""
+        return {
+            name: sum((parts[number][0] for number in sorted(parts)), Tally())
+            for name, parts in sorted(self._parts.items())
+        }
+
+    def total(self) -> Tally:
+        return sum(self.tallies().values(), Tally())
+
+    def summary(self, shards: Sequence[InputShard]) -> dict[str, Any]:
+        """Return the keys of the summary that are about this run's own work."""
+        labels, skipped = {shard.name: shard.label for shard in shards}, []
+        for name, part, record in self._skipped:
+            for tally, num_lines in map(self._parts[name].__getitem__, range(part)):
+                record = record.after(tally.num_documents, num_lines)
+            skipped.append({"input": labels[name], **msgspec.structs.asdict(record)})
+        return {
+            "engine": " and ".join(sorted(self._engines)) or None,
+            "engine_reason": next(filter(None, self._engines.values()), None),
+            "num_audited": self._num_audited,
+            "num_fallbacks": self._num_fallbacks,
+            "skipped": skipped,
+            "inputs_without_tokens": [labels[name] for name, t in self.tallies().items() if not t.num_tokens],
+        }
+
+
+# MERGED work/tokenizing
+
+
+class TokenizeJob(Job):
+    """The first phase tokenizes whole shards and the parts of large ones. The second joins those parts."""
+
+    def __init__(self, inputs: PreparedInputs) -> None:
+        self._inputs = inputs
+        self._worker = ShardWorker(inputs.processor)
+        self._tokenizer = inputs.processor.spec.info
+        self._tokenizer_files = inputs.tokenizer.files()
+        self.totals = RunTotals(self._tokenizer.vocab_size)
+        self.outputs = [ShardTask(shard) for shard in inputs.found.shards]
+        self.record = JobRecord(
+            settings=inputs.processor.settings,
+            shards=[task.name for task in self.outputs],
+            suffixes=self._worker.layout.suffixes,
+            files=[MANIFEST, COUNTS, *(f"{TOKENIZER}/{name}" for name in sorted(self._tokenizer_files))],
+            labels={"tokenizer": self._tokenizer.name},
+        )
+
+    def phases(self, unfinished: list[ShardTask], cpus: int) -> list[Phase]:
+        tasks = _tasks(self._inputs, [task.shard for task in unfinished], cpus)
+        parts = defaultdict(list)
+        for task in tasks:
+            if task.part is not None:
+                parts[task.name].append(task.output_name)
+        joins = [JoinTask(task.shard, parts[task.name]) for task in unfinished if task.name in parts]
+        joiner = Joiner(self._worker.layout, self._tokenizer.vocab_size)
+        return [
+            Phase("tokenizing", self._worker, tasks),
+            Phase("joining parts", joiner, joins, is_light=True),
+        ]
+
+    def preflight(self) -> None:
+        self._inputs.check_fields()
+
+    def is_small(self, unfinished: list[ShardTask]) -> bool:
+        return self._inputs.fit_threads([task.shard for task in unfinished])
+
+    def can_reuse(self, receipt: Receipt) -> bool:
+        tally, filters = receipt.tally, self._inputs.processor.filters
+        if filters and filters.transform and not filters.transform.fingerprint:
+            return False  # Nothing says that the function is still the same.
+        is_accepted = self._inputs.processor.skip_bad or not tally.num_skipped
+        return is_accepted and receipt.rules_version >= self._rules_of_its_kind(receipt)
+
+    def _rules_of_its_kind(self, receipt: Receipt) -> int:
+        """Return the last version of the rules that changed what becomes of this shard's kind of record."""
+        options, tally = self._inputs.options, receipt.tally
+        is_plain_text = isinstance(self._inputs.processor.encoder, TextEncoder) and not (
+            options.where
+            or options.text_template
+            or receipt.name in self._delimited
+            or tally.num_skipped > tally.num_tokenized  # It may be one JSON document, and not lines.
+            or self._spells_bos(receipt)
+        )
+        if not is_plain_text:
+            return 4
+        return 1 if self._is_uncommon else 0  # An uncommon split pattern could give wrong ids.
+
+    def _spells_bos(self, receipt: Receipt) -> bool:
+        info = self._tokenizer
+        if not info.prefix:
+            return False
+        ids, counts = np.frombuffer(receipt.counts.ids, "<i4"), np.frombuffer(receipt.counts.counts, "<i8")
+        num_added = receipt.tally.num_tokenized * (info.prefix + info.suffix).count(info.prefix[0])
+        return bool(counts[ids == info.prefix[0]].sum() > num_added)
+
+    @functools.cached_property
+    def _delimited(self) -> set[str]:
+        shards = self._inputs.found.shards
+        return {it.name for it in shards if isinstance(it, FileShard) and it.format in ("csv", "tsv")}
+
+    @functools.cached_property
+    def _is_uncommon(self) -> bool:
+        return has_uncommon_pattern(self._inputs.processor.spec.pipeline)
+
+    def collect(self, task: ShardTask | JoinTask, outcome: Outcome) -> None:
+        if isinstance(task, ShardTask):  # A joined shard was already counted, part by part.
+            self.totals.add(task, outcome)
+
+    def finish(self, folder: OutputFolder, shards: list[ShardEntry]) -> None:
+        found, total = self._inputs.found, self.totals.total()
+        try:
+            confirm_named_fields(total, found.shards, self._inputs.processor)
+        except RayprepError:
+            # These shards are of no use, and without receipts they do not stand in the corrected run's way.
+            if not folder.is_staging:
+                list(folder.delete([receipt_path(shard.name) for shard in shards]))
+            raise
+        finish_corpus(
+            folder,
+            [
+                msgspec.structs.replace(
+                    entry,
+                    tally=msgspec.structs.replace(entry.tally, unseen=[]),
+                    input=_file_of(shard),
+                    split=found.splits.get(shard.name),
+                )
+                for entry, shard in zip(shards, found.shards, strict=True)
+            ],
+            self.totals.per_id,
+            kind=self._inputs.processor.encoder.kind,
+            settings=self.record.settings,
+            tokenizer=self._tokenizer,
+            tokenizer_files=self._tokenizer_files,
+            warnings=[*self._inputs.warnings, *nothing_left(total)],
+        )
+
+
+def count_shards(
+    inputs: PreparedInputs, open_runner: OpenRunner, progress: Progress, by: str | None = None
+) -> RunTotals:
+    """Counting writes nothing, so it has nothing to resume and needs no driver."""
+    shards, totals = inputs.found.shards, RunTotals(inputs.processor.spec.info.vocab_size, by)
+    progress.start("counting", None if inputs.options.limit else total_size(shards))
+    runner = open_runner(inputs.fit_threads(shards))
+    tasks = {task.output_name: task for task in _tasks(inputs, shards, runner.cpus)}
+    with closing(
+        runner.run(ShardWorker(inputs.processor, by), largest_first(tasks.values()), progress)
+    ) as outcomes:
+        for outcome in outcomes:
+            totals.add(tasks[outcome.receipt.name], outcome)
+    confirm_named_fields(totals.total(), shards, inputs.processor)
+    return totals
+
+
+def _file_of(shard: InputShard) -> str | None:
+    """The path is relative, so the manifest does not depend on where the inputs were."""
+    if not isinstance(shard, FileShard):
+        return None
+    return posixpath.join(posixpath.dirname(shard.name), shard.file.location.name)
+
+
+def _tasks(inputs: PreparedInputs, shards: list[InputShard], cpus: int) -> list[ShardTask]:
+    if inputs.options.limit:  # A part could not know how many records come before it.
+        return [ShardTask(shard, is_trial=True) for shard in shards]
+    return balanced_tasks(shards, cpus, total_size(inputs.found.shards) or 0)

@@ -1,0 +1,109 @@
+"""The worker that reads, encodes, counts and writes one input shard, a chunk at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rayprep.corpus.counts import SparseCounts, add_counts
+from rayprep.corpus.folder import Receipt, read_receipt, receipt_path
+from rayprep.corpus.writer import Layout, ShardDrafts, ShardWriter
+from rayprep.documents import SkippedRecord, Tally
+from rayprep.errors import RayprepError
+from rayprep.records.processor import ChunkProcessor
+from rayprep.sources.files import FileShard
+from rayprep.storage import DamagedFileError
+from rayprep.work.publishing import Breakdown, Outcome, TaskWriter, merge_counts
+from rayprep.work.runner import InputTask, Report, ShardTask, Worker
+
+# MERGED work/shard_worker
+
+LISTED_SKIPS = 100
+
+
+@dataclass(frozen=True)
+class ShardWorker(TaskWriter[ShardTask], Worker[ShardTask, Outcome]):
+    processor: ChunkProcessor
+    by: str | None = None
+    """The field whose values a count is broken down by."""
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(
+            self.processor.spec.info.dtype, self.processor.encoder.kind.has_masks, self.processor.keep
+        )
+
+    def needs(self, task: ShardTask) -> list[str]:
+        return [task.shard.local_path] if task.shard.local_path else []
+
+    def is_remote(self, task: ShardTask) -> bool:
+        return isinstance(task.shard, FileShard) and not task.shard.local_path
+
+    def fetch(self, task: ShardTask) -> ShardTask:
+        return replace(task, shard=task.shard.fetched()) if isinstance(task.shard, FileShard) else task
+
+    def work(self, task: ShardTask, report: Report) -> Callable[[], Outcome]:
+        """Count the shard, and write nothing."""
+        outcome = self.write(task, None, report)
+        return lambda: outcome
+
+    def merged(self, results: list[Outcome]) -> list[Outcome]:
+        return merge_counts(results)
+
+    def write(self, task: ShardTask, drafts: ShardDrafts | None, report: Report) -> Outcome:
+        writer = ShardWriter(drafts, self.layout, task.shard.label) if drafts else None
+        per_id = np.zeros(self.processor.spec.info.vocab_size, np.int64)
+        tally, num_lines = Tally(), 0
+        skipped: list[SkippedRecord] = []
+        breakdown = Breakdown(self.by) if self.by else None
+        for chunk in self.processor.chunks(task.shard):
+            add_counts(per_id, chunk.documents.ids)
+            if breakdown:
+                breakdown.add_chunk(chunk)
+            if writer:
+                writer.write(chunk.documents, chunk.records.columns)
+                writer.list_skipped(chunk.skipped)
+            tally, num_lines = tally + chunk.tally, chunk.records.last_line
+            skipped += chunk.skipped[: LISTED_SKIPS - len(skipped)]
+            report(chunk.records.input_bytes, chunk.tally.num_tokens)
+        if writer:
+            writer.finish()
+        receipt = Receipt(
+            name=task.output_name, tally=tally, counts=SparseCounts.of(per_id), num_lines=num_lines
+        )
+        return Outcome(receipt, skipped, self.processor.take_engine_use(), breakdown)
+
+
+# MERGED work/joining
+# Joining the parts of a split shard into the files that a single pass would have written.
+
+
+@dataclass(frozen=True)
+class JoinTask(InputTask):
+    parts: list[str]
+
+
+@dataclass(frozen=True)
+class Joiner(TaskWriter[JoinTask]):
+    layout: Layout
+    vocab_size: int
+
+    def write(self, task: JoinTask, drafts: ShardDrafts, report: Report) -> Outcome:
+        writer = ShardWriter(drafts, self.layout, task.name)
+        per_id, tally, num_lines = np.zeros(self.vocab_size, np.int64), Tally(), 0
+        for name in task.parts:
+            try:
+                part = read_receipt(drafts.folder.root / receipt_path(name))
+                if part is None:
+                    raise DamagedFileError(name)
+                writer.append_part(part.entry, num_lines)
+            except (DamagedFileError, FileNotFoundError):
+                (drafts.folder.root / receipt_path(name)).delete()
+                raise RayprepError(f"a part of {task.name} is damaged; run again to redo it") from None
+            part.counts.add_to(per_id)
+            tally, num_lines = tally + part.tally, num_lines + part.num_lines
+            report((task.size or 0) // len(task.parts), part.tally.num_tokens)
+        writer.finish()
+        return Outcome(
+            Receipt(name=task.name, tally=tally, counts=SparseCounts.of(per_id), num_lines=num_lines)
+        )

@@ -1,0 +1,1 @@
+"""`untrained`: the ids in the data whose embeddings a model never trained."""

@@ -1,0 +1,144 @@
+"""Measures each row of an Arrow column as it will be once decoded, without decoding it.
+
+A dictionary, a view or a run stores a value once for many rows, so `nbytes` can be any amount too small.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rayprep.documents import offsets_of
+from rayprep.sources.shard import Chunk
+
+# MERGED sources/row_sizes
+
+Sizes = NDArray[np.int64]
+VIEW_WORDS = 4  # A view is four 32-bit words, of which the first is its length.
+
+
+def shares_values(kind: Any) -> bool:
+    """Tell whether a column of this type can decode to more than its `nbytes`."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return shares_values(kind.storage_type)
+    return (
+        isinstance(kind, pa.DictionaryType | pa.RunEndEncodedType | pa.ListViewType | pa.LargeListViewType)
+        or kind in (pa.string_view(), pa.binary_view())
+        or any(shares_values(kind.field(index).type) for index in range(kind.num_fields))
+    )
+
+
+def row_sizes(column: pa.Array) -> Sizes:
+    kind, types = column.type, pa.types
+    if not len(column):
+        return np.zeros(0, np.int64)
+    if kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+        return np.diff(_offsets(column))
+    if kind in (pa.string_view(), pa.binary_view()):
+        views = np.frombuffer(column.buffers()[1], np.int32, (column.offset + len(column)) * VIEW_WORDS)
+        return views[column.offset * VIEW_WORDS :: VIEW_WORDS].astype(np.int64)
+    if isinstance(kind, pa.BaseExtensionType):
+        return row_sizes(column.storage)
+    if types.is_struct(kind):
+        return sum(map(row_sizes, column.flatten()), np.zeros(len(column), np.int64))
+    if types.is_dictionary(kind):
+        sizes = np.append(row_sizes(column.dictionary), 0)
+        return _at(sizes, column.indices.cast(pa.int64()).fill_null(-1).to_numpy())
+    if types.is_run_end_encoded(kind):
+        runs = column.run_ends.to_numpy().searchsorted(np.arange(len(column)) + column.offset, side="right")
+        return _at(row_sizes(column.values), runs)
+    if types.is_fixed_size_list(kind):
+        starts = (np.arange(len(column)) + column.offset) * kind.list_size
+        return _spans(column.values, starts, starts + kind.list_size)
+    if types.is_list_view(kind) or types.is_large_list_view(kind):
+        starts = column.offsets.to_numpy().astype(np.int64)
+        return _spans(column.values, starts, starts + column.sizes.to_numpy())
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.MapType):
+        offsets = _offsets(column)
+        return _spans(column.values, offsets[:-1], offsets[1:])
+    return np.full(len(column), max(column.nbytes // len(column), 1))
+
+
+def _offsets(column: pa.Array) -> Sizes:
+    is_large = column.type in (pa.large_string(), pa.large_binary()) or pa.types.is_large_list(column.type)
+    offsets = np.frombuffer(
+        column.buffers()[1], np.int64 if is_large else np.int32, column.offset + len(column) + 1
+    )
+    return offsets[column.offset :].astype(np.int64)
+
+
+def _spans(items: pa.Array, starts: Sizes, stops: Sizes) -> Sizes:
+    if pa.types.is_primitive(items.type) or pa.types.is_null(
+        items.type
+    ):  # Ids are many, and all of one size.
+        width: int = 1 if pa.types.is_null(items.type) else max(items.type.bit_width // 8, 1)
+        return (stops - starts) * width
+    first = int(starts.min())
+    ends = offsets_of(row_sizes(items[first : int(stops.max())]))
+    return _at(ends, stops - first) - _at(ends, starts - first)
+
+
+def _at(sizes: Sizes, positions: Any) -> Sizes:
+    try:
+        found: Sizes = sizes[positions]
+    except IndexError:
+        raise pa.ArrowInvalid("a column points outside its values") from None
+    return found
+
+
+# MERGED sources/nesting
+# The limit on how deeply a value may be nested, which Parquet and Python's stack both need.
+
+MAX_DEPTH = 48  # pyarrow writes a list that is 50 deep to Parquet, but does not read it back.
+TOO_DEEP = f"a value is nested more than {MAX_DEPTH} deep"
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+def without_deep_values(chunk: Chunk, fields: Iterable[str]) -> Chunk:
+    """Make a bad record of each one that has too deep a value in these fields."""
+    columns = {name: column for name in fields if isinstance(column := chunk.columns[name], list)}
+    deep = {
+        position: f'field "{name}" is nested more than {MAX_DEPTH} deep'
+        for name, column in columns.items()
+        if is_too_deep(column)
+        for position, value in enumerate(column)
+        if is_too_deep([value])
+    }
+    if not deep:
+        return chunk
+    nulled = {name: nulled_at(column, deep.keys()) for name, column in chunk.columns.items()}
+    return replace(chunk, columns=nulled, bad=dict(sorted((chunk.bad | deep).items())))
+
+
+def is_too_deep(values: list[Any]) -> bool:
+    """Walk down one level at a time. A value may hold itself, so each is visited once on a level."""
+    for _ in range(MAX_DEPTH + 1):
+        if _SCALARS.issuperset(map(type, values)):
+            return False
+        containers = {
+            id(value): value for value in values if isinstance(value, dict | list | tuple | Mapping)
+        }
+        if not containers:
+            return False
+        values = list(
+            chain.from_iterable(it.values() if isinstance(it, Mapping) else it for it in containers.values())
+        )
+    return True
+
+
+def depth_of(kind: Any) -> int:
+    """Return how deeply an Arrow type is nested."""
+    return max((1 + depth_of(kind.field(index).type) for index in range(kind.num_fields)), default=0)
+
+
+def nulled_at(column: Any, positions: Collection[int]) -> Any:
+    if not positions:
+        return column
+    if isinstance(column, list):
+        return [None if position in positions else value for position, value in enumerate(column)]
+    indices = np.arange(len(column))
+    return column.take(pa.array(indices, mask=np.isin(indices, list(positions))))

@@ -1,0 +1,214 @@
+"""What an actor of the pool does: it runs a block of tasks, and reports its progress to the status store."""
+
+import functools
+import os
+import socket
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import ray
+
+from rayprep.errors import RayprepError, require
+from rayprep.storage import Location, storage_errors
+from rayprep.tokenizer.engines import ONE_THREAD
+from rayprep.work.ray import compat
+from rayprep.work.runner import Task, Worker, run_in_order
+
+# MERGED runtime/status
+# What the actors of a run are doing, kept in Ray's key-value store.
+#
+# Ray Data reports nothing about a block until it is done, and retries a crashing block forever. So this store
+# gives the driver live progress, tells a retry how often its block has crashed, and tells actors when to
+# stop.
+# An actor could hold the same data, but that would be one more process to start.
+
+
+class TaskStatus(msgspec.Struct):
+    """The progress of a running block. If a retry finds one, the last attempt crashed."""
+
+    block: int
+    actor: str
+    node: str
+    """The id that Ray gave the node."""
+    host: str
+    """The node's address, by which messages name it."""
+    task: int = 0
+    """The position in the block of the task that is running."""
+    crashes: list[int] = msgspec.field(default_factory=list)
+    """The task that was running at each earlier crash."""
+    num_bytes: int = 0
+    num_tokens: int = 0
+    beats: int = 0
+    """This grows with each report, so the driver can tell a slow task from a silent worker."""
+
+
+@dataclass(frozen=True)
+class TaskStatusStore:
+    """The statuses of one run's blocks. Actors work only while the driver keeps the store open."""
+
+    beat_seconds: float
+    """The time between an actor's reports, and between the driver's reads."""
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def open(self) -> None:
+        compat.kv_put(f"{self.run}/open", b"yes")
+
+    def is_open(self) -> bool:
+        return bool(compat.kv_get(f"{self.run}/open"))
+
+    def close(self) -> None:
+        compat.kv_delete(f"{self.run}/open")
+
+    def erase(self) -> None:
+        compat.kv_delete(f"{self.run}/", is_prefix=True)
+
+    def post(self, status: TaskStatus) -> None:
+        compat.kv_put(self._key(status.block), msgspec.msgpack.encode(status))
+
+    def remove(self, block: int) -> None:
+        compat.kv_delete(self._key(block))
+
+    def status(self, block: int) -> TaskStatus | None:
+        data = compat.kv_get(self._key(block))
+        return _decode(data) if data else None
+
+    def running(self) -> list[TaskStatus]:
+        return [_decode(data) for data in compat.kv_values(self._key(""))]
+
+    def _key(self, block: int | str) -> str:
+        return f"{self.run}/blocks/{block}"
+
+
+_decode = msgspec.msgpack.Decoder(TaskStatus).decode
+
+
+# MERGED runtime/actor
+
+MAX_CRASHES = 3
+"""The job fails when one task has crashed or frozen its actor this many times."""
+GRACE_SECONDS = 2.0
+"""How long a task may go on after its run was stopped, before the actor exits."""
+
+
+@dataclass(frozen=True)
+class BlockResult:
+    """The result of each task in a block, and the progress that the tasks reported in all."""
+
+    results: list[Any]
+    num_bytes: int
+    num_tokens: int
+
+
+def use_one_thread() -> None:
+    """Limit the tokenizers and Arrow to one thread in this process, since each CPU has its own actor."""
+    os.environ.update(ONE_THREAD)
+    pa.set_cpu_count(1)
+
+
+@dataclass(frozen=True)
+class BlockRunner:
+    """Everything that an actor needs to run any block of a run. The driver sends it to each actor once."""
+
+    worker: Worker[Any, Any]
+    statuses: TaskStatusStore
+    blocks: list["ray.ObjectRef[list[Task]]"]
+    service_settings: dict[str, str]
+    """The driver's S3 endpoint and region, so that a URI means the same bucket on every node."""
+
+    def run(self, block: int) -> BlockResult | RayprepError:
+        """Run the tasks of one block. An error that the user can fix is returned, for the driver to raise."""
+        try:
+            return self._run(block)
+        except RayprepError as error:
+            return error
+
+    def _run(self, block: int) -> BlockResult:
+        use_one_thread()
+        os.environ.update(self.service_settings)
+        require(self.statuses.is_open(), "the run was stopped")
+        tasks = ray.get(self.blocks[block])
+        context, host = ray.get_runtime_context(), ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        status = TaskStatus(block, context.get_actor_id() or "", context.get_node_id(), host)
+        status.crashes = self._crashes(block, tasks)
+        with self._heartbeat(status) as stopped, storage_errors():
+
+            def report(num_bytes: int, num_tokens: int) -> None:
+                require(not stopped.is_set(), "the run was stopped")
+                status.num_bytes += num_bytes
+                status.num_tokens += num_tokens
+
+            def begin(position: int) -> None:
+                status.task = position
+                self.statuses.post(status)
+
+            begin(0)
+            for path in dict.fromkeys(path for task in tasks for path in self.worker.needs(task)):
+                _require_visible(path)
+            results = self.worker.merged(list(run_in_order(self.worker, tasks, report, begin)))
+        return BlockResult(results, status.num_bytes, status.num_tokens)
+
+    def _crashes(self, block: int, tasks: list[Task]) -> list[int]:
+        """Return the task that was running at each crash of this block. Fail if one crashed too often."""
+        last = self.statuses.status(block)
+        if last is None:
+            return []
+        if not any(node["NodeID"] == last.node and node["Alive"] for node in ray.nodes()):  # type: ignore[no-untyped-call]
+            return last.crashes  # The whole node was lost, which is not the shard's fault.
+        crashes = [*last.crashes, last.task]
+        if crashes.count(last.task) >= MAX_CRASHES:
+            self.statuses.remove(block)
+            raise RayprepError(
+                f'shard "{tasks[last.task].name}" crashed its worker {MAX_CRASHES} times, perhaps for lack '
+                "of memory; try fewer `workers` or a lower `max_record_mb`, "
+                "or see Ray's logs with `verbose=True`"
+            )
+        return crashes
+
+    @contextmanager
+    def _heartbeat(self, status: TaskStatus) -> Iterator[threading.Event]:
+        """Post `status` regularly from a thread. Yield an event that is set if the driver stops the run."""
+        done, stopped = threading.Event(), threading.Event()
+
+        def beat() -> None:
+            while not done.wait(self.statuses.beat_seconds):
+                if not self.statuses.is_open():
+                    stopped.set()
+                    # A task that is stuck in the user's code, or in a huge document, never sees the event.
+                    if not done.wait(GRACE_SECONDS):
+                        self.statuses.remove(status.block)
+                        os._exit(0)
+                    return
+                status.beats += 1
+                self.statuses.post(status)
+
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield stopped
+        finally:
+            done.set()
+            thread.join()
+            self.statuses.remove(status.block)
+
+
+@functools.lru_cache  # On an object store, each check costs a request.
+def _require_visible(path: str) -> None:
+    """Fail unless this node sees the same file or object as the driver."""
+    location = Location(path)
+    if location.is_local:
+        require(
+            os.path.exists(path),
+            f"the node {socket.gethostname()} cannot see {path}\n"
+            "On a cluster, inputs and output must be on storage that every node shares: "
+            "s3://, gs://, or a network file system mounted at the same path.",
+        )
+    else:
+        require(
+            location.stat(), f"the node {socket.gethostname()} cannot see {path}; is another run using it?"
+        )

@@ -1,0 +1,146 @@
+"""Deciding where a job runs: in the calling thread, on several threads, or on Ray.
+
+Ray takes seconds to import, so that waits until a job needs it.
+"""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any, Self, TypeVar
+
+from rayprep.corpus.reader import Corpus, load, stored_corpus
+from rayprep.corpus.stored import StoredCorpus
+from rayprep.errors import require, warn
+from rayprep.options import PathLike, ResumeOptions, RunOptions
+from rayprep.sources.shard import InputShard
+from rayprep.storage import Location, storage_errors
+from rayprep.work.driver import Job, run_job
+from rayprep.work.progress import Progress, displayed
+from rayprep.work.ray import compat
+from rayprep.work.runner import Runner, SerialRunner, ThreadRunner
+
+# MERGED runtime/address
+# Finding a running Ray without importing it, which takes longer than a small job does.
+
+CONNECT_SECONDS = 5
+
+
+def wants_cluster(address: str | None) -> bool:
+    """Return whether the user has named a Ray, or has one running."""
+    ray = sys.modules.get("ray")
+    return bool(
+        address or os.environ.get("RAY_ADDRESS") or (ray and ray.is_initialized()) or running_address()
+    )
+
+
+def running_address() -> str | None:
+    """Return the address that `ray start` last recorded on this machine, if that Ray still answers."""
+    address = compat.recorded_address()
+    return address if address and answers(address) else None
+
+
+def answers(address: str) -> bool:
+    """Check that something listens at the address. Without this check, Ray would retry for minutes."""
+    host, _, port = address.rpartition(":")
+    try:
+        with socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS):
+            return True
+    except (OSError, ValueError, OverflowError):
+        return False
+
+
+# MERGED api/running
+
+Result = TypeVar("Result")
+
+
+class Runners:
+    """Opens a job's runner when it is first needed. A Ray that it starts ends with the `with` block."""
+
+    def __init__(self, run: RunOptions) -> None:
+        self._run = run
+        self._runner: Runner | None = None
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def name(self) -> str | None:
+        """The runner's name for the summary, or None if there was nothing to run."""
+        return self._runner.name if self._runner else None
+
+    def open(self, is_small: bool) -> Runner:
+        if self._runner is None and self._needs_ray(is_small):
+            from rayprep.work.ray.pool import open_pool
+
+            run = self._run
+            self._runner = self._stack.enter_context(open_pool(run.address, run.workers, run.verbose))
+        self._runner = self._runner or (SerialRunner() if self._run.workers == 0 else ThreadRunner())
+        return self._runner
+
+    def start_during(self, may_be_small: bool, work: Callable[[], Result]) -> Result:
+        """Do some slow work. If the job is sure to need Ray, start Ray meanwhile."""
+        if not self._needs_ray(may_be_small):
+            return work()
+        import rayprep.work.ray.pool  # noqa: F401  # Two threads that import at once can deadlock.
+
+        thread = ThreadPoolExecutor(1)
+        result = thread.submit(work)
+        thread.shutdown(wait=False)  # If Ray fails to start, its error should not wait for the work.
+        self.open(may_be_small)
+        return result.result()
+
+    def _needs_ray(self, is_small: bool) -> bool:
+        if self._run.workers is not None:
+            return self._run.workers > 0
+        return not is_small or wants_cluster(self._run.address)
+
+
+def shard_ray_dataset(dataset: Any, fingerprint: str | None) -> list[InputShard]:
+    from rayprep.work.ray.datasets import materialized_shards
+
+    return list(materialized_shards(dataset, fingerprint))
+
+
+# MERGED api/deriving
+# What the functions share that make one corpus from others.
+
+Corpora = Corpus | PathLike | Iterable[Corpus | PathLike]
+
+
+def stored_corpora(corpora: Corpora | None) -> list[StoredCorpus]:
+    listed = [corpora] if isinstance(corpora, Corpus | str | os.PathLike) else list(corpora or ())
+    return list(map(stored_corpus, listed))
+
+
+def derive(
+    job: Job,
+    corpora: list[StoredCorpus],
+    root: Location,
+    arguments: dict[str, Any],
+    started: float,
+    summarize: Callable[[Corpus], dict[str, Any]],
+) -> Corpus:
+    """Run a job that reads these corpora, and return its result with the run's summary."""
+    resume, run = ResumeOptions.among(arguments), RunOptions.among(arguments)
+    for corpus in corpora:
+        inner, outer = sorted((f"{it.resolved()}/" for it in (root, corpus.root)), key=len, reverse=True)
+        require(not inner.startswith(outer), f"the output must be a folder apart from {corpus.root}")
+    with storage_errors(), Runners(run) as runners, displayed(Progress("starting"), run.progress) as state:
+        _, num_reused = run_job(job, root, resume, runners.open, state)
+    result = load(root.uri)
+    result.summary = summarize(result) | {
+        "num_shards_reused": num_reused,
+        "runner": runners.name,
+        "seconds": round(time.monotonic() - started, 2),
+    }
+    warn(*result.summary["warnings"])
+    return result
