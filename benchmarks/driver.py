@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -27,7 +26,7 @@ from rayprep.commands.tokenize.job import RunTotals, TokenizeJob
 from rayprep.corpus.counts import SparseCounts
 from rayprep.corpus.folder import Receipt
 from rayprep.documents import Tally
-from rayprep.work import runner
+from rayprep.work import tasks as work_tasks
 from rayprep.work.progress import Progress
 from rayprep.work.publishing import Outcome, merge_counts
 from rayprep.work.ray import compat
@@ -37,6 +36,7 @@ from rayprep.work.ray.monitor import PoolMonitor
 from rayprep.work.ray.pool import Pool, beat_seconds
 from rayprep.work.ray.session import connected
 from rayprep.work.runner import Worker
+from rayprep.work.tasks import Task
 
 TOKENIZER = "openai-community/gpt2"
 VOCAB_SIZE = 50_257
@@ -52,7 +52,7 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     return time.process_time() - started
 
 
-class IdleWorker(Worker[Any, Outcome]):
+class IdleWorker(Worker[Outcome]):
     """Returns at once, with a receipt in which every id occurs, as it does in a large shard."""
 
     counts = SparseCounts.of(np.ones(VOCAB_SIZE, np.int64))
@@ -68,14 +68,14 @@ class IdleWorker(Worker[Any, Outcome]):
 
 def dispatch(num_tasks: int, pool: Pool) -> float:
     """Run idle tasks in at most NUM_BLOCKS blocks, and add up their receipts. Return the cost."""
-    tasks = {str(n): SimpleNamespace(name=str(n), part=None, size=1 << 30) for n in range(num_tasks)}
+    tasks = {str(n): Task(str(n), 1 << 30) for n in range(num_tasks)}
     totals = RunTotals(VOCAB_SIZE)
 
     def run() -> None:
         for outcome in pool.run(IdleWorker(), list(tasks.values()), Progress()):
-            totals.add(tasks[outcome.receipt.name], outcome)  # type: ignore[arg-type]
+            totals.add(tasks[outcome.receipt.name], outcome)
 
-    with mock.patch.object(runner, "MAX_BLOCKS", NUM_BLOCKS):
+    with mock.patch.object(work_tasks, "MAX_BLOCKS", NUM_BLOCKS):
         seconds = cpu_seconds(run)
     assert totals.per_id[0] == num_tasks
     return seconds
@@ -93,7 +93,7 @@ def polling_cost() -> float:
     statuses = TaskStatusStore(beat_seconds(NUM_WORKERS))
     for block in range(NUM_WORKERS):
         statuses.post(TaskStatus(block, f"{block:032x}", f"{block // 32:056x}", "127.0.0.1"))
-    monitor = PoolMonitor(statuses, [[SimpleNamespace(name="a", size=1)]] * NUM_WORKERS, Progress())
+    monitor = PoolMonitor(statuses, [[Task("a", 1)]] * NUM_WORKERS, Progress())
     seconds = np.median([cpu_seconds(monitor.poll) for _ in range(3)])
     statuses.erase()
     return float(seconds) / NUM_WORKERS
@@ -140,7 +140,7 @@ class Costs:
         """Return the number of cores at which the driver's work takes as long as the workers' does."""
         work = num_shards * shard_bytes / WORKER_BYTES_PER_SECOND
         for cores in range(100, num_shards, 100):
-            num_blocks = min(num_shards, max(runner.MAX_BLOCKS, 4 * cores))
+            num_blocks = min(num_shards, max(work_tasks.MAX_BLOCKS, 4 * cores))
             watching = cores * (self.poll / beat_seconds(cores) + self.check / watchdog.CHECK_SECONDS)
             if num_blocks * self.block + num_shards * self.shard > work / cores * (1 - watching):
                 return cores - 100
@@ -164,7 +164,9 @@ def main() -> None:
     print(f"A poll of {NUM_WORKERS:,} workers: {poll * NUM_WORKERS * 1e3:.0f} ms, every {every:g} s")
     print(f"The watchdog's check of them: {check * NUM_WORKERS * 1e3:.0f} ms")
     # The run's cost includes its own blocks. Its receipts were tiny, so a large receipt's cost is added.
-    num_blocks = min(runner.MAX_BLOCKS, num_shards * runner.TASK_OVERHEAD_BYTES // runner.BLOCK_BYTES)
+    num_blocks = min(
+        work_tasks.MAX_BLOCKS, num_shards * work_tasks.TASK_OVERHEAD_BYTES // work_tasks.BLOCK_BYTES
+    )
     costs = Costs(block, (first - num_blocks * block) / num_shards + task, poll, check)
     for num_shards, megabytes in product((10_000, 100_000), (64, 256, 1000)):
         cores = costs.most_cores(num_shards, megabytes * 1e6)

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
 
 from rayprep.corpus.folder import JobRecord, OutputFolder, Receipt, is_intermediate
 from rayprep.corpus.manifest import PAGES, ShardEntry
@@ -15,14 +14,14 @@ from rayprep.work.progress import Progress
 from rayprep.work.publishing import (
     ContentsWorker,
     Outcome,
-    OutputTask,
     PublishingWorker,
     TaskWriter,
     is_untouched,
     recognized,
 )
 from rayprep.work.resume import ResumeState
-from rayprep.work.runner import Runner, SerialRunner, largest_first, total_size
+from rayprep.work.runner import Runner, SerialRunner
+from rayprep.work.tasks import Task, largest_first, total_size
 
 OpenRunner = Callable[[bool], Runner]
 """Returns the runner for a job, given whether the job is small enough for threads."""
@@ -36,8 +35,8 @@ class Phase:
 
     action: str
     """What the progress display calls it, such as "tokenizing"."""
-    writer: TaskWriter[Any]
-    tasks: Sequence[OutputTask]
+    writer: TaskWriter
+    tasks: Sequence[Task]
     is_light: bool = False
     """A light phase only copies or hashes bytes, so a small one runs in the driver."""
 
@@ -45,18 +44,18 @@ class Phase:
 class Job(ABC):
     record: JobRecord
     """The job's settings, and every file that it may write."""
-    outputs: Sequence[OutputTask]
+    outputs: Sequence[Task]
     """The shards of the finished folder, each with the revision of its input."""
 
     @abstractmethod
-    def phases(self, unfinished: list[Any], cpus: int) -> Iterable[Phase]:
+    def phases(self, unfinished: list[Task], cpus: int) -> Iterable[Phase]:
         """Plan the work that writes these outputs. Intermediate results of an earlier run are reused.
 
         A generator can plan each phase from what `collect` has learnt in those before it.
         """
 
     @abstractmethod
-    def is_small(self, unfinished: list[Any]) -> bool:
+    def is_small(self, unfinished: list[Task]) -> bool:
         """Return whether threads would write these outputs in less time than Ray would add."""
 
     @abstractmethod
@@ -70,7 +69,7 @@ class Job(ABC):
         """Return whether this run accepts an earlier result whose input, settings and files all match."""
         return True
 
-    def collect(self, task: Any, outcome: Outcome) -> None:  # noqa: B027
+    def collect(self, task: Task, outcome: Outcome) -> None:  # noqa: B027
         """Take note of a task's outcome, whether it ran or was reused."""
 
 
@@ -81,12 +80,12 @@ def run_job(
     entries: dict[str, ShardEntry] = {}
     with_pages = PAGES in job.record.suffixes
 
-    def collect(task: OutputTask, outcome: Outcome) -> None:
+    def collect(task: Task, outcome: Outcome) -> None:
         job.collect(task, outcome)
         if not is_intermediate(task.output_name):
             entries[task.output_name] = outcome.receipt.entry
 
-    def reuse(state: ResumeState, tasks: Sequence[OutputTask]) -> list[OutputTask]:
+    def reuse(state: ResumeState, tasks: Sequence[Task]) -> list[Task]:
         """Collect the tasks that are already done, and return the others."""
         left = {task.output_name: task for task in tasks}
         for receipt in _reusable(job, state, dict(left), open_runner, progress):
@@ -121,7 +120,7 @@ def run_job(
 
 
 def _reusable(
-    job: Job, state: ResumeState, tasks: dict[str, OutputTask], open_runner: OpenRunner, progress: Progress
+    job: Job, state: ResumeState, tasks: dict[str, Task], open_runner: OpenRunner, progress: Progress
 ) -> Iterator[Receipt]:
     """Yield the receipts of the tasks that are done. Workers hash the inputs that have been touched."""
     doubtful, left = [], dict(tasks)

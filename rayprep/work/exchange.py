@@ -1,4 +1,8 @@
-"""Phases that pass records on to each other through storage."""
+"""Jobs whose phases read stored corpora in spans, and pass NumPy records on to each other through storage.
+
+A task writes one file with its records in the order of their buckets, and a table of where each bucket is. A
+later task reads its own bucket from every such file. So the number of files is the number of tasks.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,16 +24,19 @@ from rayprep.storage import Location
 from rayprep.work.driver import Phase
 from rayprep.work.publishing import Outcome, TaskWriter
 from rayprep.work.runner import Report
-
-# MERGED corpus/buckets
-# Records that one phase of a job hands to the next, through storage.
-#
-# A task writes one file with its records in the order of their buckets, and a table of where each bucket is.
-# A
-# later task reads its own bucket from every such file. So the number of files is the number of tasks.
+from rayprep.work.tasks import Task
 
 RECORDS, TABLE = ".records", ".table"
 ROW = np.dtype([("start", "<i8"), ("size", "<i8"), ("xxh3", "<u8")])
+
+Records = NDArray[Any]
+
+PAIR = np.dtype([("document", "<i8"), ("match", "<i8")])
+
+TaskFunction = Callable[[Task, ShardDrafts, Report], Outcome | None]
+
+SPAN_TOKENS = 1 << 25
+MANY_SPANS = 2048  # A larger corpus gets longer spans, since a task of the next phase reads from every span.
 
 
 class BucketWriter:
@@ -109,14 +116,6 @@ def read_buckets(root: Location, names: Sequence[str], buckets: range) -> Iterat
         yield root.each(read, [(name, table[number]) for name, table in zip(names, tables, strict=True)])
 
 
-# MERGED curation/pairs
-# Pairs of a document and what it matches, as NumPy records that can be stored as they are.
-
-Records = NDArray[Any]
-
-PAIR = np.dtype([("document", "<i8"), ("match", "<i8")])
-
-
 def records_of(dtype: np.dtype[Any], *columns: Any) -> Records:
     return np.asarray(np.rec.fromarrays(columns, dtype)).view(dtype)
 
@@ -132,23 +131,6 @@ def starts_run(values: NDArray[Any]) -> NDArray[np.bool_]:
     differs = np.ones(len(values), bool)
     differs[1:] = values[1:] != values[:-1]
     return differs
-
-
-# MERGED work/stages
-
-
-@dataclass(frozen=True)
-class NumberedTask:
-    name: str
-    size: int
-    number: int
-    output_name: str
-    revision: str
-    stage: str = ""
-    """The name of the method that does the task, if its output is only for a later phase."""
-
-
-TaskFunction = Callable[[NumberedTask, ShardDrafts, Report], Outcome | None]
 
 
 class Stages:
@@ -177,7 +159,7 @@ class Stages:
         """
         numbers = range(first, first + len(tasks))
         numbered = [
-            NumberedTask(name, size, number, output, self.revision, run.__name__)
+            Task(name, size, number, output, self.revision, run.__name__)
             for (name, size), number, output in zip(
                 tasks, numbers, self.output_names(run, numbers), strict=True
             )
@@ -190,27 +172,22 @@ class Stages:
 
 
 @dataclass(frozen=True)
-class CallingWriter(TaskWriter[NumberedTask]):
+class CallingWriter(TaskWriter):
     """Gives each task to a function, which needs these corpora."""
 
     corpora: list[StoredCorpus]
     run: TaskFunction
 
-    def needs(self, task: NumberedTask) -> list[str]:
+    def needs(self, task: Task) -> list[str]:
         return [(corpus.root / MANIFEST).uri for corpus in self.corpora]
 
-    def write(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> Outcome:
+    def write(self, task: Task, drafts: ShardDrafts, report: Report) -> Outcome:
         return self.run(task, drafts, report) or Outcome(Receipt(name=task.output_name, tally=Tally()))
 
 
-# MERGED work/spans
-# Cutting a corpus into spans of documents, each of which one task reads.
-
-SPAN_TOKENS = 1 << 25
-MANY_SPANS = 2048  # A larger corpus gets longer spans, since a task of the next phase reads from every span.
-
-
 class Span(NamedTuple):
+    """The documents that one task reads."""
+
     name: str
     """The name of its first shard."""
     size: int

@@ -21,7 +21,7 @@ from rayprep.sources.rows import CallableShard
 from rayprep.sources.shard import Chunk, InputShard, MissingField, ReadOptions
 from rayprep.storage import concurrently
 from rayprep.terminal import shown_name, some
-from rayprep.work.runner import total_size
+from rayprep.work.tasks import input_size
 
 # MERGED work/preflight
 
@@ -221,7 +221,7 @@ def _brief(options: ReadOptions) -> ReadOptions:
 
 def _search(shards: Sequence[InputShard], options: ReadOptions, paths: list[NamedPath]) -> list[NamedPath]:
     """Return the paths that are nowhere in a small input, or not far into some shards of a large one."""
-    size = total_size(shards)
+    size = input_size(shards)
     is_small = size is not None and size <= SEARCHED_WHOLE_BYTES and len(shards) <= SEARCHED_WHOLE_SHARDS
     shards = shards if is_small else spread(shards, SEARCHED_SHARDS)
     found: set[NamedPath] = set()

@@ -1,4 +1,4 @@
-"""The rules of resuming: which shards are already done, and which files must go."""
+"""The rules of resuming: which shards are done, which files must go, and which runs would destroy work."""
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator
@@ -31,65 +31,7 @@ from rayprep.options import ResumeOptions
 from rayprep.storage import STATE, DamagedFileError, Location, concurrently, digest
 from rayprep.terminal import some
 from rayprep.work.progress import Progress
-from rayprep.work.publishing import OutputTask
-
-# MERGED work/refusals
-# The runs that are refused because they would destroy something in their output folder.
-
-
-def refuse_clashes(job: JobRecord) -> None:
-    clashes = sorted(folders_of(job.shards).intersection(job.all_files()))
-    require(not clashes, f"{some(clashes)} would be both a file and a folder of the output; rename the input")
-
-
-def refuse_others_files(
-    root: Location, files: Collection[str], previous: JobRecord | None, job: JobRecord
-) -> None:
-    if previous is None:
-        others = [name for name in files if not name.startswith((".", f"{STATE}/"))]
-        problem = f"{root} already holds other files ({some(sorted(others), 3)})"
-    else:
-        ours = set(previous.all_files())
-        others = [name for name in job.all_files() if name in files and name not in ours]
-        others = [name for name in others if not name.startswith(f"{STATE}/")]
-        problem = f"{root} holds files that rayprep did not write and would replace ({some(others, 3)})"
-    require(not others, f"{problem}; move them, or choose another output folder")
-
-
-def differing_settings(previous: JobRecord, job: JobRecord) -> list[str]:
-    names = previous.settings | job.settings
-    return [name for name in names if previous.settings.get(name) != job.settings.get(name)]
-
-
-def refuse_other_settings(root: Location, previous: JobRecord, job: JobRecord) -> NoReturn:
-    def shown(job: JobRecord, name: str) -> str:
-        value = job.settings.get(name)
-        return f"{job.labels[name]} ({value})" if name in job.labels else repr(value)
-
-    require(
-        previous.files[0] == job.files[0],
-        f"{root} holds another command's output; choose another output folder",
-    )
-    differences = [
-        f"  {name.replace('_', ' ')}: {shown(previous, name)} there, {shown(job, name)} now"
-        for name in differing_settings(previous, job)
-    ]
-    raise RayprepError(
-        "\n".join([f"{root} was made with other settings:", *differences])
-        + "\nChoose another output folder, or pass `overwrite=True` to replace it."
-    )
-
-
-def refuse_shrinking(root: Location, finished_shards: set[str], job: JobRecord) -> None:
-    missing = sorted(finished_shards.difference(job.shards))
-    require(
-        not missing,
-        f"{root} has shards whose inputs are now ignored or missing ({some(missing)}); "
-        "check the inputs, or pass `prune=True` to delete those shards",
-    )
-
-
-# MERGED work/resume
+from rayprep.work.tasks import Task
 
 
 class ResumeState:
@@ -101,12 +43,12 @@ class ResumeState:
         self._job, self._options, self._progress = job, options, progress
         self._has_begun = False
         self.settings_digest = digest(job.settings)
-        refuse_clashes(job)
+        _refuse_clashes(job)
         self._sizes = folder.sizes()
         if complete_update(folder, self._sizes, progress.advance):
             self._sizes = folder.sizes()
         self._previous = previous = folder.read_job()
-        refuse_others_files(folder.root, self._sizes, previous, job)
+        _refuse_others_files(folder.root, self._sizes, previous, job)
 
         self.folder = replace(folder, is_staging=bool(previous and previous.files[0] in self._sizes))
         self._places = [] if options.overwrite else self._places_to_reuse(folder)
@@ -121,14 +63,14 @@ class ResumeState:
             with suppress(OSError, RayprepError):  # The first failure is the one to report.
                 self._abort_uploads(self._job)
 
-    def finished(self, tasks: Iterable[OutputTask]) -> Iterator[Receipt]:
+    def finished(self, tasks: Iterable[Task]) -> Iterator[Receipt]:
         """Yield the receipt of each of these tasks that is finished, and was made from its revision."""
 
-        def receipts(task: OutputTask) -> list[tuple[OutputFolder, str]]:
+        def receipts(task: Task) -> list[tuple[OutputFolder, str]]:
             paths = ((place, place.path_of(receipt_path(task.output_name))) for place in self._places)
             return [(place, path) for place, path in paths if task.revision and path in self._sizes]
 
-        def find(task: OutputTask) -> Receipt | None:
+        def find(task: Task) -> Receipt | None:
             for place, path in receipts(task):
                 if (receipt := read_receipt(place.root / path)) and self._is_valid(place, receipt, task):
                     self._found[task.output_name] = place
@@ -173,15 +115,15 @@ class ResumeState:
         if not (previous := self._previous):
             return [folder]
         update = folder.read_job(staged(JOB)) if self.folder.is_staging else None
-        stages = [self.folder] if update and not differing_settings(update, self._job) else []
+        stages = [self.folder] if update and not _differing_settings(update, self._job) else []
         resumed = update if stages and update and set(self._job.shards) <= set(update.shards) else None
         if resumed and resumed.overwrites:
             self._refuse_shrinking(resumed.shards, self.folder)
             return stages
-        if differing_settings(previous, self._job):
+        if _differing_settings(previous, self._job):
             # If the earlier run finished nothing, there is nothing to protect, and this run starts again.
             if self.folder.is_staging or any(name.endswith(RECEIPT) for name in self._sizes):
-                refuse_other_settings(folder.root, previous, self._job)
+                _refuse_other_settings(folder.root, previous, self._job)
             return []
         self._refuse_shrinking((resumed or previous).shards, folder)
         return [*stages, folder]
@@ -191,8 +133,12 @@ class ResumeState:
         # Once the job was finished, its shards count even if their receipts are lost.
         done = set(self._previous.shards if self._previous and self.folder.is_staging else ())
         done.update(name for name in wanted if place.path_of(receipt_path(name)) in self._sizes)
-        if not self._options.prune:
-            refuse_shrinking(place.root, done.intersection(wanted), self._job)
+        missing = sorted(done.intersection(wanted).difference(self._job.shards))
+        require(
+            self._options.prune or not missing,
+            f"{place.root} has shards whose inputs are now ignored or missing ({some(missing)}); "
+            "check the inputs, or pass `prune=True` to delete those shards",
+        )
 
     def _stale(self, previous: JobRecord, unfinished: list[str]) -> set[str]:
         for name in unfinished:
@@ -226,7 +172,7 @@ class ResumeState:
                 root.uri, lambda name: name in ours or name.startswith(f"{STATE}/")
             )
 
-    def _is_valid(self, place: OutputFolder, receipt: Receipt, task: OutputTask) -> bool:
+    def _is_valid(self, place: OutputFolder, receipt: Receipt, task: Task) -> bool:
         if (receipt.revision, receipt.settings_digest) != (task.revision, self.settings_digest):
             return False
         try:
@@ -239,3 +185,46 @@ class ResumeState:
 
 def _has_sizes(place: OutputFolder, shard: ShardEntry, sizes: dict[str, int]) -> bool:
     return all(sizes.get(place.path_of(shard.name + end)) == it.size for end, it in shard.files.items())
+
+
+def _refuse_clashes(job: JobRecord) -> None:
+    clashes = sorted(folders_of(job.shards).intersection(job.all_files()))
+    require(not clashes, f"{some(clashes)} would be both a file and a folder of the output; rename the input")
+
+
+def _refuse_others_files(
+    root: Location, files: Collection[str], previous: JobRecord | None, job: JobRecord
+) -> None:
+    if previous is None:
+        others = [name for name in files if not name.startswith((".", f"{STATE}/"))]
+        problem = f"{root} already holds other files ({some(sorted(others), 3)})"
+    else:
+        ours = set(previous.all_files())
+        others = [name for name in job.all_files() if name in files and name not in ours]
+        others = [name for name in others if not name.startswith(f"{STATE}/")]
+        problem = f"{root} holds files that rayprep did not write and would replace ({some(others, 3)})"
+    require(not others, f"{problem}; move them, or choose another output folder")
+
+
+def _differing_settings(previous: JobRecord, job: JobRecord) -> list[str]:
+    names = previous.settings | job.settings
+    return [name for name in names if previous.settings.get(name) != job.settings.get(name)]
+
+
+def _refuse_other_settings(root: Location, previous: JobRecord, job: JobRecord) -> NoReturn:
+    def shown(job: JobRecord, name: str) -> str:
+        value = job.settings.get(name)
+        return f"{job.labels[name]} ({value})" if name in job.labels else repr(value)
+
+    require(
+        previous.files[0] == job.files[0],
+        f"{root} holds another command's output; choose another output folder",
+    )
+    differences = [
+        f"  {name.replace('_', ' ')}: {shown(previous, name)} there, {shown(job, name)} now"
+        for name in _differing_settings(previous, job)
+    ]
+    raise RayprepError(
+        "\n".join([f"{root} was made with other settings:", *differences])
+        + "\nChoose another output folder, or pass `overwrite=True` to replace it."
+    )

@@ -178,7 +178,7 @@ def test_s3_to_s3_with_a_kill_and_a_resume(cluster, store, prefix, local, tmp_pa
 
 
 def test_shards_on_s3_are_cut_for_the_workers_to_come(cluster, store, prefix, local, monkeypatch):
-    monkeypatch.setattr("rayprep.work.runner.MIN_PART_BYTES", 20_000)
+    monkeypatch.setattr("rayprep.work.tasks.MIN_PART_BYTES", 20_000)
     store.upload(local.text, f"{prefix}/text")
 
     tokenize(cluster, f"{prefix}/text", f"{prefix}/tokens", workers=16)

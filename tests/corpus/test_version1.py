@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rayprep
-from rayprep.work import runner
+from rayprep.work import tasks
 from tests.texts import contents, write_jsonl
 from tests.tiny import documents, identities, ids_of, rewritten, tokenize
 from tests.tokenizers_used import auto
@@ -89,7 +89,7 @@ def test_the_unfinished_folder_is_finished(tmp_path, out, monkeypatch, reuses_pa
         rayprep.load(out)
     if reuses_parts:
         monkeypatch.setattr(
-            "rayprep.commands.tokenize.job.balanced_tasks", lambda todo, *_: runner.split(*todo, 128)
+            "rayprep.commands.tokenize.job.balanced_tasks", lambda todo, *_: tasks.split(*todo, 128)
         )
         orchard = inputs / "inland/orchard.jsonl"
         orchard.write_bytes(orchard.read_bytes().replace(b"text", b"TEXT", 1))  # only the part has it now

@@ -7,7 +7,7 @@ import pytest
 
 import rayprep
 from rayprep import RayprepError, cli
-from rayprep.work import runner
+from rayprep.work import runner, tasks
 from tests.commands.tokenize.test_splitting import cut_up
 from tests.records.filtering import INPUTS, SAMPLED, as_jsonl, as_parquet, kept_column, kept_positions
 from tests.texts import contents, real_texts, write_jsonl
@@ -175,7 +175,7 @@ def test_nothing_after_the_limit_is_read(tmp_path, out):
 def test_a_trial_of_a_huge_shard_is_not_split_and_needs_no_ray(tmp_path, out, monkeypatch):
     texts = real_texts()[:1000]
     inputs = write_jsonl(tmp_path / "a.jsonl", texts)
-    monkeypatch.setattr(runner, "FAST_JOB_BYTES", runner.TASK_OVERHEAD_BYTES + 50_000)
+    monkeypatch.setattr(runner, "FAST_JOB_BYTES", tasks.TASK_OVERHEAD_BYTES + 50_000)
     monkeypatch.setattr(runner, "SLOW_JOB_BYTES", runner.FAST_JOB_BYTES)
     monkeypatch.setattr("rayprep.commands.stream.input.PART_BYTES", 1000)
     cut_up(monkeypatch, part_bytes=1000)

@@ -138,7 +138,7 @@ def test_a_large_pair_is_split_and_gives_the_same_corpus(tmp_path, monkeypatch):
     assert parts[2].lines_before() == len(found[0]) + len(found[1])
 
     tokenize(prefix, tmp_path / "whole")
-    monkeypatch.setattr("rayprep.work.runner.MIN_PART_BYTES", 100)
+    monkeypatch.setattr("rayprep.work.tasks.MIN_PART_BYTES", 100)
     monkeypatch.setattr("rayprep.work.runner.ThreadRunner.cpus", 2)
     tokenize(prefix, tmp_path / "split", workers=None)
     assert contents(tmp_path / "split") == contents(tmp_path / "whole")
@@ -277,6 +277,6 @@ def test_nothing_of_a_corpus_is_lost_in_silence(tmp_path):
 
 
 def test_actors_read_the_parts_of_a_pair(shared_ray, tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.work.runner.MIN_PART_BYTES", 100)
+    monkeypatch.setattr("rayprep.work.tasks.MIN_PART_BYTES", 100)
     prefix = build(tmp_path / "a", RANDOM, sentence=4)
     assert documents(tokenize(prefix, tmp_path / "out", workers=2)) == RANDOM

@@ -43,7 +43,7 @@ def test_each_format_and_odd_names_give_the_local_bytes(place, tmp_path, workers
 
 
 def test_large_files_are_cut_into_parts_and_joined(place, tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.work.runner.MIN_PART_BYTES", 30_000)
+    monkeypatch.setattr("rayprep.work.tasks.MIN_PART_BYTES", 30_000)
     monkeypatch.setattr("rayprep.sources.input_file.SMALL_FILE_BYTES", 0)
     monkeypatch.setattr(ThreadRunner, "cpus", 4)
     records = [{"id": number, "text": text} for number, text in enumerate(real_texts()[:300])]

@@ -17,9 +17,10 @@ from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Ids, Tally, offsets_of
 from rayprep.storage import Location
 from rayprep.work.driver import Phase
-from rayprep.work.exchange import NumberedTask, Records, Stages, read_span, records_of, write_buckets
+from rayprep.work.exchange import Records, Stages, read_span, records_of, write_buckets
 from rayprep.work.publishing import Outcome
 from rayprep.work.runner import Report
+from rayprep.work.tasks import Task
 
 # MERGED work/blending/exclusion
 # Finding the sources' documents whose tokens are those of a document in an excluded corpus.
@@ -50,7 +51,7 @@ class Exclusion(Stages):
             self.phase("excluding", self.match, partitions),
         ]
 
-    def hash(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
+    def hash(self, task: Task, drafts: ShardDrafts, report: Report) -> None:
         number, span = self._spans[task.number]
         records, has_tokens = np.empty(len(span.documents), DIGEST), np.empty(len(span.documents), bool)
         records["span"], records["position"] = task.number, np.arange(len(records))
@@ -62,7 +63,7 @@ class Exclusion(Stages):
         hashes = records["digest"].copy().view("<u8")[::2]
         write_buckets(drafts, records, bucket_of(hashes, self._num_partitions), self._num_partitions)
 
-    def match(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
+    def match(self, task: Task, drafts: ShardDrafts, report: Report) -> None:
         records = self.read(drafts.folder.root, self.hash, range(len(self._spans)), task.number, DIGEST)
         own, others = np.split(records, [records["span"].searchsorted(self._num_source_spans)])
         found = own[pc.is_in(_digests(own), _digests(others)).to_numpy(zero_copy_only=False)]
@@ -127,7 +128,7 @@ class Drawing(Stages):
     def excluded(self, root: Location, span: int) -> Ids:
         return self._exclusion.excluded(root, span)
 
-    def count(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> Outcome:
+    def count(self, task: Task, drafts: ShardDrafts, report: Report) -> Outcome:
         """The receipt tallies what is not excluded, and its counts are the tokens of each bucket."""
         source, span = self._sources.spans[task.number]
         scanner, (first, end) = self._sources.scanners[source], self._first_buckets[source : source + 2]

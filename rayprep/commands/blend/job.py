@@ -39,9 +39,10 @@ from rayprep.sources.splits import TRAIN
 from rayprep.storage import Location, digest
 from rayprep.terminal import plural, some
 from rayprep.work.driver import Job, Phase
-from rayprep.work.exchange import CallingWriter, NumberedTask
+from rayprep.work.exchange import CallingWriter
 from rayprep.work.publishing import Outcome
-from rayprep.work.runner import FAST_JOB_BYTES, TASK_OVERHEAD_BYTES, Report
+from rayprep.work.runner import FAST_JOB_BYTES, Report
+from rayprep.work.tasks import TASK_OVERHEAD_BYTES, Task
 
 # By default a large blend gets larger shards instead of more, but only up to a point.
 MIN_SHARD_TOKENS, MAX_SHARD_TOKENS, MANY_SHARDS = 100_000_000, 1_000_000_000, 4096
@@ -72,14 +73,14 @@ class BlendJob(Job):
         most_tokens = sum(self._quotas([corpus.manifest.total.num_tokens for corpus in sources.corpora]))
         self._most_bytes = most_tokens * sources.token_bytes
         names = [f"part-{number:05}" for number in range(self._num_shards(most_tokens))]
-        self.outputs = [NumberedTask(name, 0, n, name, self._revision) for n, name in enumerate(names)]
+        self.outputs = [Task(name, 0, n, name, self._revision) for n, name in enumerate(names)]
         self.record = self._record(names)
         self._tallies: dict[str, dict[int, Tally]] = defaultdict(dict)
         self._counts = {"": np.zeros(sources.tokenizer.vocab_size, np.int64)}
         """The sum of the receipts' counts for each stage. The shards, which have no stage, count ids."""
         self._uses: list[SourceUse] = []
 
-    def phases(self, unfinished: list[NumberedTask], cpus: int) -> Iterator[Phase]:
+    def phases(self, unfinished: list[Task], cpus: int) -> Iterator[Phase]:
         sources, options = self._sources, self._options
         drawing = Drawing(sources, Exclusion(sources, self._revision), options.seed)
         self._counts["count"] = np.zeros(drawing.num_buckets, np.int64)
@@ -105,12 +106,12 @@ class BlendJob(Job):
         tasks = [replace(task, size=size * (task.number < num_shards)) for task in unfinished]
         yield Phase("writing", CallingWriter(sources.corpora, write), tasks)
 
-    def is_small(self, unfinished: list[NumberedTask]) -> bool:
+    def is_small(self, unfinished: list[Task]) -> bool:
         read = sum(TASK_OVERHEAD_BYTES + shard.size for corpus in self._corpora for shard in corpus.shards)
         written = TASK_OVERHEAD_BYTES * len(self.outputs) + self._most_bytes
         return max(read, written) <= FAST_JOB_BYTES
 
-    def collect(self, task: NumberedTask, outcome: Outcome) -> None:
+    def collect(self, task: Task, outcome: Outcome) -> None:
         self._tallies[task.stage][task.number] = outcome.receipt.tally
         if task.stage in self._counts:
             outcome.receipt.counts.add_to(self._counts[task.stage])
@@ -205,7 +206,7 @@ def _write_shard(
     starts: NDArray[np.int64],
     num_shards: int,
     uses: list[SourceUse],
-    task: NumberedTask,
+    task: Task,
     drafts: ShardDrafts,
     report: Report,
 ) -> Outcome:

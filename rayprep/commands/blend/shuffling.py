@@ -26,9 +26,10 @@ from rayprep.corpus.writer import Layout, ShardDrafts, ShardWriter
 from rayprep.documents import Ids, Tally, batches_of, offsets_of
 from rayprep.storage import Location
 from rayprep.work.driver import Phase
-from rayprep.work.exchange import BucketWriter, NumberedTask, Stages, read_buckets, read_span
+from rayprep.work.exchange import BucketWriter, Stages, read_buckets, read_span
 from rayprep.work.publishing import Outcome
 from rayprep.work.runner import Report
+from rayprep.work.tasks import Task
 
 # A bucket is read with a request for each file, so a blend of many files gets larger buckets.
 REQUEST_BYTES = 256 << 10
@@ -72,7 +73,7 @@ class Shuffle(Stages):
         spans = [self._sources.spans[load.span][1] for load in self.loads]
         return [self.phase("scattering", self.scatter, [span[:2] for span in spans])]
 
-    def scatter(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> Outcome:
+    def scatter(self, task: Task, drafts: ShardDrafts, report: Report) -> Outcome:
         """The receipt tallies the copies, and its counts are the tokens of each bucket."""
         tables = self._copies(drafts.folder.root, self.loads[task.number], report)
         writer, per_bucket = BucketWriter(drafts, self.num_buckets), np.zeros(self.num_buckets, np.int64)

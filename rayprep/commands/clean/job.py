@@ -37,9 +37,10 @@ from rayprep.storage import Location, digest
 from rayprep.terminal import some
 from rayprep.tokenizer.spec import token_bytes
 from rayprep.work.driver import Job, Phase
-from rayprep.work.exchange import BucketWriter, CallingWriter, NumberedTask, Records, Stages
+from rayprep.work.exchange import BucketWriter, CallingWriter, Records, Stages
 from rayprep.work.publishing import Outcome
-from rayprep.work.runner import FAST_JOB_BYTES, TASK_OVERHEAD_BYTES, Report
+from rayprep.work.runner import FAST_JOB_BYTES, Report
+from rayprep.work.tasks import TASK_OVERHEAD_BYTES, Task
 
 # MERGED work/searching
 # A search of a corpus for the documents to remove.
@@ -98,7 +99,7 @@ class Search(Stages, ABC):
     def settled(self, drafts: ShardDrafts) -> Iterator[Records]:
         """Yield the records of all removals, in the order of the documents."""
 
-    def settle(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
+    def settle(self, task: Task, drafts: ShardDrafts, report: Report) -> None:
         writer = BucketWriter(drafts, len(self.corpus.shards))
         for found in self.settled(drafts):
             writer.write(found, self.corpus.first_documents.searchsorted(found["document"], side="right") - 1)
@@ -121,7 +122,7 @@ class CleaningJob(Job):
         manifest = self._corpus.manifest
         self._per_id = np.zeros(manifest.tokenizer.vocab_size, np.int64)
         self.outputs = [
-            NumberedTask(shard.name, shard.size, number, shard.name, search.revision)
+            Task(shard.name, shard.size, number, shard.name, search.revision)
             for number, shard in enumerate(manifest.shards)
         ]
         suffixes = {suffix for shard in manifest.shards for suffix in shard.files}
@@ -133,17 +134,17 @@ class CleaningJob(Job):
             corpora=[_path_from(root, corpus.location) for corpus in search.corpora],
         )
 
-    def phases(self, unfinished: list[NumberedTask], cpus: int) -> list[Phase]:
+    def phases(self, unfinished: list[Task], cpus: int) -> list[Phase]:
         search = self._search
         writer = CallingWriter(search.corpora, functools.partial(_copy_shard, search))
         settling = search.phase("deciding", search.settle, [("all shards", 0)])
         return [*search.phases(), settling, Phase("writing", writer, unfinished)]
 
-    def is_small(self, unfinished: list[NumberedTask]) -> bool:
+    def is_small(self, unfinished: list[Task]) -> bool:
         shards = (shard for corpus in self._search.corpora for shard in corpus.shards)
         return sum(TASK_OVERHEAD_BYTES + shard.size for shard in shards) <= FAST_JOB_BYTES
 
-    def collect(self, task: NumberedTask, outcome: Outcome) -> None:
+    def collect(self, task: Task, outcome: Outcome) -> None:
         outcome.receipt.counts.add_to(self._per_id)
 
     def finish(self, folder: OutputFolder, shards: list[ShardEntry]) -> None:
@@ -169,7 +170,7 @@ class CleaningJob(Job):
         )
 
 
-def _copy_shard(search: Search, task: NumberedTask, drafts: ShardDrafts, report: Report) -> Outcome:
+def _copy_shard(search: Search, task: Task, drafts: ShardDrafts, report: Report) -> Outcome:
     corpus, manifest = search.corpus, search.corpus.manifest
     shard, first = corpus.shards[task.number], int(corpus.first_documents[task.number])
     verdict = search.verdict(

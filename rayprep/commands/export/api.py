@@ -36,8 +36,9 @@ from rayprep.training.dataset import PackedDataset
 from rayprep.work.driver import Job, Phase, run_job
 from rayprep.work.progress import Progress, displayed
 from rayprep.work.publishing import Outcome, TaskWriter
-from rayprep.work.runner import SMALL_EXPORT_BYTES, TASK_OVERHEAD_BYTES, Report
+from rayprep.work.runner import SMALL_EXPORT_BYTES, Report
 from rayprep.work.running import Runners
+from rayprep.work.tasks import TASK_OVERHEAD_BYTES, Task
 
 # MERGED exports/formats
 # The table of export formats.
@@ -84,14 +85,15 @@ class ExportManifest(Versioned, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class ExportWriter(TaskWriter[OutputShard]):
+class ExportWriter(TaskWriter):
     export: Export
+    shards: list[OutputShard]
 
-    def needs(self, task: OutputShard) -> list[str]:
+    def needs(self, task: Task) -> list[str]:
         return [(self.export.corpus.root / MANIFEST).uri]
 
-    def write(self, task: OutputShard, drafts: ShardDrafts, report: Report) -> Outcome:
-        tally = self.export.write(task, drafts)
+    def write(self, task: Task, drafts: ShardDrafts, report: Report) -> Outcome:
+        tally = self.export.write(self.shards[task.number], drafts)
         report(task.size, tally.num_tokens)
         return Outcome(Receipt(name=task.output_name, tally=tally))
 
@@ -100,7 +102,8 @@ class ExportJob(Job):
     def __init__(self, export: Export) -> None:
         self._export = export
         self._other_files = export.other_files()
-        self.outputs = export.output_shards()
+        self._shards = export.output_shards()
+        self.outputs = [Task(it.name, it.size, n, it.name, it.revision) for n, it in enumerate(self._shards)]
         self.record = JobRecord(
             settings=export.settings,
             shards=[output.name for output in self.outputs],
@@ -108,10 +111,10 @@ class ExportJob(Job):
             files=[DONE, *sorted(self._other_files)],
         )
 
-    def phases(self, unfinished: list[OutputShard], cpus: int) -> list[Phase]:
-        return [Phase("writing", ExportWriter(self._export), unfinished)]
+    def phases(self, unfinished: list[Task], cpus: int) -> list[Phase]:
+        return [Phase("writing", ExportWriter(self._export, self._shards), unfinished)]
 
-    def is_small(self, unfinished: list[OutputShard]) -> bool:
+    def is_small(self, unfinished: list[Task]) -> bool:
         return sum(TASK_OVERHEAD_BYTES + output.size for output in unfinished) <= SMALL_EXPORT_BYTES
 
     def finish(self, folder: OutputFolder, shards: list[ShardEntry]) -> None:

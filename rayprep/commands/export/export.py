@@ -42,10 +42,6 @@ class OutputShard:
     span: range
     """The corpus's documents that it holds, or for `pack` its rows."""
 
-    @property
-    def output_name(self) -> str:
-        return self.name
-
 
 class Export(ABC):
     """By default, an export has an output shard for each shard of the corpus. It is pickled to each actor."""

@@ -17,8 +17,9 @@ from rayprep.corpus.stored import StoredCorpus
 from rayprep.options import PathLike, RunOptions
 from rayprep.storage import SMALL_FILE_BYTES
 from rayprep.work.progress import Progress, displayed
-from rayprep.work.runner import Report, Runner, ThreadRunner, Worker, largest_first, total_size
+from rayprep.work.runner import Report, Runner, ThreadRunner, Worker
 from rayprep.work.running import Runners
+from rayprep.work.tasks import Task, largest_first, total_size
 
 # MERGED work/verifying
 # The job of `verify`: checking a whole corpus against its manifest.
@@ -28,21 +29,22 @@ Findings = tuple[SparseCounts, Problems]
 
 
 @dataclass(frozen=True)
-class ShardVerifier(Worker[ShardEntry, Findings]):
+class ShardVerifier(Worker[Findings]):
     corpus: StoredCorpus
 
-    def needs(self, task: ShardEntry) -> list[str]:
+    def needs(self, task: Task) -> list[str]:
         return [(self.corpus.root / MANIFEST).uri]
 
-    def is_remote(self, task: ShardEntry) -> bool:
+    def is_remote(self, task: Task) -> bool:
         return not self.corpus.root.is_local
 
-    def work(self, task: ShardEntry, report: Report) -> Callable[[], Findings]:
+    def work(self, task: Task, report: Report) -> Callable[[], Findings]:
+        shard = self.corpus.shards[task.number]
         # Nearly all of a small remote shard's time goes in waiting for its few requests.
         if self.is_remote(task) and task.size <= SMALL_FILE_BYTES:
-            report(task.size, task.num_tokens)
-            return functools.partial(self._check, task, lambda num_bytes, num_tokens: None)
-        findings = self._check(task, report)
+            report(task.size, shard.num_tokens)
+            return functools.partial(self._check, shard, lambda num_bytes, num_tokens: None)
+        findings = self._check(shard, report)
         return lambda: findings
 
     def _check(self, shard: ShardEntry, report: Report) -> Findings:
@@ -70,8 +72,9 @@ class ShardVerifier(Worker[ShardEntry, Findings]):
 def find_problems(corpus: StoredCorpus, runner: Runner, progress: Progress) -> Problems:
     """Return the cause for each damaged shard or file, by name."""
     per_id, problems = np.zeros(corpus.manifest.tokenizer.vocab_size, np.int64), Problems()
-    progress.start("verifying", total_size(corpus.shards))
-    with closing(runner.run(ShardVerifier(corpus), largest_first(corpus.shards), progress)) as findings:
+    tasks = [Task(shard.name, shard.size, number) for number, shard in enumerate(corpus.shards)]
+    progress.start("verifying", total_size(tasks))
+    with closing(runner.run(ShardVerifier(corpus), largest_first(tasks), progress)) as findings:
         for counts, found in findings:
             counts.add_to(per_id)
             problems |= found

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol, Self
 
@@ -17,12 +17,11 @@ from rayprep.options import RecordOptions
 from rayprep.packing.options import PackingOptions
 from rayprep.packing.stats import PackingStats, label_warnings
 from rayprep.records.processor import ChunkProcessor, nothing_left
-from rayprep.sources.shard import InputShard
 from rayprep.tokenizer.prepared import prepare_tokenizer
 from rayprep.tokenizer.spec import EncodingOptions
 from rayprep.work.inputs import PreparedInputs
 from rayprep.work.preflight import confirm_named_fields
-from rayprep.work.runner import MAX_BLOCKS, split, total_size
+from rayprep.work.tasks import MAX_BLOCKS, Task, input_size, split
 
 # Workers can get only so far ahead of the trainers, so all of them stay busy only if tasks are short.
 PART_BYTES = 16 << 20
@@ -30,24 +29,15 @@ PART_BYTES = 16 << 20
 Chunks = Generator[tuple[Documents, Tally]]
 
 
-@dataclass(frozen=True)
-class StreamTask:
-    number: int
-    name: str
-    size: int | None = None
-    shard: InputShard | None = None
-    """None if the reader has only one thing to read."""
-
-
 class DocumentReader(Protocol):
-    def read(self, task: StreamTask) -> Chunks: ...
+    def read(self, task: Task) -> Chunks: ...
 
 
 @dataclass(frozen=True)
 class ShardReader:
     processor: ChunkProcessor
 
-    def read(self, task: StreamTask) -> Chunks:
+    def read(self, task: Task) -> Chunks:
         assert task.shard
         return ((chunk.documents, chunk.tally) for chunk in self.processor.chunks(task.shard))
 
@@ -56,7 +46,7 @@ class ShardReader:
 class CorpusReader:
     corpus: StoredCorpus
 
-    def read(self, task: StreamTask) -> Chunks:
+    def read(self, task: Task) -> Chunks:
         chunks = CorpusScanner(self.corpus).chunks(range(self.corpus.manifest.total.num_documents))
         return ((chunk.documents, Tally()) for chunk in chunks)
 
@@ -64,7 +54,7 @@ class CorpusReader:
 @dataclass(frozen=True)
 class StreamInput:
     reader: DocumentReader
-    tasks: list[StreamTask]
+    tasks: list[Task]
     tokenizer: TokenizerInfo
     has_masks: bool
     warnings: list[str]
@@ -77,14 +67,14 @@ class StreamInput:
     def of_inputs(cls, inputs: PreparedInputs, dataset_reader: DocumentReader | None = None) -> Self:
         """A Ray Dataset has no shards, so it comes with a reader of its own."""
         shards, processor = inputs.found.shards, inputs.processor
-        part_bytes = max(PART_BYTES, (total_size(shards) or 0) // MAX_BLOCKS)
+        part_bytes = max(PART_BYTES, (input_size(shards) or 0) // MAX_BLOCKS)
         parts = shards
         if not inputs.options.limit:  # A part could not know how many records come before it.
-            parts = [task.shard for shard in shards for task in split(shard, part_bytes)]
-        tasks = [StreamTask(number, part.name, part.size, part) for number, part in enumerate(parts)]
+            parts = [task.input for shard in shards for task in split(shard, part_bytes)]
+        tasks = [replace(Task.of(part), number=number) for number, part in enumerate(parts)]
         return cls(
             dataset_reader or ShardReader(processor),
-            tasks or [StreamTask(0, "dataset")],
+            tasks or [Task("dataset", 0)],
             processor.spec.info,
             processor.encoder.kind.has_masks,
             inputs.warnings,
@@ -103,7 +93,7 @@ class StreamInput:
                 info.vocabulary_digest == manifest.tokenizer.vocabulary_digest,
                 f"{corpus.root} was made with {manifest.tokenizer.name}, not {info.name}",
             )
-        reader, tasks = CorpusReader(corpus), [StreamTask(0, corpus.root.uri)]
+        reader, tasks = CorpusReader(corpus), [Task(corpus.root.uri, 0)]
         return cls(reader, tasks, manifest.tokenizer, manifest.has_masks, corpus.warnings, corpus.tallies)
 
     @property

@@ -17,7 +17,7 @@ import ray.data
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rayprep.commands.stream.input import Chunks, DocumentReader, StreamInput, StreamTask
+from rayprep.commands.stream.input import Chunks, DocumentReader, StreamInput
 from rayprep.commands.stream.packer import BatchingOptions, Packer
 from rayprep.documents import Tally
 from rayprep.errors import RayprepError, require
@@ -32,6 +32,7 @@ from rayprep.work.ray.monitor import tagged, watchdog
 from rayprep.work.ray.pool import Pool
 from rayprep.work.ray.session import cluster_cpus, connected, skip_restart_warning
 from rayprep.work.runner import Report, Runner, SerialRunner, Worker
+from rayprep.work.tasks import Task
 
 MAX_DEFAULT_WORKERS = 8  # They reserve no CPU, so they must not fill a large cluster.
 NAMESPACE = "rayprep"
@@ -80,14 +81,11 @@ class PackerHandle:
 
 
 @dataclass(frozen=True)
-class StreamWorker(Worker[StreamTask, tuple[int, Tally]]):
+class StreamWorker(Worker[tuple[int, Tally]]):
     reader: DocumentReader
     packer: Any
 
-    def needs(self, task: StreamTask) -> list[str]:
-        return [task.shard.local_path] if task.shard and task.shard.local_path else []
-
-    def work(self, task: StreamTask, report: Report) -> Callable[[], tuple[int, Tally]]:
+    def work(self, task: Task, report: Report) -> Callable[[], tuple[int, Tally]]:
         total, number, sent = Tally(), 0, None
         with closing(self.reader.read(task)) as chunks:
             for documents, tally in chunks:
@@ -175,7 +173,7 @@ class DatasetReader:
     processor: ChunkProcessor
     workers: int | None
 
-    def read(self, task: StreamTask) -> Chunks:
+    def read(self, task: Task) -> Chunks:
         dataset = in_order(self.dataset)
         compat.disable_no_progress_timeout(dataset)  # A trainer may pause for any time.
         if self.workers == 0:

@@ -5,12 +5,13 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from rayprep.commands.tokenize.worker import LISTED_SKIPS, Joiner, JoinTask, ShardWorker
+from rayprep.commands.tokenize.worker import LISTED_SKIPS, Joiner, ShardWorker
 from rayprep.corpus.folder import JobRecord, OutputFolder, Receipt, receipt_path
 from rayprep.corpus.manifest import COUNTS, MANIFEST, TOKENIZER, ShardEntry
 from rayprep.corpus.writer import finish_corpus
@@ -21,18 +22,20 @@ from rayprep.records.processor import nothing_left
 from rayprep.sources.files import FileShard
 from rayprep.sources.shard import InputShard
 from rayprep.tokenizer.patterns import has_uncommon_pattern
+from rayprep.work.breakdown import Breakdown
 from rayprep.work.driver import Job, OpenRunner, Phase
 from rayprep.work.inputs import PreparedInputs
 from rayprep.work.preflight import confirm_named_fields
 from rayprep.work.progress import Progress
-from rayprep.work.publishing import Breakdown, Outcome
-from rayprep.work.runner import ShardTask, balanced_tasks, largest_first, total_size
+from rayprep.work.publishing import Outcome
+from rayprep.work.tasks import Task, balanced_tasks, input_size, largest_first
 
-# MERGED work/totals
-# The driver's running totals. They grow with shards plus vocabulary, never with their product.
+JOIN = "join"
 
 
 class RunTotals:
+    """The driver's running totals. They grow with shards plus vocabulary, never with their product."""
+
     def __init__(self, vocab_size: int, by: str | None = None) -> None:
         self.breakdown = Breakdown(by) if by else None
         self.per_id = np.zeros(vocab_size, np.int64)
@@ -42,8 +45,8 @@ class RunTotals:
         self._num_audited = self._num_fallbacks = 0
         self._skipped: list[tuple[str, int, SkippedRecord]] = []
 
-    def add(self, task: ShardTask, outcome: Outcome) -> None:
-        receipt, part = outcome.receipt, task.part or 0
+    def add(self, task: Task, outcome: Outcome) -> None:
+        receipt, part = outcome.receipt, task.number
         receipt.counts.add_to(self.per_id)
         self._parts[task.name][part] = receipt.tally, receipt.num_lines
         if self.breakdown and outcome.breakdown:
@@ -83,9 +86,6 @@ class RunTotals:
         }
 
 
-# MERGED work/tokenizing
-
-
 class TokenizeJob(Job):
     """The first phase tokenizes whole shards and the parts of large ones. The second joins those parts."""
 
@@ -95,7 +95,7 @@ class TokenizeJob(Job):
         self._tokenizer = inputs.processor.spec.info
         self._tokenizer_files = inputs.tokenizer.files()
         self.totals = RunTotals(self._tokenizer.vocab_size)
-        self.outputs = [ShardTask(shard) for shard in inputs.found.shards]
+        self.outputs = [Task.of(shard) for shard in inputs.found.shards]
         self.record = JobRecord(
             settings=inputs.processor.settings,
             shards=[task.name for task in self.outputs],
@@ -104,14 +104,14 @@ class TokenizeJob(Job):
             labels={"tokenizer": self._tokenizer.name},
         )
 
-    def phases(self, unfinished: list[ShardTask], cpus: int) -> list[Phase]:
-        tasks = _tasks(self._inputs, [task.shard for task in unfinished], cpus)
+    def phases(self, unfinished: list[Task], cpus: int) -> list[Phase]:
+        tasks = _tasks(self._inputs, [task.input for task in unfinished], cpus)
         parts = defaultdict(list)
         for task in tasks:
-            if task.part is not None:
+            if task.output_name != task.name:
                 parts[task.name].append(task.output_name)
-        joins = [JoinTask(task.shard, parts[task.name]) for task in unfinished if task.name in parts]
-        joiner = Joiner(self._worker.layout, self._tokenizer.vocab_size)
+        joins = [replace(task, stage=JOIN) for task in unfinished if task.name in parts]
+        joiner = Joiner(self._worker.layout, self._tokenizer.vocab_size, parts)
         return [
             Phase("tokenizing", self._worker, tasks),
             Phase("joining parts", joiner, joins, is_light=True),
@@ -120,8 +120,8 @@ class TokenizeJob(Job):
     def preflight(self) -> None:
         self._inputs.check_fields()
 
-    def is_small(self, unfinished: list[ShardTask]) -> bool:
-        return self._inputs.fit_threads([task.shard for task in unfinished])
+    def is_small(self, unfinished: list[Task]) -> bool:
+        return self._inputs.fit_threads([task.input for task in unfinished])
 
     def can_reuse(self, receipt: Receipt) -> bool:
         tally, filters = receipt.tally, self._inputs.processor.filters
@@ -161,8 +161,8 @@ class TokenizeJob(Job):
     def _is_uncommon(self) -> bool:
         return has_uncommon_pattern(self._inputs.processor.spec.pipeline)
 
-    def collect(self, task: ShardTask | JoinTask, outcome: Outcome) -> None:
-        if isinstance(task, ShardTask):  # A joined shard was already counted, part by part.
+    def collect(self, task: Task, outcome: Outcome) -> None:
+        if task.stage != JOIN:  # A joined shard was already counted, part by part.
             self.totals.add(task, outcome)
 
     def finish(self, folder: OutputFolder, shards: list[ShardEntry]) -> None:
@@ -199,7 +199,7 @@ def count_shards(
 ) -> RunTotals:
     """Counting writes nothing, so it has nothing to resume and needs no driver."""
     shards, totals = inputs.found.shards, RunTotals(inputs.processor.spec.info.vocab_size, by)
-    progress.start("counting", None if inputs.options.limit else total_size(shards))
+    progress.start("counting", None if inputs.options.limit else input_size(shards))
     runner = open_runner(inputs.fit_threads(shards))
     tasks = {task.output_name: task for task in _tasks(inputs, shards, runner.cpus)}
     with closing(
@@ -218,7 +218,7 @@ def _file_of(shard: InputShard) -> str | None:
     return posixpath.join(posixpath.dirname(shard.name), shard.file.location.name)
 
 
-def _tasks(inputs: PreparedInputs, shards: list[InputShard], cpus: int) -> list[ShardTask]:
+def _tasks(inputs: PreparedInputs, shards: list[InputShard], cpus: int) -> list[Task]:
     if inputs.options.limit:  # A part could not know how many records come before it.
-        return [ShardTask(shard, is_trial=True) for shard in shards]
-    return balanced_tasks(shards, cpus, total_size(inputs.found.shards) or 0)
+        return [Task.of(shard, is_trial=True) for shard in shards]
+    return balanced_tasks(shards, cpus, input_size(inputs.found.shards) or 0)

@@ -1,4 +1,4 @@
-"""The worker that reads, encodes, counts and writes one input shard, a chunk at a time."""
+"""The workers of `tokenize`. One encodes a shard or a part, a chunk at a time, and one joins the parts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,16 +13,16 @@ from rayprep.errors import RayprepError
 from rayprep.records.processor import ChunkProcessor
 from rayprep.sources.files import FileShard
 from rayprep.storage import DamagedFileError
-from rayprep.work.publishing import Breakdown, Outcome, TaskWriter, merge_counts
-from rayprep.work.runner import InputTask, Report, ShardTask, Worker
-
-# MERGED work/shard_worker
+from rayprep.work.breakdown import Breakdown
+from rayprep.work.publishing import Outcome, TaskWriter, merge_counts
+from rayprep.work.runner import Report, Worker
+from rayprep.work.tasks import Task
 
 LISTED_SKIPS = 100
 
 
 @dataclass(frozen=True)
-class ShardWorker(TaskWriter[ShardTask], Worker[ShardTask, Outcome]):
+class ShardWorker(TaskWriter, Worker[Outcome]):
     processor: ChunkProcessor
     by: str | None = None
     """The field whose values a count is broken down by."""
@@ -33,16 +33,13 @@ class ShardWorker(TaskWriter[ShardTask], Worker[ShardTask, Outcome]):
             self.processor.spec.info.dtype, self.processor.encoder.kind.has_masks, self.processor.keep
         )
 
-    def needs(self, task: ShardTask) -> list[str]:
-        return [task.shard.local_path] if task.shard.local_path else []
-
-    def is_remote(self, task: ShardTask) -> bool:
+    def is_remote(self, task: Task) -> bool:
         return isinstance(task.shard, FileShard) and not task.shard.local_path
 
-    def fetch(self, task: ShardTask) -> ShardTask:
+    def fetch(self, task: Task) -> Task:
         return replace(task, shard=task.shard.fetched()) if isinstance(task.shard, FileShard) else task
 
-    def work(self, task: ShardTask, report: Report) -> Callable[[], Outcome]:
+    def work(self, task: Task, report: Report) -> Callable[[], Outcome]:
         """Count the shard, and write nothing."""
         outcome = self.write(task, None, report)
         return lambda: outcome
@@ -50,13 +47,13 @@ class ShardWorker(TaskWriter[ShardTask], Worker[ShardTask, Outcome]):
     def merged(self, results: list[Outcome]) -> list[Outcome]:
         return merge_counts(results)
 
-    def write(self, task: ShardTask, drafts: ShardDrafts | None, report: Report) -> Outcome:
-        writer = ShardWriter(drafts, self.layout, task.shard.label) if drafts else None
+    def write(self, task: Task, drafts: ShardDrafts | None, report: Report) -> Outcome:
+        writer = ShardWriter(drafts, self.layout, task.input.label) if drafts else None
         per_id = np.zeros(self.processor.spec.info.vocab_size, np.int64)
         tally, num_lines = Tally(), 0
         skipped: list[SkippedRecord] = []
         breakdown = Breakdown(self.by) if self.by else None
-        for chunk in self.processor.chunks(task.shard):
+        for chunk in self.processor.chunks(task.input):
             add_counts(per_id, chunk.documents.ids)
             if breakdown:
                 breakdown.add_chunk(chunk)
@@ -74,24 +71,19 @@ class ShardWorker(TaskWriter[ShardTask], Worker[ShardTask, Outcome]):
         return Outcome(receipt, skipped, self.processor.take_engine_use(), breakdown)
 
 
-# MERGED work/joining
-# Joining the parts of a split shard into the files that a single pass would have written.
-
-
 @dataclass(frozen=True)
-class JoinTask(InputTask):
-    parts: list[str]
+class Joiner(TaskWriter):
+    """Joins the parts of a split shard into the files that a single pass would have written."""
 
-
-@dataclass(frozen=True)
-class Joiner(TaskWriter[JoinTask]):
     layout: Layout
     vocab_size: int
+    parts: dict[str, list[str]]
+    """The names of the parts of each shard."""
 
-    def write(self, task: JoinTask, drafts: ShardDrafts, report: Report) -> Outcome:
+    def write(self, task: Task, drafts: ShardDrafts, report: Report) -> Outcome:
         writer = ShardWriter(drafts, self.layout, task.name)
         per_id, tally, num_lines = np.zeros(self.vocab_size, np.int64), Tally(), 0
-        for name in task.parts:
+        for name in self.parts[task.name]:
             try:
                 part = read_receipt(drafts.folder.root / receipt_path(name))
                 if part is None:
@@ -102,7 +94,7 @@ class Joiner(TaskWriter[JoinTask]):
                 raise RayprepError(f"a part of {task.name} is damaged; run again to redo it") from None
             part.counts.add_to(per_id)
             tally, num_lines = tally + part.tally, num_lines + part.num_lines
-            report((task.size or 0) // len(task.parts), part.tally.num_tokens)
+            report(task.size // len(self.parts[task.name]), part.tally.num_tokens)
         writer.finish()
         return Outcome(
             Receipt(name=task.name, tally=tally, counts=SparseCounts.of(per_id), num_lines=num_lines)

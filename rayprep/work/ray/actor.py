@@ -18,7 +18,8 @@ from rayprep.errors import RayprepError, require
 from rayprep.storage import Location, storage_errors
 from rayprep.tokenizer.engines import ONE_THREAD
 from rayprep.work.ray import compat
-from rayprep.work.runner import Task, Worker, run_in_order
+from rayprep.work.runner import Worker, run_in_order
+from rayprep.work.tasks import Task
 
 # MERGED runtime/status
 # What the actors of a run are doing, kept in Ray's key-value store.
@@ -115,7 +116,7 @@ def use_one_thread() -> None:
 class BlockRunner:
     """Everything that an actor needs to run any block of a run. The driver sends it to each actor once."""
 
-    worker: Worker[Any, Any]
+    worker: Worker[Any]
     statuses: TaskStatusStore
     blocks: list["ray.ObjectRef[list[Task]]"]
     service_settings: dict[str, str]

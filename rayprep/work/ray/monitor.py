@@ -16,7 +16,7 @@ from rayprep.work.ray import compat
 from rayprep.work.ray.actor import GRACE_SECONDS, BlockResult, TaskStatus, TaskStatusStore
 from rayprep.work.ray.compat import ActorProcess
 from rayprep.work.ray.session import cluster_cpus
-from rayprep.work.runner import Task
+from rayprep.work.tasks import Task
 
 # MERGED runtime/watchdog
 # Kills actors whose process is frozen. Ray itself notices only a process or a node that has died.

@@ -24,7 +24,8 @@ from rayprep.work.ray.session import (
     quiet_ray_data,
     skip_restart_warning,
 )
-from rayprep.work.runner import Result, Task, Worker, blocks_of
+from rayprep.work.runner import Result, Worker
+from rayprep.work.tasks import Task, blocks_of
 
 BEAT_SECONDS = 0.5
 """The shortest time between an actor's reports of its progress."""
@@ -51,9 +52,7 @@ class Pool:
         """The number of CPUs to cut the work for. `workers` comes first, since the cluster may grow to it."""
         return self.workers or cluster_cpus() or GUESSED_CPUS
 
-    def run(
-        self, worker: Worker[Any, Result], tasks: Sequence[Task], progress: Progress
-    ) -> Generator[Result]:
+    def run(self, worker: Worker[Result], tasks: Sequence[Task], progress: Progress) -> Generator[Result]:
         if not tasks:
             return
         cpus = self.cpus

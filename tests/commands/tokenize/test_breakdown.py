@@ -3,7 +3,7 @@
 import pytest
 
 from rayprep import RayprepError
-from rayprep.work import publishing
+from rayprep.work import breakdown
 from tests.commands.tokenize.test_splitting import cut_up
 from tests.records.filtering import INPUTS, as_jsonl
 from tests.texts import real_texts, write_jsonl
@@ -58,8 +58,8 @@ def test_a_partition_or_a_transform_may_supply_the_field(tmp_path):
 
 def test_an_unfit_field_is_refused(tmp_path, monkeypatch):
     inputs = as_jsonl(RECORDS, tmp_path)
-    monkeypatch.setattr(publishing, "MAX_VALUES", 20)
-    monkeypatch.setattr(publishing, "MAX_VALUE_BYTES", 50)
+    monkeypatch.setattr(breakdown, "MAX_VALUES", 20)
+    monkeypatch.setattr(breakdown, "MAX_VALUE_BYTES", 50)
     cut_up(monkeypatch, part_bytes=500)
     for by, message in {
         "id": "has more",

@@ -13,7 +13,7 @@ from rayprep import RayprepError
 from rayprep.commands.tokenize.worker import ShardWorker
 from rayprep.records import choice
 from rayprep.storage import STATE
-from rayprep.work import runner
+from rayprep.work import tasks
 from tests.texts import contents, real_texts, write_jsonl
 from tests.tiny import count, documents, flip, ids_of, tokenize
 
@@ -23,11 +23,11 @@ def cut_up(patch, *, part_bytes, chunk_bytes=1 << 20):
     patch.setattr(
         choice, "read_options", lambda *given: replace(read_options(*given), chunk_bytes=chunk_bytes)
     )
-    for module in "driver", "tokenizing":  # The last part finishes first.
-        patch.setattr(f"rayprep.work.{module}.largest_first", lambda tasks: [*tasks][::-1])
+    for module in "work.driver", "commands.tokenize.job":  # The last part finishes first.
+        patch.setattr(f"rayprep.{module}.largest_first", lambda tasks: [*tasks][::-1])
     patch.setattr(
         "rayprep.commands.tokenize.job.balanced_tasks",
-        lambda shards, *_: [task for shard in shards for task in runner.split(shard, part_bytes)],
+        lambda shards, *_: [task for shard in shards for task in tasks.split(shard, part_bytes)],
     )
 
 
@@ -82,7 +82,7 @@ def stopped(tmp_path, out, texts, monkeypatch):
     file, begun, work = write_jsonl(tmp_path / "a.jsonl", texts), [], ShardWorker.write
 
     def stop_once(worker, task, *arguments):
-        begun.append(task.part)
+        begun.append(task.number)
         if len(begun) == 3:
             raise KeyboardInterrupt
         return work(worker, task, *arguments)

@@ -3,7 +3,6 @@ import os
 import signal
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,10 +10,11 @@ import ray
 import ray.data
 
 import rayprep
-from rayprep.work import runner
+from rayprep.work import tasks
 from rayprep.work.progress import Progress
 from rayprep.work.ray.pool import Pool
 from rayprep.work.runner import Worker
+from rayprep.work.tasks import Task
 from tests import tiny
 from tests.commands.stream.expected import EOS, assert_batches, batches
 from tests.commands.stream.test_on_ray import wait_until
@@ -34,7 +34,7 @@ def test_a_folder_with_an_ideographic_space_in_its_name_is_read(tmp_path):
 
 
 def test_the_bytes_do_not_depend_on_the_workers(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "MIN_PART_BYTES", 50_000)
+    monkeypatch.setattr(tasks, "MIN_PART_BYTES", 50_000)
     texts = write_shards(tmp_path / "in")
     write_jsonl(tmp_path / "in" / "very" / "large.jsonl", real_texts())
     for workers in 0, 1, 2:
@@ -113,7 +113,7 @@ def test_a_subclass_of_the_error_reaches_the_driver_as_itself():
             raise rayprep.DamagedCorpusError("tokens", {task.name: "a flipped bit"})
 
     with pytest.raises(rayprep.DamagedCorpusError) as caught:
-        list(Pool().run(FindsDamage(), [SimpleNamespace(name="a", size=1)], Progress()))
+        list(Pool().run(FindsDamage(), [Task("a", 1)], Progress()))
     assert caught.value.problems == {"a": "a flipped bit"}
 
 

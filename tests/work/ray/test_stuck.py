@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from contextlib import closing
-from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -23,6 +22,7 @@ from rayprep.work.ray import monitor as watchdog
 from rayprep.work.ray.pool import Pool
 from rayprep.work.ray.session import environment
 from rayprep.work.runner import Worker
+from rayprep.work.tasks import Task
 from tests.commands.stream.expected import EOS, assert_batches, batches
 from tests.s3 import wait_for
 from tests.texts import contents, real_texts
@@ -93,7 +93,7 @@ def test_a_worker_that_freezes_before_its_first_report_is_replaced(tmp_path, cap
         def work(self, task, report):
             return lambda: task.name
 
-    results = Pool(1).run(FreezesAsItIsUnpickled(), [SimpleNamespace(name="a", size=1)], Progress())
+    results = Pool(1).run(FreezesAsItIsUnpickled(), [Task("a", 1)], Progress())
     assert list(results) == ["a"]
     assert kills(caplog) == ["Killing a worker on 127.0.0.1, because its process is frozen."]
 
@@ -144,7 +144,7 @@ def test_a_worker_that_sleeps_or_holds_the_global_lock_is_never_ended(tmp_path, 
     named = []
     monkeypatch.setattr(watchdog, "is_unresponsive", check)
     threading.Thread(target=release, daemon=True).start()
-    assert list(Pool(1).run(Slow(), [SimpleNamespace(name="a", size=1)], progress)) == [True]
+    assert list(Pool(1).run(Slow(), [Task("a", 1)], progress)) == [True]
     [(num_tokens, status)] = named
     assert (num_tokens, status[: len(NAMED)]) == (1, NAMED)  # It was not named while it only slept.
     assert kills(caplog) == []

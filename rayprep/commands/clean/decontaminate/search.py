@@ -29,7 +29,6 @@ from rayprep.terminal import plural, some
 from rayprep.work.driver import Phase
 from rayprep.work.exchange import (
     PAIR,
-    NumberedTask,
     Records,
     distinct,
     read_span,
@@ -39,6 +38,7 @@ from rayprep.work.exchange import (
     write_each,
 )
 from rayprep.work.runner import Report
+from rayprep.work.tasks import Task
 
 BOILERPLATE = -1
 """This stands in for any fragment that too many documents have."""
@@ -77,7 +77,7 @@ class ContaminationSearch(Search):
     def phases(self) -> list[Phase]:
         return [self.phase("searching", self.look, [span[:2] for span in self._spans])]
 
-    def look(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
+    def look(self, task: Task, drafts: ShardDrafts, report: Report) -> None:
         counts, span = np.zeros(self._index.num_fragments, np.int32), self._spans[task.number]
         found = {bucket: [np.zeros(0, PAIR)] for bucket in (QUOTES, FRAGMENTS)}
         for first, (chunk, _) in read_span(CorpusScanner(self.corpus), span, report):

@@ -41,7 +41,6 @@ from rayprep.storage import Location
 from rayprep.work.driver import Phase
 from rayprep.work.exchange import (
     BucketWriter,
-    NumberedTask,
     Records,
     Span,
     TaskFunction,
@@ -53,6 +52,7 @@ from rayprep.work.exchange import (
     write_each,
 )
 from rayprep.work.runner import Report
+from rayprep.work.tasks import Task
 
 TASK_KEYS = 1 << 22
 """A span or a partition has about this many keys at most. It bounds a worker's memory."""
@@ -105,7 +105,7 @@ class DuplicateSearch(Search):
         # Nothing is decided before the first round.
         return [self.phase("hashing", self.sign, [span[:2] for _, span in self._spans]), *phases[1:]]
 
-    def sign(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
+    def sign(self, task: Task, drafts: ShardDrafts, report: Report) -> None:
         number, span = self._spans[task.number]
         entries, count = np.empty(len(span.documents) * self._comparison.num_keys, ENTRY), 0
         for first, (chunk, _) in read_span(CorpusScanner(self._ordered[number]), span, report):
@@ -118,7 +118,7 @@ class DuplicateSearch(Search):
         partitions = bucket_of(entries["key"][:count], self._num_partitions)
         write_buckets(drafts, entries[:count], partitions, self._num_partitions)
 
-    def pair(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
+    def pair(self, task: Task, drafts: ShardDrafts, report: Report) -> None:
         """Write a bucket of candidates for each span, and one more of the entries that later rounds need."""
         round_, partition = divmod(task.number, self._num_partitions)
         root, starts = drafts.folder.root, [span.documents.start for span in self._own_spans]
@@ -138,7 +138,7 @@ class DuplicateSearch(Search):
         writer.finish()
         report(task.size, 0)
 
-    def verify(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
+    def verify(self, task: Task, drafts: ShardDrafts, report: Report) -> None:
         round_, number = divmod(task.number, len(self._own_spans))
         root, count = drafts.folder.root, self._num_partitions
         pairs = best_untried(
@@ -154,7 +154,7 @@ class DuplicateSearch(Search):
         report(task.size, 0)
         write_each(drafts, [np.concatenate(found), pairs])
 
-    def sift(self, task: NumberedTask, drafts: ShardDrafts, report: Report) -> None:
+    def sift(self, task: Task, drafts: ShardDrafts, report: Report) -> None:
         """Write what is final before the round of this number."""
         root = drafts.folder.root
         decided = self._decided(root, task.number - 1)
