@@ -31,7 +31,7 @@ from rayprep.corpus.stored import StoredCorpus
 from rayprep.documents import Ids, Tally
 from rayprep.errors import RayprepError, require
 from rayprep.options import PathLike
-from rayprep.sources.folders import alternatives, matches
+from rayprep.sources.globs import alternatives, matches
 from rayprep.storage import Location, default_cache_dir, storage_errors
 
 # MERGED corpus/subfolder

@@ -8,7 +8,7 @@ from rayprep.corpus.reader import Subfolder
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.errors import RayprepError
 from rayprep.options import SPLITS, FieldNames, ignored_names
-from rayprep.sources.folders import braced, globs_for, quoted
+from rayprep.sources.globs import braced, globs_for, quoted
 from rayprep.sources.splits import is_held_out, mixes, named_splits, refusal
 
 

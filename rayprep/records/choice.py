@@ -15,20 +15,11 @@ from rayprep.options import (
 )
 from rayprep.records.chat.messages import PARTIAL_SWITCHES, SWITCHES
 from rayprep.records.completion import CompletionEncoder
-from rayprep.records.conversation import VARIABLES_FIELD, ConversationFields
-from rayprep.records.encoder import (
-    ATTACHMENTS,
-    BUILT_PROMPT,
-    CHAT_FIELDS,
-    PROMPT_PARTS,
-    TEXT_FIELD,
-    RecordEncoder,
-    TextEncoder,
-    around,
-    last_name,
-)
+from rayprep.records.conversation_fields import VARIABLES_FIELD, ConversationFields
+from rayprep.records.encoder import BUILT_PROMPT, TEXT_FIELD, RecordEncoder, TextEncoder
 from rayprep.records.id_masks import USUAL_FIELDS, MaskFields
 from rayprep.records.ids import ALWAYS_READ, PACKING, IdsEncoder, may_be_mask
+from rayprep.records.neighbours import ATTACHMENTS, CHAT_FIELDS, PROMPT_PARTS, around, last_name
 from rayprep.records.plain import NamedPath
 from rayprep.records.processor import ChunkProcessor, Filters
 from rayprep.records.transform import Transform

@@ -9,17 +9,11 @@ import numpy as np
 
 from rayprep.documents import Documents, Kind
 from rayprep.records.chat.dialects import spells_messages
-from rayprep.records.encoder import (
-    EMPTY_REPLY,
-    EncodedRecords,
-    frame,
-    is_lost,
-    left_out,
-    texts_of,
-    with_one_bos,
-)
+from rayprep.records.encoder import EMPTY_REPLY, EncodedRecords, frame, texts_of, with_one_bos
+from rayprep.records.neighbours import is_lost, left_out
 from rayprep.sources.shard import Chunk
-from rayprep.tokenizer.audit import AuditedEngine, DocumentError, encode_with_mask
+from rayprep.tokenizer.audit import AuditedEngine, DocumentError
+from rayprep.tokenizer.spans import encode_with_mask
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""A field's values as JSON would give them, so that a filter means the same for every format."""
+"""A field's values as filters and templates see them, whole or along a path inside the field.
+
+They are as JSON would give them, so that a filter means the same for every format.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -12,9 +15,10 @@ import pyarrow as pa
 
 from rayprep.sources.shard import Chunk
 
-# MERGED records/plain
-
 _PLAIN_TYPES = frozenset({str, int, bool, type(None)})
+
+Step = str | int | None
+"""A key, a place in a list, or None for any of a list's items."""
 
 
 class EmptyCell(str):
@@ -90,15 +94,10 @@ def _narrowed(value: Any, kind: Any) -> Any:
     return value
 
 
-# MERGED records/named_paths
-# The fields, and the paths inside them, that options name. Any record may lack one, but not every record.
-
-Step = str | int | None
-"""A key, a place in a list, or None for any of a list's items."""
-
-
 @dataclass(frozen=True)
 class NamedPath:
+    """A field, or a path inside one, that an option names. Any record may lack it, but not every record."""
+
     option: str
     field: str
     steps: tuple[Step, ...] = ()

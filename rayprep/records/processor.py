@@ -27,14 +27,10 @@ if TYPE_CHECKING:
     from rayprep.records.expressions.condition import Condition
     from rayprep.records.expressions.template import TextTemplate
 
-# MERGED records/filters
-# What happens to a chunk of records before and after its encoder.
-#
-#     where  ->  transform  ->  text_template  ->  (the encoder)  ->  min_tokens and max_tokens
-#
-# A record that one step drops, or finds bad, is hidden from the later steps. It keeps its place.
 
 Result = TypeVar("Result")
+
+FIX_OR_SKIP = 'Fix the record, or pass `on_error="skip"` to go on without such records.'
 
 
 @dataclass
@@ -67,6 +63,13 @@ class _Verdicts:
 
 @dataclass(frozen=True)
 class Filters:
+    """What happens to a chunk of records before and after its encoder.
+
+        where  ->  transform  ->  text_template  ->  (the encoder)  ->  min_tokens and max_tokens
+
+    A record that one step drops, or finds bad, is hidden from the later steps. It keeps its place.
+    """
+
     encoder_fields: tuple[str, ...]
     """The fields that the encoder reads from the records."""
     built_field: str
@@ -161,11 +164,6 @@ def _render(template: "TextTemplate", chunk: Chunk, verdicts: _Verdicts) -> list
         for warning in warnings:
             verdicts.warnings[warning].append(position)
     return texts
-
-
-# MERGED records/processor
-
-FIX_OR_SKIP = 'Fix the record, or pass `on_error="skip"` to go on without such records.'
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,6 @@ A *side file* lies beside the data and is not data, such as a list of checksums.
 A *pair* is Megatron's `.bin` and `.idx`, which are one shard. Their *prefix* is their path without a suffix.
 
 shard.py defines the interface, and discover.py is the entry point. The three kinds of shard are in
-files.py, huggingface.py and callables.py. formats/ reads each file format, and tables/ recognizes each kind
+files.py, huggingface.py and rows.py. formats/ reads each file format, and tables/ recognizes each kind
 of table. layout.py judges the files of an input as a whole.
 """

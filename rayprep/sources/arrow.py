@@ -1,4 +1,4 @@
-"""Turns Arrow record batches of any size into chunks of simple, valid arrays."""
+"""Reads Arrow record batches of any size and layout, as chunks of simple, valid arrays or as a digest."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import xxhash
+from numpy.typing import NDArray
 
 from rayprep.documents import batches_of
 from rayprep.errors import RayprepError
@@ -26,8 +27,67 @@ from rayprep.sources.limits import row_sizes, shares_values
 from rayprep.sources.rows import ROW_BYTES
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
 
-# MERGED sources/columns
-# Finds columns in an Arrow schema, converts them to simple types, and checks their text.
+DIGEST_ROWS = 256
+
+MEASURED_ROWS = 1 << 16
+
+Piece = tuple[pa.RecordBatch, int]
+"""Some rows, and their size once decoded."""
+
+
+def table_chunks(batches: Iterable[pa.RecordBatch], options: ReadOptions, *, label: str) -> Iterator[Chunk]:
+    """Cut and join batches into chunks of about `chunk_bytes`. Errors start with `label`."""
+    try:
+        yield from chunks(batches, options)
+    except Unreadable as error:
+        place = "" if error.line is None else f" row {error.line}"
+        raise RayprepError(f"{label}{place}: {error}") from None
+
+
+def chunks(batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Iterator[Chunk]:
+    """Do as `table_chunks` does, but raise `Unreadable`, to which the caller adds its name."""
+    rows = 0
+    if options.limit is not None:
+        batches = _first_rows(batches, options.limit)
+    for batch in _joined(_pieces(batches, options), options.chunk_bytes // 2):
+        input_bytes = batch.nbytes
+        bad = {row: "invalid UTF-8" for column in batch.columns for row in _invalid_rows(column)}
+        if bad:
+            batch = batch.take(pa.array([None if row in bad else row for row in range(len(batch))], "int64"))
+        columns = {name: _json_decoded(batch[name]) for name in options.all_fields}
+        lines = range(rows + 1, rows + len(batch) + 1)
+        rows += len(batch)
+        yield Chunk(columns, lines, rows, input_bytes, dict(sorted(bad.items())))
+
+
+def sharing(size: int, rows: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Divide a shard's `size` in bytes among its chunks, in proportion to their share of its `rows`."""
+    for chunk in chunks:
+        chunk.input_bytes = size * chunk.last_line // rows - size * (chunk.lines[0] - 1) // rows
+        yield chunk
+
+
+def rows_digest(batches: Iterable[Any]) -> str:
+    """Digest the rows, however they are cut into batches. Their order counts, and their types may."""
+    hasher = xxhash.xxh3_128()
+    for (_, schema), group in groupby(_digested(batches), lambda piece: (piece[0], piece[1].schema)):
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, schema.remove_metadata()) as stream:
+            # Joining copies the rows, which leaves behind the rest of the buffers that they were cut from.
+            stream.write(pa.concat_batches([rows for _, rows in group]))
+        hasher.update(sink.getvalue())
+    return hasher.hexdigest()
+
+
+def _digested(batches: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+    """Cut the batches after every DIGEST_ROWS rows of the whole. Yield each piece with its group's number."""
+    position = 0
+    for batch in batches:
+        while len(batch):
+            group, filled = divmod(position, DIGEST_ROWS)
+            piece, batch = batch[: DIGEST_ROWS - filled], batch[DIGEST_ROWS - filled :]
+            yield group, piece
+            position += len(piece)
 
 
 def column_paths(schema: pa.Schema, options: ReadOptions) -> dict[str, list[str]]:
@@ -51,13 +111,6 @@ def number_lists(columns: Iterable[pa.Field]) -> Iterator[str]:
             yield column.name
 
 
-def column_at(batch: pa.RecordBatch, path: list[str]) -> pa.Array:
-    column = batch.column(path[0])
-    for name in path[1:]:
-        column = column.flatten()[column.type.get_field_index(name)]  # flatten() passes on the parent's nulls
-    return column
-
-
 def default_column(field: str, rows: int, options: ReadOptions) -> pa.Array:
     """Make the column for a field that the schema lacks: a partition's value, or else nulls."""
     is_partition = field in dict(options.partitions)
@@ -66,8 +119,90 @@ def default_column(field: str, rows: int, options: ReadOptions) -> pa.Array:
     )
 
 
-def plain(column: pa.Array, *, as_text: bool) -> pa.Array:
-    """Decode dictionaries and views. With `as_text`, bytes become strings, which `invalid_rows` checks."""
+def list_column(numbers: NDArray[Any], offsets: NDArray[np.int64]) -> Any:
+    """Make an Arrow column whose row i is `numbers[offsets[i]:offsets[i + 1]]`, without a copy."""
+    # pa.array() would import pandas, which takes half a second.
+    kind = pa.from_numpy_dtype(numbers.dtype)
+    flat = pa.Array.from_buffers(kind, len(numbers), [None, pa.py_buffer(numbers)])
+    buffers = [None, pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(pa.large_list(kind), len(offsets) - 1, buffers, children=[flat])
+
+
+def _first_rows(batches: Iterable[pa.RecordBatch], limit: int) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield batch.slice(0, limit)
+        limit -= len(batch)
+        if limit <= 0:
+            return
+
+
+def _pieces(batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Iterator[Piece]:
+    """Yield the wanted columns in pieces of at most one and a half chunks, or of a single row."""
+    schema, paths, rows_before, is_shared = None, {}, 0, False
+    slices = (
+        batch.slice(at, MEASURED_ROWS) for batch in batches for at in range(0, len(batch), MEASURED_ROWS)
+    )
+    for batch in slices:
+        if schema is None or batch.schema != schema:
+            schema, paths = batch.schema, column_paths(batch.schema, options)
+            is_shared = any(shares_values(_column_at(batch, path).type) for path in paths.values())
+        found = {field: _column_at(batch, path) for field, path in paths.items()}
+        cuts = _cuts(list(found.values()), len(batch), is_shared, options)
+        if NUMBER_LISTS in options.all_fields and found:
+            found[NUMBER_LISTS] = pa.StructArray.from_arrays(list(found.values()), list(found))
+        for rows, size in cuts:
+            if size - ROW_BYTES > options.max_record_bytes:
+                raise Unreadable.too_large(rows_before + rows.start + 1, options)
+            columns = [
+                _simplified(found[field][rows], as_text=field in options.fields)
+                if field in found
+                else default_column(field, rows.stop - rows.start, options)
+                for field in options.all_fields
+            ]
+            yield pa.RecordBatch.from_arrays(columns, list(options.all_fields)), size
+        rows_before += len(batch)
+
+
+def _cuts(
+    columns: list[pa.Array], num_rows: int, is_shared: bool, options: ReadOptions
+) -> list[tuple[slice, int]]:
+    """Return the rows and the size of each piece. A row over the limit stands alone."""
+    most = min(options.chunk_bytes * 3 // 2, options.max_record_bytes)
+    if not is_shared and (size := sum(column.nbytes for column in columns) + ROW_BYTES * num_rows) <= most:
+        return [(slice(0, num_rows), size)]
+    sizes = sum(map(row_sizes, columns), np.full(num_rows, ROW_BYTES))
+    return [(rows, int(sizes[rows].sum())) for rows in batches_of(sizes, most)]
+
+
+def _joined(pieces: Iterable[Piece], least: int) -> Iterator[pa.RecordBatch]:
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for piece, weight in pieces:
+        if held and (weight >= least or piece.schema != held[0].schema):  # a large piece is never copied
+            yield _concatenated(held)
+            held, size = [], 0
+        held.append(piece)
+        size += weight
+        if size >= least:
+            yield _concatenated(held)
+            held, size = [], 0
+    if held:
+        yield _concatenated(held)
+
+
+def _concatenated(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def _column_at(batch: pa.RecordBatch, path: list[str]) -> pa.Array:
+    column = batch.column(path[0])
+    for name in path[1:]:
+        column = column.flatten()[column.type.get_field_index(name)]  # flatten() passes on the parent's nulls
+    return column
+
+
+def _simplified(column: pa.Array, *, as_text: bool) -> pa.Array:
+    """Decode dictionaries and views. With `as_text`, bytes become strings, which `_invalid_rows` checks."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_string_view(column.type):  # a slice of views does not know its size
@@ -77,14 +212,14 @@ def plain(column: pa.Array, *, as_text: bool) -> pa.Array:
     return column
 
 
-def invalid_rows(column: pa.Array) -> list[int]:
+def _invalid_rows(column: pa.Array) -> list[int]:
     """List the rows that hold invalid UTF-8. Arrow's readers do not check for it."""
     if _is_valid(column):
         return []
     return [row for row in range(len(column)) if not _is_valid(column.slice(row, 1))]
 
 
-def json_decoded(column: pa.Array) -> Any:
+def _json_decoded(column: pa.Array) -> Any:
     """Decode a column that holds JSON, which is how `datasets` stores messages and tools of mixed shapes."""
     if not _has_json(column.type):
         return column
@@ -151,9 +286,8 @@ def _loads(value: Any, kind: Any) -> Any:
 
 
 def _is_list(kind: Any) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(
-        kind
-    )
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    return isinstance(kind, lists) and not pa.types.is_map(kind)
 
 
 def _is_binary(kind: Any) -> bool:
@@ -163,138 +297,3 @@ def _is_binary(kind: Any) -> bool:
 def _is_text(kind: Any) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return kind in (pa.string(), pa.large_string(), pa.string_view()) or _is_binary(kind)
-
-
-# MERGED sources/arrow
-
-MEASURED_ROWS = 1 << 16
-
-Piece = tuple[pa.RecordBatch, int]
-"""Some rows, and their size once decoded."""
-
-
-def table_chunks(batches: Iterable[pa.RecordBatch], options: ReadOptions, *, label: str) -> Iterator[Chunk]:
-    """Cut and join batches into chunks of about `chunk_bytes`. Errors start with `label`."""
-    try:
-        yield from chunks(batches, options)
-    except Unreadable as error:
-        place = "" if error.line is None else f" row {error.line}"
-        raise RayprepError(f"{label}{place}: {error}") from None
-
-
-def chunks(batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Iterator[Chunk]:
-    """Do as `table_chunks` does, but raise `Unreadable`, to which the caller adds its name."""
-    rows = 0
-    if options.limit is not None:
-        batches = _first_rows(batches, options.limit)
-    for batch in _joined(_pieces(batches, options), options.chunk_bytes // 2):
-        input_bytes = batch.nbytes
-        bad = {row: "invalid UTF-8" for column in batch.columns for row in invalid_rows(column)}
-        if bad:
-            batch = batch.take(pa.array([None if row in bad else row for row in range(len(batch))], "int64"))
-        columns = {name: json_decoded(batch[name]) for name in options.all_fields}
-        lines = range(rows + 1, rows + len(batch) + 1)
-        rows += len(batch)
-        yield Chunk(columns, lines, rows, input_bytes, dict(sorted(bad.items())))
-
-
-def sharing(size: int, rows: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Divide a shard's `size` in bytes among its chunks, in proportion to their share of its `rows`."""
-    for chunk in chunks:
-        chunk.input_bytes = size * chunk.last_line // rows - size * (chunk.lines[0] - 1) // rows
-        yield chunk
-
-
-def _first_rows(batches: Iterable[pa.RecordBatch], limit: int) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        yield batch.slice(0, limit)
-        limit -= len(batch)
-        if limit <= 0:
-            return
-
-
-def _pieces(batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Iterator[Piece]:
-    """Yield the wanted columns in pieces of at most one and a half chunks, or of a single row."""
-    schema, paths, rows_before, is_shared = None, {}, 0, False
-    slices = (
-        batch.slice(at, MEASURED_ROWS) for batch in batches for at in range(0, len(batch), MEASURED_ROWS)
-    )
-    for batch in slices:
-        if schema is None or batch.schema != schema:
-            schema, paths = batch.schema, column_paths(batch.schema, options)
-            is_shared = any(shares_values(column_at(batch, path).type) for path in paths.values())
-        found = {field: column_at(batch, path) for field, path in paths.items()}
-        cuts = _cuts(list(found.values()), len(batch), is_shared, options)
-        if NUMBER_LISTS in options.all_fields and found:
-            found[NUMBER_LISTS] = pa.StructArray.from_arrays(list(found.values()), list(found))
-        for rows, size in cuts:
-            if size - ROW_BYTES > options.max_record_bytes:
-                raise Unreadable.too_large(rows_before + rows.start + 1, options)
-            columns = [
-                plain(found[field][rows], as_text=field in options.fields)
-                if field in found
-                else default_column(field, rows.stop - rows.start, options)
-                for field in options.all_fields
-            ]
-            yield pa.RecordBatch.from_arrays(columns, list(options.all_fields)), size
-        rows_before += len(batch)
-
-
-def _cuts(
-    columns: list[pa.Array], num_rows: int, is_shared: bool, options: ReadOptions
-) -> list[tuple[slice, int]]:
-    """Return the rows and the size of each piece. A row over the limit stands alone."""
-    most = min(options.chunk_bytes * 3 // 2, options.max_record_bytes)
-    if not is_shared and (size := sum(column.nbytes for column in columns) + ROW_BYTES * num_rows) <= most:
-        return [(slice(0, num_rows), size)]
-    sizes = sum(map(row_sizes, columns), np.full(num_rows, ROW_BYTES))
-    return [(rows, int(sizes[rows].sum())) for rows in batches_of(sizes, most)]
-
-
-def _joined(pieces: Iterable[Piece], least: int) -> Iterator[pa.RecordBatch]:
-    held: list[pa.RecordBatch] = []
-    size = 0
-    for piece, weight in pieces:
-        if held and (weight >= least or piece.schema != held[0].schema):  # a large piece is never copied
-            yield _concatenated(held)
-            held, size = [], 0
-        held.append(piece)
-        size += weight
-        if size >= least:
-            yield _concatenated(held)
-            held, size = [], 0
-    if held:
-        yield _concatenated(held)
-
-
-def _concatenated(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
-
-
-# MERGED sources/digests
-# A digest of a dataset's rows that does not depend on how they are cut into batches.
-
-GROUP_ROWS = 256
-
-
-def rows_digest(batches: Iterable[Any]) -> str:
-    """Other rows, or another order, give another digest. So may equal rows that have other types."""
-    hasher = xxhash.xxh3_128()
-    for (_, schema), group in groupby(_digested(batches), lambda piece: (piece[0], piece[1].schema)):
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, schema.remove_metadata()) as stream:
-            # Joining copies the rows, which leaves behind the rest of the buffers that they were cut from.
-            stream.write(pa.concat_batches([rows for _, rows in group]))
-        hasher.update(sink.getvalue())
-    return hasher.hexdigest()
-
-
-def _digested(batches: Iterable[Any]) -> Iterator[tuple[int, Any]]:
-    """Cut the batches after every GROUP_ROWS rows of the whole. Yield each piece after its group's number."""
-    position = 0
-    for batch in batches:
-        while len(batch):
-            group, filled = divmod(position, GROUP_ROWS)
-            piece, batch = batch[: GROUP_ROWS - filled], batch[GROUP_ROWS - filled :]
-            yield group, piece
-            position += len(piece)

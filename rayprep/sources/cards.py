@@ -14,9 +14,10 @@ from glob import escape
 from itertools import takewhile
 from typing import Any
 
-from rayprep.sources.folders import WILDCARD, Folder, braced, globs_for, quoted, rests
+from rayprep.sources.folders import Folder
+from rayprep.sources.globs import WILDCARD, braced, globs_for, quoted, rests
 from rayprep.sources.splits import for_training, named_splits
-from rayprep.sources.tables.table import saved_splits
+from rayprep.sources.tables.saved import saved_splits
 from rayprep.terminal import plural, shown_name
 
 CARD = "README.md"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rayprep.errors import RayprepError, require
-from rayprep.sources import series, side_files, splits
+from rayprep.sources import pairs, series, side_files, splits
 from rayprep.sources.files import FileShard, partitions_of
 from rayprep.sources.folders import Folder
 from rayprep.sources.formats import megatron, parse_name
@@ -94,7 +94,7 @@ def _file_inputs(inputs: Any, options: ReadOptions, exclude: Location | None) ->
         str(half.location) for shard in shards if shard.file.index for half in (shard.file, shard.file.index)
     }
     ignored = [path for path in lister.ignored if path not in indexed]
-    passed_over = side_files.passed_over(lister.passed_over, files, lister.whole)
+    passed_over = pairs.passed_over(lister.passed_over, files, lister.whole)
     return Inputs(
         list(shards),
         ignored + [str(found.location) for found in listed if found in unwanted],
@@ -127,7 +127,7 @@ def _files(inputs: Any, lister: Lister) -> tuple[list[Found], list[str]]:
     for path in paths:
         require(isinstance(path, str | os.PathLike), f"give {KINDS_OF_INPUT}, not {type(path).__name__}")
     files = lister.files(list(map(Location.of, paths)))
-    paired, warnings = side_files.find_pairs(list(lister.prefixes.values()), lister.whole)
+    paired, warnings = pairs.find_pairs(list(lister.prefixes.values()), lister.whole)
     if files and paired:
         raise RayprepError(
             f"{paired[0].location} holds Megatron's ids, and {files[0].location} does not; "

@@ -1,4 +1,4 @@
-"""Finds a field by its name, and suggests another when it is missing or holds the wrong thing."""
+"""Finds a field by its name. If it is missing or holds the wrong thing, suggests the options that fit."""
 
 import difflib
 import functools
@@ -10,11 +10,24 @@ from typing import Any
 from rayprep.sources.shard import Chunk, MissingField, ReadOptions, Unreadable
 from rayprep.terminal import shown_name, some
 
-# MERGED sources/suggestions
-# Works out which field options fit a record, from its fields' names and the shapes of their values.
+MISSING: Any = object()
+NUMBER_LISTS = "<lists of numbers>"
+"""A field that every record has. It is an object with the record's lists of numbers, under their paths."""
 
 Pairs = tuple[tuple[str, Any], ...]
 Suggestion = dict[str, str | bool]
+
+TEXTS = ("text", "content", "body", "document", "raw_content", "code", "article", "sentence")
+CONVERSATIONS = ("messages", "conversations", "conversation")
+PROMPTS = ("prompt", "instruction", "question", "query", "problem", "input", "inputs")
+COMPLETIONS = ("completion", "output", "response", "answer", "solution", "target", "targets", "chosen")
+CONTEXTS = ("input", "context")  # Alpaca, Dolly and SQuAD have one of these beside the prompt.
+SYSTEMS = ("system", "system_prompt", "system_message", "system_instruction", "systemInstruction")
+USUAL_NAMES = (*TEXTS, *CONVERSATIONS, *PROMPTS, *COMPLETIONS, *CONTEXTS, *SYSTEMS, "input_ids")
+SPEAKER_KEYS = ("role", "from")
+_IDS_NAME = re.compile(r"(ids|tokens)$")
+_JSON_MESSAGES = re.compile(r'\s*\[\s*"?\{.*?"(role|from)\\?"\s*:', re.DOTALL)
+_JSON_NUMBERS = re.compile(r"\s*\[[-\d,\s]*\]\s*")
 
 
 class Shape(Enum):
@@ -33,17 +46,86 @@ TAKES = {
 }
 """The options that name a field which every record needs, and the shapes that each can read."""
 
-TEXTS = ("text", "content", "body", "document", "raw_content", "code", "article", "sentence")
-CONVERSATIONS = ("messages", "conversations", "conversation")
-PROMPTS = ("prompt", "instruction", "question", "query", "problem", "input", "inputs")
-COMPLETIONS = ("completion", "output", "response", "answer", "solution", "target", "targets", "chosen")
-CONTEXTS = ("input", "context")  # Alpaca, Dolly and SQuAD have one of these beside the prompt.
-SYSTEMS = ("system", "system_prompt", "system_message", "system_instruction", "systemInstruction")
-USUAL_NAMES = (*TEXTS, *CONVERSATIONS, *PROMPTS, *COMPLETIONS, *CONTEXTS, *SYSTEMS, "input_ids")
-SPEAKER_KEYS = ("role", "from")
-_IDS_NAME = re.compile(r"(ids|tokens)$")
-_JSON_MESSAGES = re.compile(r'\s*\[\s*"?\{.*?"(role|from)\\?"\s*:', re.DOTALL)
-_JSON_NUMBERS = re.compile(r"\s*\[[-\d,\s]*\]\s*")
+
+def value_at(record: Any, field: str) -> Any:
+    """Look up "a.b" as a key, then as `record["a"]["b"]`, or return MISSING. A null's fields are null."""
+    if not isinstance(record, Mapping):
+        return None if record is None else MISSING
+    if field in record:
+        return record[field]
+    if field == NUMBER_LISTS:
+        return dict(_number_lists(record))
+    head, dot, rest = field.partition(".")
+    return value_at(record[head], rest) if dot and head in record else MISSING
+
+
+def _number_lists(record: Mapping[Any, Any], depth: int = 4) -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, Mapping) and depth:
+            yield from ((f"{key}.{path}", numbers) for path, numbers in _number_lists(value, depth - 1))
+        elif isinstance(value, list) and value and isinstance(value[0], int | float):
+            yield str(key), value
+
+
+def plain_name(name: str) -> str:
+    """Spell a column's name as a program would: "System Prompt" is system_prompt."""
+    return "_".join(name.casefold().split())
+
+
+def column_index(names: Sequence[str], field: str) -> int | None:
+    """Find the column of this name. If there is none, take one that is only spelled differently."""
+    matches = [index for index, name in enumerate(names) if name == field] or [
+        index for index, name in enumerate(names) if plain_name(name) == plain_name(field)
+    ]
+    if len(matches) > 1:
+        raise Unreadable(f'{len(matches)} columns are named "{field}"; rename all but one')
+    return matches[0] if matches else None
+
+
+def no_field(
+    field: str, found: Iterable[str], shapes: Mapping[str, Shape], options: ReadOptions
+) -> MissingField:
+    """Describe a missing field. `shapes` has the fields that the user may have meant, likeliest first."""
+    names = [shown_name(name[:40]) for name in found]
+    cause = f'no field "{field}" (found: {some(names, 12) or "nothing"})'
+    return MissingField(_advised(cause, field, shapes, options))
+
+
+def wrong_shape(chunks: Sequence[Chunk], options: ReadOptions) -> str | None:
+    """If a required field holds only another kind of document than its option takes, say what would fit."""
+
+    def values(name: str) -> Iterator[Any]:
+        every = (value for chunk in chunks for value in chunk.values(name))
+        return (
+            value for value in every if value is not None and (not isinstance(value, str | list) or value)
+        )
+
+    for field in options.fields:
+        takes = TAKES.get(options.option_of(field) or "")
+        if not takes or any(_may_fit(value, takes) for value in values(field)):
+            continue
+        firsts = {name: next(values(name), None) for name in options.all_fields}
+        shapes = {name: shape_of(value) for name, value in firsts.items() if value is not None}
+        if field in shapes:
+            wanted = " or ".join(shape.value for shape in takes)
+            return _advised(
+                f'field "{field}" holds {shapes[field].value}, not {wanted}', field, shapes, options
+            )
+    return None
+
+
+def _may_fit(value: Any, takes: tuple[Shape, ...]) -> bool:
+    """Any string can be read as a text, and one that starts a list may be meant as messages."""
+    if isinstance(value, str) and (
+        Shape.TEXT in takes or (Shape.MESSAGES in takes and re.match(r"\s*\[", value))
+    ):
+        return True
+    return shape_of(value) in (*takes, Shape.OTHER)
+
+
+def _advised(cause: str, field: str, shapes: Mapping[str, Shape], options: ReadOptions) -> str:
+    advice = _suggest(field, tuple(shapes.items()), options.field_options, options.option_of(field))
+    return f"{cause}; {advice}" if advice else cause
 
 
 def shape_of(value: Any) -> Shape:
@@ -64,7 +146,7 @@ def shapes_of(record: Mapping[str, Any]) -> dict[str, Shape]:
 
 
 @functools.lru_cache(maxsize=64)  # A run that skips bad records asks again for each one.
-def suggest(field: str, shapes: Pairs, given: Pairs, option: str | None) -> str:
+def _suggest(field: str, shapes: Pairs, given: Pairs, option: str | None) -> str:
     """Return advice such as 'try `text_field="body"`' for a field that is missing or wrong, or else "".
 
     `shapes` has the record's fields, with the likeliest text first. `given` has the user's options that name
@@ -154,91 +236,3 @@ def _alike(field: str, names: Iterable[str]) -> list[str]:
 
 def _can_be_pasted(value: str | bool) -> bool:
     return isinstance(value, bool) or (0 < len(value) <= 100 and shown_name(value) == value)
-
-
-# MERGED sources/fields
-
-MISSING: Any = object()
-NUMBER_LISTS = "<lists of numbers>"
-"""A field that every record has. It is an object with the record's lists of numbers, under their paths."""
-
-
-def value_at(record: Any, field: str) -> Any:
-    """Look up "a.b" as a key, then as `record["a"]["b"]`, or return MISSING. A null's fields are null."""
-    if not isinstance(record, Mapping):
-        return None if record is None else MISSING
-    if field in record:
-        return record[field]
-    if field == NUMBER_LISTS:
-        return dict(_number_lists(record))
-    head, dot, rest = field.partition(".")
-    return value_at(record[head], rest) if dot and head in record else MISSING
-
-
-def _number_lists(record: Mapping[Any, Any], depth: int = 4) -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, Mapping) and depth:
-            yield from ((f"{key}.{path}", numbers) for path, numbers in _number_lists(value, depth - 1))
-        elif isinstance(value, list) and value and isinstance(value[0], int | float):
-            yield str(key), value
-
-
-def plain_name(name: str) -> str:
-    """Spell a column's name as a program would: "System Prompt" is system_prompt."""
-    return "_".join(name.casefold().split())
-
-
-def column_index(names: Sequence[str], field: str) -> int | None:
-    """Find the column of this name. If there is none, take one that is only spelled differently."""
-    matches = [index for index, name in enumerate(names) if name == field] or [
-        index for index, name in enumerate(names) if plain_name(name) == plain_name(field)
-    ]
-    if len(matches) > 1:
-        raise Unreadable(f'{len(matches)} columns are named "{field}"; rename all but one')
-    return matches[0] if matches else None
-
-
-def no_field(
-    field: str, found: Iterable[str], shapes: Mapping[str, Shape], options: ReadOptions
-) -> MissingField:
-    """Describe a missing field. `shapes` has the fields that the user may have meant, likeliest first."""
-    names = [shown_name(name[:40]) for name in found]
-    cause = f'no field "{field}" (found: {some(names, 12) or "nothing"})'
-    return MissingField(_advised(cause, field, shapes, options))
-
-
-def wrong_shape(chunks: Sequence[Chunk], options: ReadOptions) -> str | None:
-    """If a required field holds only another kind of document than its option takes, say what would fit."""
-
-    def values(name: str) -> Iterator[Any]:
-        every = (value for chunk in chunks for value in chunk.values(name))
-        return (
-            value for value in every if value is not None and (not isinstance(value, str | list) or value)
-        )
-
-    for field in options.fields:
-        takes = TAKES.get(options.option_of(field) or "")
-        if not takes or any(_may_fit(value, takes) for value in values(field)):
-            continue
-        firsts = {name: next(values(name), None) for name in options.all_fields}
-        shapes = {name: shape_of(value) for name, value in firsts.items() if value is not None}
-        if field in shapes:
-            wanted = " or ".join(shape.value for shape in takes)
-            return _advised(
-                f'field "{field}" holds {shapes[field].value}, not {wanted}', field, shapes, options
-            )
-    return None
-
-
-def _may_fit(value: Any, takes: tuple[Shape, ...]) -> bool:
-    """Any string can be read as a text, and one that starts a list may be meant as messages."""
-    if isinstance(value, str) and (
-        Shape.TEXT in takes or (Shape.MESSAGES in takes and re.match(r"\s*\[", value))
-    ):
-        return True
-    return shape_of(value) in (*takes, Shape.OTHER)
-
-
-def _advised(cause: str, field: str, shapes: Mapping[str, Shape], options: ReadOptions) -> str:
-    advice = suggest(field, tuple(shapes.items()), options.field_options, options.option_of(field))
-    return f"{cause}; {advice}" if advice else cause

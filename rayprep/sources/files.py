@@ -9,16 +9,17 @@ from urllib.parse import unquote
 from rayprep.errors import RayprepError
 from rayprep.sources import input_file
 from rayprep.sources.formats import FORMATS
-from rayprep.sources.input_file import InputFile, WrongContents, diagnose, diagnose_compression
+from rayprep.sources.input_file import InputFile
 from rayprep.sources.listing import Found
 from rayprep.sources.rows import undecodable
 from rayprep.sources.shard import Chunk, InputShard, Partitions, ReadOptions, Unreadable
+from rayprep.sources.signatures import WrongContents, diagnose, diagnose_compression
 from rayprep.storage import ChangedError, StoreError, digest
 from rayprep.terminal import printable
 
-# MERGED sources/files
-
 _FAILURES: tuple[type[Exception], ...] = (Unreadable, EOFError, *input_file.DAMAGE)
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,19 +151,16 @@ def confirm_unchanged(shard: InputShard) -> None:
                 raise ChangedError.at(file.location.uri)
 
 
-# MERGED sources/partitions
-# Hive partitions: folders such as `lang=en`, which give a field to every record below them.
-
-NULL = "__HIVE_DEFAULT_PARTITION__"
-
-
 def partitions_of(found: Found) -> Partitions:
-    """Read the partitions below the file's input argument, and those that the argument itself ends in.
+    """Read Hive's partitions: folders such as `lang=en`, which give a field to every record below them.
 
-    A folder further up that happens to be named `run=3` is not one. Where a name repeats, the deepest wins.
+    Those below the file's input argument count, and those that the argument itself ends in. A folder further
+    up that happens to be named `run=3` does not. Where a name repeats, the deepest wins.
     """
     above = found.root.split("/")[:-1]
     ending = list(takewhile(lambda folder: "=" in folder, reversed(above)))
     folders = [*reversed(ending), *found.relative.split("/")[:-1]]
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
-    return tuple({unquote(name): None if value == NULL else unquote(value) for name, value in pairs}.items())
+    return tuple(
+        {unquote(name): None if value == _NULL_PARTITION else unquote(value) for name, value in pairs}.items()
+    )

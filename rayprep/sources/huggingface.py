@@ -24,6 +24,7 @@ SHARD_BYTES = 256 << 20
 BATCH_ROWS = 256
 
 # These steps give the same records if each shard runs alone. Others may not: take(10) would take ten of each.
+# A dataset with any other step, or with an epoch, a loaded state or a split by node, is read as one shard.
 _WITHIN_SHARDS = {
     *("", "Arrow", "RebatchedArrow", "SelectColumnsIterable", "Formatted", "Mapped", "Filtered"),
     *("VerticallyConcatenatedMultiSources", "InterleavedShards", "BufferShuffled", "Repeat"),

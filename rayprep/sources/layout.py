@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from rayprep.sources import series
 from rayprep.sources.cards import Dataset, dataset_in
-from rayprep.sources.folders import Folder, braced, globs_for, quoted
+from rayprep.sources.folders import Folder
 from rayprep.sources.formats import parse_name
+from rayprep.sources.globs import braced, globs_for, quoted
 from rayprep.sources.listing import Found, files_below
 from rayprep.sources.splits import is_held_out, mixes, named_splits, refusal
 from rayprep.terminal import shown_name

@@ -1,7 +1,4 @@
-"""Measures each row of an Arrow column as it will be once decoded, without decoding it.
-
-A dictionary, a view or a run stores a value once for many rows, so `nbytes` can be any amount too small.
-"""
+"""The limits on a record: how large it is once decoded, and how deeply it is nested."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -15,10 +12,12 @@ from numpy.typing import NDArray
 from rayprep.documents import offsets_of
 from rayprep.sources.shard import Chunk
 
-# MERGED sources/row_sizes
-
 Sizes = NDArray[np.int64]
 VIEW_WORDS = 4  # A view is four 32-bit words, of which the first is its length.
+
+MAX_DEPTH = 48  # pyarrow writes a list that is 50 deep to Parquet, but does not read it back.
+TOO_DEEP = f"a value is nested more than {MAX_DEPTH} deep"
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def shares_values(kind: Any) -> bool:
@@ -33,6 +32,10 @@ def shares_values(kind: Any) -> bool:
 
 
 def row_sizes(column: pa.Array) -> Sizes:
+    """Measure each row as it will be once decoded, without decoding it.
+
+    A dictionary, a view or a run stores a value once for many rows, so `nbytes` can be any amount too small.
+    """
     kind, types = column.type, pa.types
     if not len(column):
         return np.zeros(0, np.int64)
@@ -72,9 +75,8 @@ def _offsets(column: pa.Array) -> Sizes:
 
 
 def _spans(items: pa.Array, starts: Sizes, stops: Sizes) -> Sizes:
-    if pa.types.is_primitive(items.type) or pa.types.is_null(
-        items.type
-    ):  # Ids are many, and all of one size.
+    # Ids are many, and all of one size.
+    if pa.types.is_primitive(items.type) or pa.types.is_null(items.type):
         width: int = 1 if pa.types.is_null(items.type) else max(items.type.bit_width // 8, 1)
         return (stops - starts) * width
     first = int(starts.min())
@@ -88,14 +90,6 @@ def _at(sizes: Sizes, positions: Any) -> Sizes:
     except IndexError:
         raise pa.ArrowInvalid("a column points outside its values") from None
     return found
-
-
-# MERGED sources/nesting
-# The limit on how deeply a value may be nested, which Parquet and Python's stack both need.
-
-MAX_DEPTH = 48  # pyarrow writes a list that is 50 deep to Parquet, but does not read it back.
-TOO_DEEP = f"a value is nested more than {MAX_DEPTH} deep"
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def without_deep_values(chunk: Chunk, fields: Iterable[str]) -> Chunk:

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rayprep.errors import RayprepError, require
-from rayprep.sources.folders import BRACES, WILDCARD, Folder, Pattern, alternatives, glob_like, matches, rests
+from rayprep.sources.folders import Folder
 from rayprep.sources.formats import megatron, parse_name
+from rayprep.sources.globs import BRACES, WILDCARD, Pattern, alternatives, glob_like, matches, rests
 from rayprep.storage import STATE, Entry, Location, concurrently
 
 _NOT_DATA = re.compile(

@@ -1,4 +1,4 @@
-"""Gathers records that arrive one at a time, as Python values, into chunks."""
+"""Gathers records into chunks as they arrive one at a time, from a text format or a user's function."""
 
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,8 +11,6 @@ from rayprep.sources.fields import MISSING, Shape, no_field, shape_of, shapes_of
 from rayprep.sources.limits import TOO_DEEP
 from rayprep.sources.shard import Chunk, MissingField, ReadOptions, Unreadable
 from rayprep.terminal import shown_name
-
-# MERGED sources/rows
 
 Values = tuple[Any, ...] | str
 """A record's value for each of `ReadOptions.all_fields`, or the reason why it is bad."""
@@ -98,12 +96,12 @@ def is_unicode(value: Any) -> bool:
             return False
     if isinstance(value, Mapping):
         return all(map(is_unicode, value.items()))
-    if isinstance(value, list) and holds_numbers(value):
+    if isinstance(value, list) and _holds_numbers(value):
         return True
     return not isinstance(value, list | tuple) or all(map(is_unicode, value))
 
 
-def holds_numbers(items: Sequence[Any]) -> bool:
+def _holds_numbers(items: Sequence[Any]) -> bool:
     """Judge by the first item, since looking at each of a list of ids takes longer than tokenizing."""
     return bool(items) and isinstance(items[0], int | float)
 
@@ -141,12 +139,10 @@ def _json_kind(value: Any) -> str:
     return kinds.get(type(value), "a number")
 
 
-# MERGED sources/callables
-# A shard that the user defines with a function, which yields texts or records.
-
-
 @dataclass(frozen=True)
 class CallableShard:
+    """A shard that the user defines with a function, which yields texts or records."""
+
     name: str
     revision: str | None
     produce: Callable[[], Iterable[Any]]
@@ -212,5 +208,5 @@ def _weight(value: Any) -> int:
     if isinstance(value, Mapping):
         return sum(map(_weight, value.values()))
     if isinstance(value, list | tuple):
-        return 8 * len(value) if holds_numbers(value) else sum(map(_weight, value))
+        return 8 * len(value) if _holds_numbers(value) else sum(map(_weight, value))
     return getattr(value, "nbytes", 8)

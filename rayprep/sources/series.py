@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rayprep.errors import RayprepError
-from rayprep.sources.folders import Folder, quoted
+from rayprep.sources.folders import Folder
 from rayprep.sources.formats import COMPRESSION_OF_SUFFIX, FORMAT_OF_SUFFIX, parse_name
+from rayprep.sources.globs import quoted
 from rayprep.sources.listing import Found
 from rayprep.sources.splits import NUMBERED
 from rayprep.storage import Location
 from rayprep.terminal import shown_name, some
-
-# MERGED sources/series
 
 _HASH = re.compile(r"[-_][0-9a-f]{8,}(-[0-9a-f]{4,})*")
 _UNFINISHED = {"part", "partial", "filepart", "crdownload", "download", "incomplete", "tmp", "gstmp", "aria2"}
@@ -28,7 +27,7 @@ _WRAPPING = {*_UNFINISHED, *_PACKED, *COMPRESSION_OF_SUFFIX}
 _AWS_UNFINISHED = re.compile(r"(?=.*[a-f])[0-9a-f]{8}")
 
 
-class Series(NamedTuple):
+class _Series(NamedTuple):
     """The files of a folder whose names are `start`, a number "of" `total`, and `end` or a hash."""
 
     folder: Folder
@@ -45,7 +44,7 @@ def incomplete(subject: str, names: list[str], like: Found) -> RayprepError:
     )
 
 
-def require_or_warn(missing: list[str], beside: Found, whole: Collection[Folder]) -> list[str]:
+def _require_or_warn(missing: list[str], beside: Found, whole: Collection[Folder]) -> list[str]:
     """Refuse a whole folder that lacks some files of a series. For a glob, return a warning."""
     if beside.folder in whole:
         raise incomplete(str(beside.folder.location), missing, beside)
@@ -56,12 +55,12 @@ def check_numbers(files: list[Found], whole: Collection[Folder]) -> list[str]:
     """Look for gaps in names such as train-0000N-of-00003."""
     examples = {it[0]: found for found in files if (it := _place(found.folder, found.location.name))}
     examples = {series: found for series, found in examples.items() if not found.is_named}
-    numbers: dict[Series, set[int]] = defaultdict(set)
+    numbers: dict[_Series, set[int]] = defaultdict(set)
     for folder in {series.folder for series in examples}:
         for series, number in filter(None, (_place(folder, name) for name in folder.children)):
             numbers[series].add(number)
     # Each file of a series may end in a title of its own, so those that start alike are counted together.
-    counts: dict[Series, Counter[int]] = defaultdict(Counter)
+    counts: dict[_Series, Counter[int]] = defaultdict(Counter)
     anywhere: dict[tuple[str, int], Counter[int]] = defaultdict(Counter)
     for series in examples:
         counts[series._replace(end="")].update(numbers[series])
@@ -71,7 +70,7 @@ def check_numbers(files: list[Found], whole: Collection[Folder]) -> list[str]:
         absent, spread = _absent(series, counts[series], found), anywhere[shape(series.start), series.total]
         is_spread = absent and len(spread) == series.total == spread.total()  # It may fill several folders.
         if absent and (not is_spread or _absent(series, spread, found)):
-            warnings += require_or_warn(absent, found, whole)
+            warnings += _require_or_warn(absent, found, whole)
     return warnings
 
 
@@ -127,7 +126,7 @@ def shape(name: str) -> str:
     return re.sub(r"\d+", "#", _HASH.sub("0", name))
 
 
-def _place(folder: Folder, name: str) -> tuple[Series, int] | None:
+def _place(folder: Folder, name: str) -> tuple[_Series, int] | None:
     """A text's title may be "Best-2-of-3", so there only padded numbers count."""
     if "of" not in name:
         return None
@@ -137,10 +136,10 @@ def _place(folder: Folder, name: str) -> tuple[Series, int] | None:
     if format == "text" and not match[1].startswith("0"):
         return None
     end = _HASH.sub("", stem[match.end() :])
-    return Series(folder, stem[: match.start()], end, int(match[2])), int(match[1])
+    return _Series(folder, stem[: match.start()], end, int(match[2])), int(match[1])
 
 
-def _absent(series: Series, counts: Counter[int], example: Found) -> list[str]:
+def _absent(series: _Series, counts: Counter[int], example: Found) -> list[str]:
     """Name the first few numbers that fewer files have than the rest. Most writers count from 0."""
     match = NUMBERED.search(name := example.location.name)
     assert match
@@ -163,12 +162,11 @@ def _shown(names: list[str]) -> str:
     return shown_name(some(names, 4))
 
 
-# MERGED sources/downloads
-# `hf download` stores the list of a repository's files, which shows whether it fetched all of a series.
-
-
 def check_downloads(files: list[Found], whole: Collection[Folder]) -> list[str]:
-    """A download may leave out a folder or a kind of file on purpose, so only gaps in a series count."""
+    """Compare the files with the list of a repository's files that `hf download` stores.
+
+    A download may leave out a folder or a kind of file on purpose, so only gaps in a series count.
+    """
     by_folder: dict[Folder, list[Found]] = {}
     for found in files:
         if found.location.is_local and not found.is_named:
@@ -182,7 +180,7 @@ def check_downloads(files: list[Found], whole: Collection[Folder]) -> list[str]:
         absent = [name for name in listed if name not in folder.children]
         examples = {shape(found.location.name): found for found in here} if absent else {}
         if missing := [name for name in absent if shape(name) in examples]:
-            warnings += require_or_warn(missing, examples[shape(missing[0])], whole)
+            warnings += _require_or_warn(missing, examples[shape(missing[0])], whole)
     return warnings
 
 

@@ -90,7 +90,11 @@ def _split_of(name: str) -> str:
 
 
 def _stand_out(paths_by_name: Mapping[str, list[str]]) -> bool:
-    """Whether these names are splits even among other files, where they could be titles or topics."""
+    """Whether these names are splits even among other files, where they could be titles or topics.
+
+    Prose such as train_stations.txt and test_cricket.txt is not, unless the names differ only in the split
+    or one is just "train". Neither are notes on "training" and "dev".
+    """
     is_prose = any(_PROSE.search(paths[0]) for paths in paths_by_name.values())
     are_topics = {next(_WORD.finditer(name))[0].lower() for name in paths_by_name} == {"training", "dev"}
     training, held_out = (

@@ -1,6 +1,8 @@
 """Choose the fastest engine that gives the reference's ids for every probe text."""
 
 import threading
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -18,11 +20,15 @@ from rayprep.tokenizer.engines import (
     reference_engine,
     spaced_stages,
 )
-from rayprep.tokenizer.patterns import outline_of, portable_stages, steps_of
-from rayprep.tokenizer.spec import TokenizerSpec, probe_texts
+from rayprep.tokenizer.patterns import portable_stages
+from rayprep.tokenizer.pipeline import outline_of, steps_of
+from rayprep.tokenizer.spec import AWKWARD_TEXTS, TokenizerSpec
 from rayprep.tokenizer.word_cache import WordCacheEngine, WordRules, has_independent_words, word_rules
 
 ENGINE_LIBRARIES = ("tokenizers", "fastokens")
+# Another build of either library may follow another version of Unicode. U+180E was whitespace until 6.3, and
+# the others are letters and digits that versions 15, 16 and 17 added.
+VERSIONED = "\u180e\U00011f04\U00011f50\u1c89\U00010d40\u088f\U00011de0\U000323b0"
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -111,7 +117,7 @@ class Engines:
             assert isinstance(self.reference, ReferenceEngine)
             verdict = Verdict(WordCacheEngine.name, reason, word_rules=word_rules(outline, self.reference))
             engine = self._build(verdict)
-        text = _first_difference(engine, self.reference, probe_texts(outline["added_tokens"]))
+        text = _first_difference(engine, self.reference, _probe_texts(outline["added_tokens"]))
         if text is not None:
             reason = f"{engine.name} differs from the reference on the probe text {text[:60]!r}"
             return Verdict(ReferenceEngine.name, reason)
@@ -155,3 +161,33 @@ def _first_difference(engine: Engine, reference: Engine, texts: list[str]) -> st
     half = len(texts) // 2
     first = _first_difference(engine, reference, texts[:half])
     return first or _first_difference(engine, reference, texts[half:])
+
+
+def _probe_texts(added_tokens: list[dict[str, Any]]) -> list[str]:
+    """Return the fixed texts, each added token in several surroundings, and overlapping added tokens."""
+    contents = [token["content"] for token in added_tokens]
+    in_context = [
+        f"{token}a{token}b {token} c  {token}\n{token}{token.upper()}{following}_{token}"
+        for token, following in zip(contents, contents[1:] + contents[:1], strict=True)
+    ]
+    normalized = [token["content"] for token in added_tokens if token["normalized"]]
+    raw = [token["content"] for token in added_tokens if not token["normalized"]]
+    stripping = [token["content"] for token in added_tokens if token["lstrip"] or token["rstrip"]]
+    blank = [token for token in contents if token != token.strip()]
+    beside_blanks = [f"a{other}{token}{other}b" for token in stripping[:16] for other in blank[:16]]
+    # The reference matches raw tokens before normalized ones. An engine that matches both in one pass
+    # differs where they overlap.
+    overlaps = [*_overlaps(normalized, raw), *_overlaps(raw, normalized)]
+    versioned = [f"a{character}'s  {character}1234" for character in VERSIONED]
+    return [*AWKWARD_TEXTS, *versioned, *in_context, *overlaps, *beside_blanks]
+
+
+def _overlaps(firsts: list[str], seconds: list[str]) -> Iterator[str]:
+    """Yield texts in which one token's end is another's start: "abc" and "cd" give "abcd"."""
+    by_start = defaultdict(list)
+    for second in seconds:
+        for cut in range(1, len(second)):
+            by_start[second[:cut]].append(second[cut:])
+    for first in firsts:
+        for cut in range(len(first)):
+            yield from (first + rest for rest in by_start.get(first[cut:], [])[:2])

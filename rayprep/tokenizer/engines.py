@@ -12,13 +12,15 @@ import msgspec
 import numpy as np
 
 from rayprep.documents import Documents
-from rayprep.tokenizer.patterns import load_exactly
+from rayprep.tokenizer.pipeline import load_exactly
 from rayprep.tokenizer.spec import TokenizerSpec, bare_ids
-
-# MERGED tokenizer/engines
 
 # The actors already use every core, so each engine gets one thread. Set these before the first encoding.
 ONE_THREAD = {"RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+MARK = "▁"
+TO_MARK = {"type": "Replace", "pattern": {"String": " "}, "content": MARK}
+TO_SPACE = {"type": "Replace", "pattern": {"String": MARK}, "content": " "}
 
 
 class Engine(Protocol):
@@ -93,22 +95,6 @@ def flatten(rows: list[list[int]]) -> Documents:
     return Documents(np.fromiter(chain.from_iterable(rows), np.int32, lengths.sum()), lengths)
 
 
-# MERGED tokenizer/metaspace
-# Run SentencePiece BPE tokenizers, such as Mistral's, Llama 2's and Gemma's, on fastokens.
-#
-# These replace each space with "▁". We get the same ids by replacing "▁" with a space, in the vocabulary and
-# in
-# the text. That is faster: fastokens cuts a text between any two bytes that no token has side by side, and
-# caches the pieces. A space gives it a cut before nearly every word. "▁" does not, because it has the same
-# first byte as common punctuation.
-#
-# fastokens also lacks the Metaspace step, which puts one "▁" before the text, so we add that space ourselves.
-
-MARK = "▁"
-TO_MARK = {"type": "Replace", "pattern": {"String": " "}, "content": MARK}
-TO_SPACE = {"type": "Replace", "pattern": {"String": MARK}, "content": " "}
-
-
 def is_metaspace_bpe(pipeline: dict[str, Any]) -> bool:
     """Tell whether this is a SentencePiece BPE tokenizer that never distinguishes a space from "▁"."""
     model = pipeline["model"]
@@ -132,7 +118,15 @@ def prepend_scheme(pipeline: dict[str, Any]) -> str:
 
 
 class MetaspaceEngine(FastEngine):
-    """Encodes with a pipeline that has the stages of `spaced_stages`."""
+    """Runs SentencePiece BPE, such as Mistral's, Llama 2's and Gemma's, with the stages of `spaced_stages`.
+
+    These tokenizers replace each space with "▁". We get the same ids by replacing "▁" with a space, in the
+    vocabulary and in the text. That is faster: fastokens cuts a text between any two bytes that no token has
+    side by side, and caches the pieces. A space gives it a cut before nearly every word. "▁" does not,
+    because it has the same first byte as common punctuation.
+
+    fastokens also lacks the Metaspace step, which puts one "▁" before the text, so this adds that space.
+    """
 
     def __init__(self, pipeline: str, split_special_tokens: bool, scheme: str) -> None:
         super().__init__(pipeline, split_special_tokens)

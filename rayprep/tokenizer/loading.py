@@ -1,4 +1,8 @@
-"""Load the tokenizer that the user names, with transformers. Only the driver does this."""
+"""Load the tokenizer that the user names with transformers, or say why its files are not enough.
+
+Only a `tokenizer.json` describes a whole tokenizer. Every other format leaves something out, such as the
+split pattern or the BOS. rayprep never guesses the rest, because a wrong guess would give wrong ids.
+"""
 
 import copy
 import logging
@@ -13,13 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rayprep.errors import RayprepError, require
-from rayprep.tokenizer.patterns import restore_scores
-
-# MERGED tokenizer/doubts
-# Keeps what transformers says against a tokenizer's ids, so that the summary and the manifest can show it.
-#
-# transformers says it once, in a log that may be silenced, and a run from the cache never loads the
-# tokenizer.
+from rayprep.tokenizer.pipeline import restore_scores
 
 LOGGER = "transformers.tokenization_utils_tokenizers"  # This module builds a tokenizer from its files.
 CONVERTER = "convert_slow_tokenizer.py"
@@ -30,50 +28,14 @@ MISTRAL_PATTERN = (
     f'To get Mistral\'s own ids, add "{MISTRAL_FLAG}": true to its tokenizer_config.json, '
     f"or load it with {MISTRAL_FLAG}=True and pass the object."
 )
+# In a folder, the files to examine are those of the first glob here that matches any.
+VOCABULARIES = ("tokenizer.json", "tekken*.json", "*.model", "*.model.v*", "*.tiktoken", "vocab.*", "*.gguf")
 
-
-def noting_doubts(load: Callable[[], Any]) -> Any:
-    """Load a tokenizer, and note on it each warning from building it."""
-    import transformers  # noqa: F401  Its import sets up its logging.
-
-    logger, messages = logging.getLogger(LOGGER), []
-    level = logger.level
-
-    def note(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING:
-            messages.append(record.getMessage())
-        return record.levelno < logging.WARNING
-
-    logger.setLevel(min(logger.getEffectiveLevel(), logging.WARNING))
-    logger.addFilter(note)
-    try:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            tokenizer = load()
-    finally:
-        logger.removeFilter(note)
-        logger.setLevel(level)
-    messages += [str(warning.message) for warning in caught if warning.filename.endswith(CONVERTER)]
-    notes = [f"transformers warns of this tokenizer: {text}" for text in messages if MISTRAL_FLAG not in text]
-    setattr(tokenizer, NOTES, notes)
-    return tokenizer
-
-
-def doubts_about(tokenizer: Any) -> tuple[str, ...]:
-    # transformers leaves the flag on the backend, so it is also there in a tokenizer that the user loaded.
-    is_unfixed = getattr(getattr(tokenizer, "backend_tokenizer", None), MISTRAL_FLAG, None) is False
-    return tuple(dict.fromkeys([*getattr(tokenizer, NOTES, ()), *[MISTRAL_PATTERN] * is_unfixed]))
-
-
-def copy_doubts(original: Any, duplicate: Any) -> None:
-    """A copy of a backend lacks the flag."""
-    setattr(duplicate, NOTES, doubts_about(original))
-
-
-# MERGED tokenizer/formats
-# The formats that tokenizers are published in, and what to tell a user whose files are not enough.
-#
-# Only a `tokenizer.json` describes a whole tokenizer. Every other format leaves something out, such as the
-# split pattern or the BOS. rayprep never guesses the rest, because a wrong guess would give wrong ids.
+_GIVE_JSON = "Give the model's hub name, or a folder with its tokenizer.json and tokenizer_config.json"
+_GIVE_FOLDER = (
+    'Give a folder that has {} and a valid tokenizer_config.json with a "tokenizer_class", such as {}'
+)
+_GIVE_BOTH = _GIVE_FOLDER.format("vocab.json, merges.txt", "GPT2Tokenizer")
 
 
 class Format(NamedTuple):
@@ -82,12 +44,6 @@ class Format(NamedTuple):
     description: str
     remedy: str
 
-
-_GIVE_JSON = "Give the model's hub name, or a folder with its tokenizer.json and tokenizer_config.json"
-_GIVE_FOLDER = (
-    'Give a folder that has {} and a valid tokenizer_config.json with a "tokenizer_class", such as {}'
-)
-_GIVE_BOTH = _GIVE_FOLDER.format("vocab.json, merges.txt", "GPT2Tokenizer")
 
 LFS_POINTER = Format(rb"version https://git-lfs\.", "only a Git LFS pointer", "Run `git lfs pull` to get it")
 TIKTOKEN = Format(
@@ -113,70 +69,6 @@ FORMATS = [
         rb"(?:[^\s{]\S*\r?\n){8}", "a WordPiece vocabulary", _GIVE_FOLDER.format("vocab.txt", "BertTokenizer")
     ),
 ]
-# In a folder, the files to examine are those of the first glob here that matches any.
-VOCABULARIES = ("tokenizer.json", "tekken*.json", "*.model", "*.model.v*", "*.tiktoken", "vocab.*", "*.gguf")
-
-
-def diagnose(path: Path) -> str | None:
-    """Name the format and the remedy for a file or folder that did not load, if the format is recognized."""
-    files = next(filter(None, (sorted(path.glob(glob)) for glob in VOCABULARIES)), [path])
-    if files[0].name == "vocab.json":
-        files += path.glob("merges.txt")
-    found = {format: file for file in files if (format := _format_of(file))}
-    if not found:
-        return None
-    format = min(found, key=FORMATS.index)
-    remedy = format.remedy
-    if format is SENTENCEPIECE and (packages := _missing_for_sentencepiece()):
-        install = f"To read it, run `pip install {packages}`"
-        remedy = install if (path / "tokenizer_config.json").exists() else f"{remedy}. {install}"
-    return f"{found[format].name} is {format.description}. {remedy}."
-
-
-def converted_from(tokenizer: Any) -> Format | None:
-    """Return the format that transformers built this tokenizer from, or None if it read a tokenizer.json."""
-    file = _vocabulary_file(tokenizer)
-    return None if (file.parent / "tokenizer.json").exists() else _format_of(file)
-
-
-def refuse_guesses(tokenizer: Any) -> None:
-    """Refuse a tokenizer for which transformers had to guess something that the ids depend on."""
-    file, format = _vocabulary_file(tokenizer), converted_from(tokenizer)
-    is_guessed = (
-        (format is TIKTOKEN and type(tokenizer).__module__.startswith("transformers."))
-        or format is TEKKEN
-        or (format is SENTENCEPIECE and not (file.parent / "tokenizer_config.json").exists())
-    )
-    if format and is_guessed:
-        guess = "the split pattern" if format is TIKTOKEN else "whether a BOS goes before a text"
-        raise RayprepError(
-            f"the tokenizer's {file.name} is {format.description}. transformers guesses {guess}, "
-            f"so the ids may not be the model's. {format.remedy}."
-        )
-
-
-def _vocabulary_file(tokenizer: Any) -> Path:
-    return Path(str(tokenizer.init_kwargs.get("vocab_file") or ""))
-
-
-def _format_of(file: Path) -> Format | None:
-    try:
-        with file.open("rb") as stream:
-            start = stream.read(4096)
-    except OSError:
-        return None
-    return next((format for format in FORMATS if re.match(format.start, start)), None)
-
-
-def _missing_for_sentencepiece() -> str:
-    installed = {
-        "sentencepiece": find_spec("sentencepiece"),
-        "protobuf": find_spec("google") and find_spec("google.protobuf"),
-    }
-    return " ".join(package for package, spec in installed.items() if not spec)
-
-
-# MERGED tokenizer/loading
 
 
 def load_tokenizer(given: Any) -> Any:
@@ -190,7 +82,7 @@ def load_tokenizer(given: Any) -> Any:
             "a MistralCommonBackend tokenizer is not supported; load it with mistral_format=False",
         )
         duplicate = copy.deepcopy(given)
-        copy_doubts(given, duplicate)
+        setattr(duplicate, NOTES, doubts_about(given))  # A copy of a backend lacks Mistral's flag.
         return _with_scores_of(getattr(given, "backend_tokenizer", None), duplicate)
     if isinstance(given, Tokenizer):
         return _with_scores_of(given, PreTrainedTokenizerFast(tokenizer_object=given))  # which copies it
@@ -201,10 +93,10 @@ def load_tokenizer(given: Any) -> Any:
     )
     name = os.path.expanduser(given)
     try:
-        tokenizer = noting_doubts(lambda: _load_named(name))
+        tokenizer = _noting_doubts(lambda: _load_named(name))
         # Given no vocabulary, transformers makes up an empty one. It reads a pointer's lines as tokens.
         is_empty = len(tokenizer) <= len(tokenizer.all_special_ids) + 1
-        require(not is_empty and converted_from(tokenizer) is not LFS_POINTER, "it holds no vocabulary.")
+        require(not is_empty and _converted_from(tokenizer) is not LFS_POINTER, "it holds no vocabulary.")
     except Exception as error:  # transformers raises many kinds, and tokenizers a bare Exception
         raise RayprepError(f'cannot load the tokenizer "{given}": {_explain(name, error)}') from error
     return tokenizer
@@ -241,7 +133,7 @@ def _explain(name: str, error: Exception) -> str:
         with suppress(ValueError):  # it is not a valid hub name
             cached = try_to_load_from_cache(name, "tokenizer.model")
             path = Path(cached).parent if isinstance(cached, str) else path
-    return (os.path.exists(path) and diagnose(path)) or (
+    return (os.path.exists(path) and _diagnose(path)) or (
         f"{' '.join(str(error).split()) or type(error).__name__}\n"
         "Give a hub name such as openai-community/gpt2, a folder or a tokenizer.json. "
         "A gated model needs `hf auth login`. "
@@ -272,3 +164,97 @@ def load_saved(files: dict[str, bytes]) -> Any:
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(data)
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+
+def _diagnose(path: Path) -> str | None:
+    """Name the format and the remedy for a file or folder that did not load, if the format is recognized."""
+    files = next(filter(None, (sorted(path.glob(glob)) for glob in VOCABULARIES)), [path])
+    if files[0].name == "vocab.json":
+        files += path.glob("merges.txt")
+    found = {format: file for file in files if (format := _format_of(file))}
+    if not found:
+        return None
+    format = min(found, key=FORMATS.index)
+    remedy = format.remedy
+    if format is SENTENCEPIECE and (packages := _missing_for_sentencepiece()):
+        install = f"To read it, run `pip install {packages}`"
+        remedy = install if (path / "tokenizer_config.json").exists() else f"{remedy}. {install}"
+    return f"{found[format].name} is {format.description}. {remedy}."
+
+
+def _converted_from(tokenizer: Any) -> Format | None:
+    """Return the format that transformers built this tokenizer from, or None if it read a tokenizer.json."""
+    file = _vocabulary_file(tokenizer)
+    return None if (file.parent / "tokenizer.json").exists() else _format_of(file)
+
+
+def refuse_guesses(tokenizer: Any) -> None:
+    """Refuse a tokenizer for which transformers had to guess something that the ids depend on."""
+    file, format = _vocabulary_file(tokenizer), _converted_from(tokenizer)
+    is_guessed = (
+        (format is TIKTOKEN and type(tokenizer).__module__.startswith("transformers."))
+        or format is TEKKEN
+        or (format is SENTENCEPIECE and not (file.parent / "tokenizer_config.json").exists())
+    )
+    if format and is_guessed:
+        guess = "the split pattern" if format is TIKTOKEN else "whether a BOS goes before a text"
+        raise RayprepError(
+            f"the tokenizer's {file.name} is {format.description}. transformers guesses {guess}, "
+            f"so the ids may not be the model's. {format.remedy}."
+        )
+
+
+def _vocabulary_file(tokenizer: Any) -> Path:
+    return Path(str(tokenizer.init_kwargs.get("vocab_file") or ""))
+
+
+def _format_of(file: Path) -> Format | None:
+    try:
+        with file.open("rb") as stream:
+            start = stream.read(4096)
+    except OSError:
+        return None
+    return next((format for format in FORMATS if re.match(format.start, start)), None)
+
+
+def _missing_for_sentencepiece() -> str:
+    installed = {
+        "sentencepiece": find_spec("sentencepiece"),
+        "protobuf": find_spec("google") and find_spec("google.protobuf"),
+    }
+    return " ".join(package for package, spec in installed.items() if not spec)
+
+
+def _noting_doubts(load: Callable[[], Any]) -> Any:
+    """Load a tokenizer, and note on it each warning from building it, for the summary and the manifest.
+
+    transformers warns once, in a log that may be silenced, and a run from the cache loads no tokenizer.
+    """
+    import transformers  # noqa: F401  Its import sets up its logging.
+
+    logger, messages = logging.getLogger(LOGGER), []
+    level = logger.level
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            messages.append(record.getMessage())
+        return record.levelno < logging.WARNING
+
+    logger.setLevel(min(logger.getEffectiveLevel(), logging.WARNING))
+    logger.addFilter(note)
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            tokenizer = load()
+    finally:
+        logger.removeFilter(note)
+        logger.setLevel(level)
+    messages += [str(warning.message) for warning in caught if warning.filename.endswith(CONVERTER)]
+    notes = [f"transformers warns of this tokenizer: {text}" for text in messages if MISTRAL_FLAG not in text]
+    setattr(tokenizer, NOTES, notes)
+    return tokenizer
+
+
+def doubts_about(tokenizer: Any) -> tuple[str, ...]:
+    # transformers leaves the flag on the backend, so it is also there in a tokenizer that the user loaded.
+    is_unfixed = getattr(getattr(tokenizer, "backend_tokenizer", None), MISTRAL_FLAG, None) is False
+    return tuple(dict.fromkeys([*getattr(tokenizer, NOTES, ()), *[MISTRAL_PATTERN] * is_unfixed]))

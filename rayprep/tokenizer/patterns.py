@@ -20,14 +20,38 @@ are rewritten. A tokenizer with any other pattern runs on the reference.
 import re
 from typing import Any
 
-import msgspec
-
-# MERGED tokenizer/patterns
+from rayprep.tokenizer.pipeline import outline_of, steps_of
 
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _UPPER, _LOWER = r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}", r"\p{Ll}\p{Lm}\p{Lo}\p{M}"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+
+# Patterns of well-known models whose syntax is not safe, each with an equivalent whose syntax is.
+_EQUIVALENTS = {
+    r" ?[^(\s|[.,!?…。，、।۔،])]+": r" ?[^(\s|.,!?…。，、।۔،)]+",  # Bloom
+    r"\s+$": r"\s+(?![^\n])",  # DeepSeek V2
+}
+_SCRIPTS = ("Han", "Hiragana", "Katakana", "Hangul", "Latin")
+_RESPELLED = {r"\s": r"\p{White_Space}", r"\S": r"\P{White_Space}"}
+_RESPELLED |= {rf"\{p}{{{script}}}": rf"\{p}{{sc={script}}}" for p in "pP" for script in _SCRIPTS}
+
+# The grammar of safe patterns, from the smallest piece up.
+_PROPERTY = r"\\[pP]\{(?:[LMNPSZC][a-z]?|" + "|".join(_SCRIPTS) + r")\}"
+_ESCAPE = rf"{_PROPERTY}|\\[sSdDrntf]|\\(?![<>])[ -/:-@\[-`{{-~]|\\x\{{[0-9A-Fa-f]+\}}"
+_SET = rf"\[\^?+(?:(?!&&|--|~~)(?:{_ESCAPE}|[^\\\[\]]))++\]"
+_CHARACTER = rf"(?:{_ESCAPE}|{_SET}|[^\\\[\](){{}}|?*+^$])"
+_SPACE = r"(?:\\[srnt]|[ \r\n\t]|\[(?:\\[srnt]|[ \r\n\t])+\])"
+_REPEAT = r"(?:\+\+?|\{[1-4],?\}|\{1,[1-9]\d*\})"
+_SUFFIX = r"'?(?:[stmd]|re|ve|ll|\[[stmdSTMD]+\]|\[[rvlRVL]+\]\[[elEL]+\])"
+_CONTRACTION = rf"\(\?i?:{_SUFFIX}(?:\|{_SUFFIX})*\)"  # such as (?i:'s|'ll) or (?:'[sS]|'[lL][lL])
+# Whatever follows a repeat is optional, so a match never backtracks out of a long run.
+_WORD = (
+    rf"(?:{_CHARACTER}\?\+?){{0,2}}(?:{_CHARACTER}{{1,4}}{_REPEAT}?|'?{_CONTRACTION})"
+    rf"(?:{_CHARACTER}[?*]\+?|{_CONTRACTION}\?){{0,2}}"
+)
+_WHITESPACE = rf"(?:{_SPACE}[?*])?{_SPACE}\+?(?:\(\?!(?:\\S|\[\^\\n\])\))?"
+_SAFE = rf"(?:(?:{_WORD}|{_WHITESPACE})(?:\|(?!\Z)|\Z))++"
 
 
 def _cased_words(ending: str = "", limit: str = "") -> str:
@@ -57,48 +81,6 @@ SCANNED = {
         "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
     ],
 }
-
-# Patterns of well-known models whose syntax is not safe, each with an equivalent whose syntax is.
-_EQUIVALENTS = {
-    r" ?[^(\s|[.,!?…。，、।۔،])]+": r" ?[^(\s|.,!?…。，、।۔،)]+",  # Bloom
-    r"\s+$": r"\s+(?![^\n])",  # DeepSeek V2
-}
-_SCRIPTS = ("Han", "Hiragana", "Katakana", "Hangul", "Latin")
-_RESPELLED = {r"\s": r"\p{White_Space}", r"\S": r"\P{White_Space}"}
-_RESPELLED |= {rf"\{p}{{{script}}}": rf"\{p}{{sc={script}}}" for p in "pP" for script in _SCRIPTS}
-
-# The grammar of safe patterns, from the smallest piece up.
-_PROPERTY = r"\\[pP]\{(?:[LMNPSZC][a-z]?|" + "|".join(_SCRIPTS) + r")\}"
-_ESCAPE = rf"{_PROPERTY}|\\[sSdDrntf]|\\(?![<>])[ -/:-@\[-`{{-~]|\\x\{{[0-9A-Fa-f]+\}}"
-_SET = rf"\[\^?+(?:(?!&&|--|~~)(?:{_ESCAPE}|[^\\\[\]]))++\]"
-_CHARACTER = rf"(?:{_ESCAPE}|{_SET}|[^\\\[\](){{}}|?*+^$])"
-_SPACE = r"(?:\\[srnt]|[ \r\n\t]|\[(?:\\[srnt]|[ \r\n\t])+\])"
-_REPEAT = r"(?:\+\+?|\{[1-4],?\}|\{1,[1-9]\d*\})"
-_SUFFIX = r"'?(?:[stmd]|re|ve|ll|\[[stmdSTMD]+\]|\[[rvlRVL]+\]\[[elEL]+\])"
-_CONTRACTION = rf"\(\?i?:{_SUFFIX}(?:\|{_SUFFIX})*\)"  # such as (?i:'s|'ll) or (?:'[sS]|'[lL][lL])
-# Whatever follows a repeat is optional, so a match never backtracks out of a long run.
-_WORD = (
-    rf"(?:{_CHARACTER}\?\+?){{0,2}}(?:{_CHARACTER}{{1,4}}{_REPEAT}?|'?{_CONTRACTION})"
-    rf"(?:{_CHARACTER}[?*]\+?|{_CONTRACTION}\?){{0,2}}"
-)
-_WHITESPACE = rf"(?:{_SPACE}[?*])?{_SPACE}\+?(?:\(\?!(?:\\S|\[\^\\n\])\))?"
-_SAFE = rf"(?:(?:{_WORD}|{_WHITESPACE})(?:\|(?!\Z)|\Z))++"
-
-
-def outline_of(pipeline: str) -> dict[str, Any]:
-    """Parse a pipeline's JSON, but leave the vocabulary and the merges as `msgspec.Raw`.
-
-    As Python objects, those of a large tokenizer take hundreds of megabytes.
-    """
-    stages = msgspec.json.decode(pipeline, type=dict[str, msgspec.Raw])
-    model = msgspec.json.decode(stages.pop("model"), type=dict[str, msgspec.Raw])
-    settings = {key: msgspec.json.decode(raw) for key, raw in model.items() if key not in ("vocab", "merges")}
-    return {name: msgspec.json.decode(raw) for name, raw in stages.items()} | {"model": model | settings}
-
-
-def steps_of(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """List the steps of a pipeline's normalizer or pre-tokenizer, which is one step or a sequence."""
-    return [] if stage is None else stage.get("normalizers", stage.get("pretokenizers", [stage]))
 
 
 def portable_stages(pipeline: dict[str, Any]) -> dict[str, Any]:
@@ -144,41 +126,3 @@ def _portable(pattern: str) -> str:
     if not re.fullmatch(_SAFE, pattern):
         raise ValueError(f"it may match the pattern {pattern!r} differently from the reference")
     return re.sub(rf"{_PROPERTY}|\\.", lambda escape: _RESPELLED.get(escape[0], escape[0]), pattern)
-
-
-# MERGED tokenizer/unigram
-# Keep a Unigram model's exact scores when a tokenizer is copied.
-#
-# tokenizers copies through JSON, and its parser can get a float's last bit wrong. That changes how ties are
-# broken: T5's `-`, `---`, `---` becomes `---`, `---`, `-`.
-
-
-def load_exactly(pipeline: str) -> Any:
-    """Return the `tokenizers.Tokenizer` that `pipeline` describes, with exactly its scores."""
-    from tokenizers import Tokenizer
-
-    outline = outline_of(pipeline)
-    if outline["model"]["type"] != "Unigram":
-        return Tokenizer.from_str(pipeline)
-    # Building a large Unigram model twice would take seconds and hundreds of megabytes. So the other stages
-    # are loaded around a small model, which only gives the added tokens their ids.
-    ids = {token["content"]: token["id"] for token in outline["added_tokens"]}
-    stand_in = {"type": "WordLevel", "vocab": ids, "unk_token": ""}
-    tokenizer = Tokenizer.from_buffer(msgspec.json.encode(outline | {"model": stand_in}))
-    tokenizer.model = _unigram(outline["model"])
-    return tokenizer
-
-
-def restore_scores(tokenizer: Any, pipeline: str) -> None:
-    """Give a `tokenizers.Tokenizer` exactly the scores that are written in `pipeline`."""
-    from tokenizers.models import Unigram
-
-    if isinstance(tokenizer.model, Unigram):
-        tokenizer.model = _unigram(outline_of(pipeline)["model"])
-
-
-def _unigram(model: dict[str, Any]) -> Any:
-    from tokenizers.models import Unigram
-
-    vocabulary = msgspec.json.decode(model["vocab"], type=list[tuple[str, float]])
-    return Unigram(vocabulary, model["unk_id"], model["byte_fallback"])

@@ -1,26 +1,21 @@
 """Describe a tokenizer so that workers can run it without the hub, and usually without transformers."""
 
 import pickle
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import msgspec
 import xxhash
-from tokenizers import Tokenizer
 
 from rayprep.documents import TokenizerInfo
 from rayprep.errors import RayprepError, require
 from rayprep.options import EngineChoice, RecordOptions
 from rayprep.tokenizer.loading import doubts_about, public_name, refuse_guesses
 
-# MERGED tokenizer/probes
-# Texts on which tokenizer implementations tend to disagree.
-
-TEXTS = [
+# Tokenizer implementations tend to disagree on these.
+AWKWARD_TEXTS = [
     "The quick brown fox, 12,345.678 times; it's what they'd've DON'T'S wanted.",
     " leading space",
     "trailing space ",
@@ -37,42 +32,6 @@ TEXTS = [
     "controls \x00\x01\x1b[0m\x1c\x7f",
     "a" * 300 + " " * 70 + "=" * 200 + "\n" * 40 + "0" * 50,
 ]
-# Another build of either library may follow another version of Unicode. U+180E was whitespace until 6.3, and
-# the others are letters and digits that versions 15, 16 and 17 added.
-VERSIONED = "\u180e\U00011f04\U00011f50\u1c89\U00010d40\u088f\U00011de0\U000323b0"
-
-
-def probe_texts(added_tokens: list[dict[str, Any]]) -> list[str]:
-    """Return the fixed texts, each added token in several surroundings, and overlapping added tokens."""
-    contents = [token["content"] for token in added_tokens]
-    in_context = [
-        f"{token}a{token}b {token} c  {token}\n{token}{token.upper()}{following}_{token}"
-        for token, following in zip(contents, contents[1:] + contents[:1], strict=True)
-    ]
-    normalized = [token["content"] for token in added_tokens if token["normalized"]]
-    raw = [token["content"] for token in added_tokens if not token["normalized"]]
-    stripping = [token["content"] for token in added_tokens if token["lstrip"] or token["rstrip"]]
-    blank = [token for token in contents if token != token.strip()]
-    beside_blanks = [f"a{other}{token}{other}b" for token in stripping[:16] for other in blank[:16]]
-    # The reference matches raw tokens before normalized ones. An engine that matches both in one pass
-    # differs where they overlap.
-    overlaps = [*_overlaps(normalized, raw), *_overlaps(raw, normalized)]
-    versioned = [f"a{character}'s  {character}1234" for character in VERSIONED]
-    return [*TEXTS, *versioned, *in_context, *overlaps, *beside_blanks]
-
-
-def _overlaps(firsts: list[str], seconds: list[str]) -> Iterator[str]:
-    """Yield texts in which one token's end is another's start: "abc" and "cd" give "abcd"."""
-    by_start = defaultdict(list)
-    for second in seconds:
-        for cut in range(1, len(second)):
-            by_start[second[:cut]].append(second[cut:])
-    for first in firsts:
-        for cut in range(len(first)):
-            yield from (first + rest for rest in by_start.get(first[cut:], [])[:2])
-
-
-# MERGED tokenizer/spec
 
 # Never change this text. Its ids are part of the stored digest of every tokenizer that runs in Python.
 SIGNATURE = "The  quick Fox's 12,345 de\u0301jà-vu.\n\t你好"
@@ -229,7 +188,9 @@ def _pipeline(tokenizer: Any) -> dict[str, Any] | None:
 
     It is taken from the loaded object and not from the file, because AutoTokenizer rewrites some pipelines.
     """
-    samples = _encodable(tokenizer, [*TEXTS, *(f"a {token} b" for token in tokenizer.all_special_tokens)])
+    samples = _encodable(
+        tokenizer, [*AWKWARD_TEXTS, *(f"a {token} b" for token in tokenizer.all_special_tokens)]
+    )
     try:
         backend = tokenizer.backend_tokenizer
         pipeline: dict[str, Any] = msgspec.json.decode(backend.to_str())
@@ -238,33 +199,3 @@ def _pipeline(tokenizer: Any) -> dict[str, Any] | None:
     if any(backend.encode(text, add_special_tokens=False).ids != ids for text, ids in samples):
         return None
     return pipeline | {"truncation": None, "padding": None, "post_processor": None, "decoder": None}
-
-
-# MERGED tokenizer/token_bytes
-# The bytes of text that each token stands for, in the middle of a document.
-
-# A byte-level vocabulary spells a printable byte as itself, and the others as the characters from 256 on.
-_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
-    chr(256 + number): byte for number, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
-}
-
-
-def token_bytes(tokenizer: Tokenizer, vocab_size: int) -> list[bytes]:
-    """Return the bytes of each id. A special token has none."""
-    decode = tokenizer.decoder.decode if tokenizer.decoder else " ".join
-    gap = decode(["a", "a"])[1:-1]  # WordPiece puts a space before each token that continues no word.
-    special = {id_ for id_, added in tokenizer.get_added_tokens_decoder().items() if added.special}
-
-    def bytes_of(id_: int) -> bytes:
-        if id_ in special or (token := tokenizer.id_to_token(id_)) is None:
-            return b""
-        # Decoders treat the first and the last token differently, so the token gets two neighbours.
-        text: str = decode(["a", token, "a"])[1:-1].removesuffix(gap)
-        if "\ufffd" in text and re.fullmatch("<0x[0-9A-F]{2}>", token):
-            return bytes.fromhex(token[3:5])
-        if "\ufffd" in text and set(token) <= _BYTE_OF.keys():
-            return bytes(map(_BYTE_OF.__getitem__, token))
-        return text.encode()
-
-    return list(map(bytes_of, range(vocab_size)))

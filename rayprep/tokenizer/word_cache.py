@@ -1,6 +1,7 @@
 """An engine for tokenizers that split text at whitespace, such as T5's, XLM-R's and BERT's.
 
-The reference encodes each distinct word once, and a cache supplies the ids from then on.
+The reference encodes each distinct word once, and a cache supplies the ids from then on. With T5 and XLM-R
+a word is all the text between two spaces, so Chinese and Japanese gain little.
 """
 
 import re
@@ -15,7 +16,7 @@ import numpy as np
 
 from rayprep.documents import Documents
 from rayprep.tokenizer.engines import ReferenceEngine
-from rayprep.tokenizer.patterns import steps_of
+from rayprep.tokenizer.pipeline import steps_of
 
 CACHE_BYTES = 200 << 20
 ENTRY_BYTES = 160  # a str, a bytes object and their place in a dict

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from rayprep.tokenizer.audit import encode_with_mask
+from rayprep.tokenizer.spans import encode_with_mask
 from tests.tokenizer.tokenizing import encoder_of, gemma_like, sentencepiece_bpe
 from tests.tokenizers_used import GPT2, T5, auto
 

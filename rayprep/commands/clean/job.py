@@ -35,7 +35,7 @@ from rayprep.documents import Occurrences, Tally, totals_by_source
 from rayprep.errors import require
 from rayprep.storage import Location, digest
 from rayprep.terminal import some
-from rayprep.tokenizer.spec import token_bytes
+from rayprep.tokenizer.spans import token_bytes
 from rayprep.work.driver import Job, Phase
 from rayprep.work.exchange import BucketWriter, CallingWriter, Records, Stages
 from rayprep.work.publishing import Outcome

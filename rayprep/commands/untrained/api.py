@@ -17,7 +17,7 @@ from rayprep.options import PathLike
 from rayprep.storage import storage_errors
 from rayprep.terminal import plural, some
 from rayprep.tokenizer.loading import VOCABULARIES, load_tokenizer
-from rayprep.tokenizer.spec import token_bytes
+from rayprep.tokenizer.spans import token_bytes
 
 # MERGED analysis/vocabularies
 # A model's rows say nothing about the data unless each id means the same token to both.

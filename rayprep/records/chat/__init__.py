@@ -1,18 +1,19 @@
 """Turn a conversation into text, and find the parts of that text that the loss applies to.
 
     once        tokenizer --> Template --> ChatFormat
-                      loading.py   probing.py, learning.py
+                     renderer.py   learning.py
 
     per shape   shape --> sample --> Trial: where each part goes, and where each reply stops
-                   shapes.py   trial.py, stops.py
+                   shapes.py   trial.py
 
     per record  Conversation --> text and turns --> check that nothing is lost --> spans
-                   template.py, turns.py   completeness.py, losses.py   loss_mask.py   (writer.py joins these)
+                   template.py, turns.py   completeness.py               loss_mask.py
+
+renderer.py joins these steps.
 
 - A *message* is a dict with a role and content, as transformers takes it. A *reply* is the assistant's.
 - A *switch* is a key of a message, such as `weight`, that says whether to train on it.
-- A *template* is the Jinja program that renders messages as text. It runs in sandbox.py, and
-  shortcuts.py makes it faster there.
+- A *template* is the Jinja program that renders messages as text. It runs in sandbox.py.
 - A *turn* is the part of the text that the template wrote for one message.
 - The *generation prompt* is what the template writes to make the model start a reply.
 - A *stop* is the token that ends a reply, at which generation stops.

@@ -1,4 +1,4 @@
-"""Check that each part of a conversation is in its rendered text.
+"""Check that each part of a conversation is in its rendered text, and judge the loss of one that is not.
 
 A text such as "yes" may occur anywhere, so merely finding it proves nothing. The sample of the conversation's
 shape shows in which order the template writes the parts, and what it writes beside each. The record's parts
@@ -28,8 +28,6 @@ from rayprep.records.chat.shapes import (
     Word,
 )
 from rayprep.records.chat.trial import MaskPlan, Trial
-
-# MERGED chat/completeness
 
 NEIGHBOUR_CHARACTERS = 6
 WHITESPACE_REACH = 40
@@ -264,10 +262,6 @@ def _has_tools(text: str, tools: list[dict[str, Any]], as_json: bool) -> bool:
 def _as_json(value: Any) -> str:
     """Write JSON as `tojson` does, but faster."""
     return msgspec.json.format(_encode_json(value), indent=0).decode()
-
-
-# MERGED chat/losses
-# Decide what it means for a record that the template leaves out one of its parts.
 
 
 class Incomplete(BadConversation):

@@ -1,12 +1,13 @@
-r"""The rules of a conversation's loss mask, for templates that have no `{% generation %}` blocks.
+r"""Find where the loss on a reply begins and ends in a rendered text.
 
 The loss applies to what the model itself writes in an assistant's turn, which is the reply and its stop:
 
     <|im_start|>assistant\n  Hello.  <|im_end|>  \n
     header                   reply   stop
 
-This module finds where the header ends, and stops.py finds the stop. Headers are learned from sample turns.
-They are matched only at the start of a turn, so a message that contains a marker cannot move the mask.
+`Stops` finds the stop. For a template without `{% generation %}` blocks, `ReplyFinder` finds where the header
+ends. Headers are learned from sample turns. They are matched only at the start of a turn, so a message that
+contains a marker cannot move the mask.
 """
 
 import re
@@ -15,13 +16,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from rayprep.errors import RayprepError
-from rayprep.records.chat.blanks import Rendering, Turn
 from rayprep.records.chat.forms import is_text_part
 from rayprep.records.chat.messages import RESULT_ROLES, DroppedConversation, Message
-from rayprep.tokenizer.audit import Span
+from rayprep.records.chat.turns import Rendering, Turn
+from rayprep.tokenizer.spans import Span
 from rayprep.tokenizer.spec import ChatFacts
 
-# MERGED chat/loss_mask
+# These tokens close only a part of a reply, and more may follow.
+_WITHIN_A_REPLY = re.compile(r"calls?.end|tool.call|/.*call|think|^\s*$")
+_END_OF_TEXT = re.compile("end.?of.?text|^<eos>$")  # Chat models stop at their base model's EOS too.
+_OPEN_LIST_OF_CALLS = re.compile(r"call.end\W*$")
 
 
 class MaskError(RayprepError):
@@ -132,15 +136,6 @@ def _longest_first(texts: set[str]) -> list[str]:
     return sorted(texts, key=lambda text: (-len(text), text))
 
 
-# MERGED chat/stops
-# Find the token at which the model stops after a reply. The reply's loss ends there.
-
-# These tokens close only a part of a reply, and more may follow.
-_WITHIN_A_REPLY = re.compile(r"calls?.end|tool.call|/.*call|think|^\s*$")
-_END_OF_TEXT = re.compile("end.?of.?text|^<eos>$")  # Chat models stop at their base model's EOS too.
-_OPEN_LIST_OF_CALLS = re.compile(r"call.end\W*$")
-
-
 class Stop(NamedTuple):
     token: str
     end: int
@@ -150,6 +145,8 @@ class Stop(NamedTuple):
 
 @dataclass(frozen=True)
 class Stops:
+    """Finds the token at which the model stops after a reply."""
+
     markers: tuple[str, ...] = ()
     """The tokens that could end a reply, longest first."""
     known: tuple[str, ...] = ()

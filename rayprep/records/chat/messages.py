@@ -1,4 +1,4 @@
-"""A conversation as chat templates take it, and the reading of the stored values that it is made from."""
+"""A conversation as chat templates take it: its messages, and which of its replies get the loss."""
 
 import json
 from typing import Any, NamedTuple
@@ -6,14 +6,23 @@ from typing import Any, NamedTuple
 from rayprep.options import TrainOn
 from rayprep.sources.shard import Chunk
 
-# MERGED chat/messages
-
 Message = dict[str, Any]
 
 SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "ipython")
 OTHER_ROLES = {*SYSTEM_ROLES, "user", *RESULT_ROLES}
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+
+# Each key has the value that means "train on this". `weight` is OpenAI's, `train` and `training` are
+# axolotl's, `loss` and `loss_scale` are ms-swift's, `step_loss_mask` is slime's, and `masked` is torchtune's.
+SWITCHES = {
+    **dict.fromkeys(["weight", "train", "training", "trainable", "loss", "loss_scale"], True),
+    **dict.fromkeys(["loss_mask", "step_loss_mask"], True),
+    "masked": False,
+}
+PARTIAL_SWITCHES = ("train_detail", "training_detail", "reasoning_train_detail", "reasoning_training_detail")
+_SWITCH_KEYS = frozenset([*SWITCHES, *PARTIAL_SWITCHES])
+_SWITCH_VALUES = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 
 class BadConversation(Exception):
@@ -74,21 +83,6 @@ def parse_json(text: str, what: str) -> Any:
         raise BadConversation(f"{what} is text but not JSON: {text[:40]!r}") from error
 
 
-# MERGED chat/switches
-# Choose the replies to train on, from the run's `train_on` and from each message's own switch.
-
-# Each key has the value that means "train on this". `weight` is OpenAI's, `train` and `training` are
-# axolotl's, `loss` and `loss_scale` are ms-swift's, `step_loss_mask` is slime's, and `masked` is torchtune's.
-SWITCHES = {
-    **dict.fromkeys(["weight", "train", "training", "trainable", "loss", "loss_scale"], True),
-    **dict.fromkeys(["loss_mask", "step_loss_mask"], True),
-    "masked": False,
-}
-PARTIAL_SWITCHES = ("train_detail", "training_detail", "reasoning_train_detail", "reasoning_training_detail")
-_KEYS = frozenset([*SWITCHES, *PARTIAL_SWITCHES])
-_VALUES = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
-
-
 def unsupervised_replies(
     messages: list[Message], train_on: TrainOn, completion_start: int, ignored: frozenset[str]
 ) -> frozenset[int]:
@@ -99,13 +93,13 @@ def unsupervised_replies(
             replies.append(position)
             if _switch(message, position + 1) is False or position < completion_start:
                 off.add(position)
-        elif not _KEYS.isdisjoint(message):
+        elif not _SWITCH_KEYS.isdisjoint(message):
             _refuse_loss(message, position + 1, ignored)
     return frozenset(off.union(replies[:-1]) if train_on == "last" else off)
 
 
 def _refuse_loss(message: Message, number: int, ignored: frozenset[str]) -> None:
-    for key in sorted(message.keys() & _KEYS - ignored):
+    for key in sorted(message.keys() & _SWITCH_KEYS - ignored):
         if _switch({key: message[key], "role": message["role"]}, number):
             raise BadConversation(
                 f'the "{key}" of message {number} asks for loss, but only replies get it. Give ready-made '
@@ -116,7 +110,7 @@ def _refuse_loss(message: Message, number: int, ignored: frozenset[str]) -> None
 def _switch(message: Message, number: int) -> bool | None:
     """Return what the message's switches say, or None if it has none."""
     content = message.get("content")
-    if type(content) is not list and _KEYS.isdisjoint(message):
+    if type(content) is not list and _SWITCH_KEYS.isdisjoint(message):
         return None
     parts = content if isinstance(content, list) and message["role"] == "assistant" else []
     said = _said(message, number)
@@ -134,7 +128,7 @@ def _said(holder: dict[str, Any], number: int) -> set[bool]:
     said = set()
     for key, trains in SWITCHES.items():
         if (value := holder.get(key)) is not None:
-            if (is_on := _VALUES.get(str(value).lower())) is None:
+            if (is_on := _SWITCH_VALUES.get(str(value).lower())) is None:
                 cause = f'the "{key}" of message {number} is {repr(value)[:40]}'
                 raise BadConversation(f"{cause}, but a loss mask can hold only 0 or 1")
             said.add(is_on == trains)

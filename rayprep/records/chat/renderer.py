@@ -1,4 +1,4 @@
-"""Render conversations, and remember what was learned about each set of variables."""
+"""Load a tokenizer's chat templates, check them before any work starts, and render conversations."""
 
 import contextlib
 import difflib
@@ -24,16 +24,25 @@ from rayprep.records.chat.shapes import Shape
 from rayprep.records.chat.stencil import Stencil
 from rayprep.records.chat.template import ChatFormat, Template
 from rayprep.records.chat.trial import Trial
-from rayprep.tokenizer.audit import Span
+from rayprep.tokenizer.spans import Span
 from rayprep.tokenizer.spec import ChatFacts
-
-# MERGED chat/writer
-# Write conversations in one format, and remember what was learned about each shape.
 
 MAX_REMEMBERED_MESSAGES = 1 << 15  # Each takes about a kilobyte.
 
+MAX_FORMATS = 64
+MAX_REMEDIES = 1024
+_ABOUT_REASONING = re.compile("think|reason", re.IGNORECASE)
 
-class Writer:
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+# The date is fixed, so that a run resumed tomorrow writes the same ids. Llama 3's template has this default.
+DEFAULT_DATE = datetime(2024, 7, 26)
+
+
+class _Writer:
+    """Writes conversations in one format, and remembers what was learned about each shape."""
+
     def __init__(self, chat: ChatFormat, ignored: frozenset[str]) -> None:
         self.chat, self._ignored = chat, ignored
         self._studies: dict[Shape, Study] = {}
@@ -116,19 +125,9 @@ class Writer:
             raise BadConversation(f"its mask cannot be checked, since with other words {error}") from error
 
 
-# MERGED chat/renderer
-
-MAX_FORMATS = 64
-MAX_REMEDIES = 1024
-_ABOUT_REASONING = re.compile("think|reason", re.IGNORECASE)
-
-Key = TypeVar("Key")
-Value = TypeVar("Value")
-
-
 @dataclass(frozen=True)
 class ChatRenderer:
-    """Several threads may use one. At worst, two of them learn the same thing."""
+    """Has a writer for each set of variables. Threads may share it: at worst, two learn the same thing."""
 
     tokenizer: ChatFacts
     default: Template
@@ -137,8 +136,8 @@ class ChatRenderer:
     settings: dict[str, str]
     """Everything about the templates that changes the output. A resumed run must have the same."""
     ignored: frozenset[str] = frozenset()
-    _writers: dict[tuple[bool, str], Writer] = field(default_factory=dict, compare=False)
-    _remedies: dict[tuple[Writer, Shape], str] = field(default_factory=dict, compare=False)
+    _writers: dict[tuple[bool, str], _Writer] = field(default_factory=dict, compare=False)
+    _remedies: dict[tuple[_Writer, Shape], str] = field(default_factory=dict, compare=False)
 
     def render(self, conversation: Conversation, variables: dict[str, Any]) -> tuple[str, list[Span]]:
         """Return the text and its spans.
@@ -159,7 +158,7 @@ class ChatRenderer:
         names = (name for name in variables if name != "tools")
         return [name for name in names if not any(name in own.variable_names for own in templates)]
 
-    def learn(self, variables: dict[str, Any], *, has_tools: bool = False) -> Writer:
+    def learn(self, variables: dict[str, Any], *, has_tools: bool = False) -> _Writer:
         """A variable such as `enable_thinking` can change the generation prompt, and with it the mask."""
         with_tools = self.with_tools if has_tools else None
         key = with_tools is not None, repr(variables) if variables else ""
@@ -175,9 +174,9 @@ class ChatRenderer:
                 f'this record has tools, so it needs the "tool_use" template: {error}'
             ) from error
         chat = replace(chat, forms=replace(chat.forms, may_drop_parts="parts" in self.ignored))
-        return _remember(self._writers, key, Writer(chat, self.ignored), MAX_FORMATS)
+        return _remember(self._writers, key, _Writer(chat, self.ignored), MAX_FORMATS)
 
-    def _remedy(self, writer: Writer, conversation: Conversation) -> str:
+    def _remedy(self, writer: _Writer, conversation: Conversation) -> str:
         """Return a variable with which the template keeps the reasoning, as JSON, or "" if there is none."""
         shape = Shape.of(conversation.messages, conversation.tools, conversation.unsupervised)
         if (known := self._remedies.get((writer, shape))) is not None:
@@ -208,13 +207,6 @@ def _remember(memory: dict[Key, Value], key: Key, value: Value, most: int) -> Va
         memory.clear()
     memory[key] = value
     return value
-
-
-# MERGED chat/loading
-# Find a tokenizer's chat templates, read them, and check them before any work starts.
-
-# The date is fixed, so that a run resumed tomorrow writes the same ids. Llama 3's template has this default.
-DEFAULT_DATE = datetime(2024, 7, 26)
 
 
 def load_renderer(

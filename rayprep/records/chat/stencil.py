@@ -14,22 +14,13 @@ from itertools import accumulate, chain, pairwise, repeat
 from operator import itemgetter
 from typing import Self
 
-from rayprep.records.chat.blanks import (
-    Blank,
-    BlankMessage,
-    Boundary,
-    Notes,
-    Rendering,
-    Unknowable,
-    found,
-    parts_of,
-    text_and_turns,
-)
+from rayprep.records.chat.blanks import Blank, BlankMessage, Notes, Unknowable, found, parts_of
 from rayprep.records.chat.loss_mask import MaskError, Stops
 from rayprep.records.chat.messages import BadConversation, Message
 from rayprep.records.chat.template import ChatFormat
 from rayprep.records.chat.trial import MaskPlan
-from rayprep.tokenizer.audit import Span
+from rayprep.records.chat.turns import Boundary, Rendering, text_and_turns
+from rayprep.tokenizer.spans import Span
 
 BLANK = "\ud800"  # In an outline, this stands for a blank. It is no valid character, so no header has it.
 MAX_MESSAGES = 256  # Longer sequences of roles rarely recur, and their stencils are large and slow to build.

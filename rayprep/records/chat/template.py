@@ -19,15 +19,16 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.visitor import NodeTransformer
 
-from rayprep.records.chat.blanks import Boundary, Rendering, concat, text_and_turns
+from rayprep.records.chat.blanks import concat
 from rayprep.records.chat.forms import Forms
 from rayprep.records.chat.loss_mask import ReplyFinder, Stops
 from rayprep.records.chat.messages import BadConversation, Message
 from rayprep.records.chat.sandbox import Sandbox, ShortcutGenerator
+from rayprep.records.chat.turns import Boundary, Rendering, text_and_turns
 from rayprep.terminal import printable
-from rayprep.tokenizer.audit import Span
+from rayprep.tokenizer.spans import Span
 
-# MERGED chat/template
+_WRITING = (nodes.Output, nodes.CallBlock, nodes.FilterBlock, nodes.Block)
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,39 @@ class Template:
             raise BadConversation(f"the chat template refuses this conversation: {cause}") from error
 
 
+@dataclass(frozen=True)
+class ChatFormat:
+    """A chat template, together with what has been learned about it."""
+
+    template: Template
+    forms: Forms
+    reply_finder: ReplyFinder | None = None
+    """This is None if the template marks its replies with `{% generation %}` blocks."""
+    stops: Stops = field(default_factory=Stops)
+
+    def render(self, messages: list[Message], tools: Any) -> Rendering:
+        return self.template.render(self.forms.adapt(messages), self.forms.adapt_tools(tools))
+
+    def spans(self, rendering: Rendering, messages: list[Message]) -> list[Span]:
+        """Return the spans of all replies, whose ends are not yet at their stop tokens."""
+        if self.reply_finder is None:
+            return [(turn.start, turn.end) for turn in rendering.turns]
+        return self.reply_finder.spans(rendering, messages)
+
+    def after_prompt(self, prompt: list[Message], tools: Any, text: str, spans: list[Span]) -> list[Span]:
+        """Begin a completion's loss where its prompt and the generation prompt end, as TRL does."""
+        try:
+            opening = self.template.render(prompt, tools, add_generation_prompt=True).text
+        except BadConversation:
+            return spans
+        start, end = spans[0]
+        if text.startswith(opening):
+            start = len(opening)
+        else:  # The prompt is written differently when it stands alone. Still, none of it may be supervised.
+            start = max(start, len(os.path.commonprefix([opening, text])))  # noqa: RUF071
+        return [(start, end), *spans[1:]] if start < end else spans
+
+
 def _write_boundary(item: nodes.Expr, block: int) -> nodes.ExprStmt:
     """Only `{% do %}` parses to this kind of node, and the sandbox has no such tag."""
     return nodes.ExprStmt(nodes.Tuple([nodes.Const(block), item], "load"))
@@ -123,9 +157,6 @@ class _Generation(Extension):
         start, end = (_write_boundary(nodes.Const(item), block) for item in ({"role": "assistant"}, None))
         self.blocks.append(nodes.Scope([start, *body, end], lineno=line))
         return self.blocks[-1]
-
-
-_WRITING = (nodes.Output, nodes.CallBlock, nodes.FilterBlock, nodes.Block)
 
 
 class _AddLoopBoundaries(NodeTransformer):
@@ -174,38 +205,3 @@ def _compile(template: Template) -> _Compiled:
     compiled = sandbox.from_string(tree)
     constants = {**sandbox.globals, **dict(template.special_tokens), "documents": None}
     return _Compiled(compiled, constants, bool(extension.blocks))
-
-
-# MERGED chat/chat_format
-# A chat template, together with what has been learned about it.
-
-
-@dataclass(frozen=True)
-class ChatFormat:
-    template: Template
-    forms: Forms
-    reply_finder: ReplyFinder | None = None
-    """This is None if the template marks its replies with `{% generation %}` blocks."""
-    stops: Stops = field(default_factory=Stops)
-
-    def render(self, messages: list[Message], tools: Any) -> Rendering:
-        return self.template.render(self.forms.adapt(messages), self.forms.adapt_tools(tools))
-
-    def spans(self, rendering: Rendering, messages: list[Message]) -> list[Span]:
-        """Return the spans of all replies, whose ends are not yet at their stop tokens."""
-        if self.reply_finder is None:
-            return [(turn.start, turn.end) for turn in rendering.turns]
-        return self.reply_finder.spans(rendering, messages)
-
-    def after_prompt(self, prompt: list[Message], tools: Any, text: str, spans: list[Span]) -> list[Span]:
-        """Begin a completion's loss where its prompt and the generation prompt end, as TRL does."""
-        try:
-            opening = self.template.render(prompt, tools, add_generation_prompt=True).text
-        except BadConversation:
-            return spans
-        start, end = spans[0]
-        if text.startswith(opening):
-            start = len(opening)
-        else:  # The prompt is written differently when it stands alone. Still, none of it may be supervised.
-            start = max(start, len(os.path.commonprefix([opening, text])))  # noqa: RUF071
-        return [(start, end), *spans[1:]] if start < end else spans

@@ -9,7 +9,7 @@ from rayprep.records.chat.loss_mask import MaskError, Stop
 from rayprep.records.chat.messages import BadConversation, Conversation
 from rayprep.records.chat.shapes import WORD, Shape, Word
 from rayprep.records.chat.template import ChatFormat
-from rayprep.tokenizer.audit import Span
+from rayprep.tokenizer.spans import Span
 
 NO_STOP = (
     "the chat template ends a reply with no stop token, so the model would not learn to stop. Use the "

@@ -1,4 +1,7 @@
-"""Parses a condition or a template, finds the fields that it names, and explains the usual slips."""
+"""Parses a condition or a template, and finds the fields that it names.
+
+Limits on its length and depth keep the time and the stack that it takes in proportion to its length.
+"""
 
 import difflib
 import itertools
@@ -16,69 +19,6 @@ from rayprep.records.expressions.paths import inner_paths
 from rayprep.records.expressions.sandbox import sandbox
 from rayprep.records.plain import NamedPath
 
-# MERGED records/expressions/limits
-# Keeps the time and the stack that an expression takes in proportion to its length.
-
-MAX_CHARACTERS = 1_000_000
-MAX_BRACKETS = 40  # Jinja's parser takes more than a dozen of Python's 1,000 frames for each.
-MAX_DEPTH = 100
-_BRACKETS = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
-
-
-def check_length(source: str, option: str) -> None:
-    require(
-        len(source) <= MAX_CHARACTERS,
-        f"`{option}` is longer than {MAX_CHARACTERS:,} characters; use a `transform` for so much",
-    )
-
-
-def check_brackets(tokens: Iterable[tuple[int, str, str]], option: str) -> None:
-    depths = itertools.accumulate(_BRACKETS.get(text, 0) for _, kind, text in tokens if kind == "operator")
-    require(max(depths, default=0) <= MAX_BRACKETS, too_deep(option))
-
-
-def flatten(tree: nodes.Node, option: str) -> None:
-    """Balance each chain of `or` or of `and`, which is parsed as deep as it is long. Refuse other depth."""
-    level = [tree]
-    for _ in range(MAX_DEPTH):
-        for node in level:
-            if isinstance(node, nodes.And | nodes.Or):
-                _balance(node)
-        level = [child for node in level for child in node.iter_child_nodes()]
-    require(not level, too_deep(option))
-
-
-def too_deep(option: str) -> str:
-    return (
-        f"`{option}` is nested too deeply: the limits are {MAX_BRACKETS} brackets inside one another, and "
-        f"{MAX_DEPTH} operations on one another's results. Any number of terms can be joined by `or` or `and`"
-    )
-
-
-def terms_of(junction: nodes.And | nodes.Or) -> list[nodes.Expr]:
-    terms: list[nodes.Expr] = []
-    pending: list[nodes.Expr] = [junction]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, type(junction)):
-            pending += [node.right, node.left]
-        else:
-            terms.append(node)
-    return terms
-
-
-def _balance(junction: nodes.And | nodes.Or) -> None:
-    terms, join = terms_of(junction), type(junction)
-    while len(terms) > 2:
-        pairs = zip(terms[::2], terms[1::2], strict=False)
-        terms = [join(left, right, lineno=junction.lineno) for left, right in pairs] + terms[
-            len(terms) // 2 * 2 :
-        ]
-    junction.left, junction.right = terms
-
-
-# MERGED records/expressions/parsing
-
 RECORD = "record"
 TEST_FOR_NULL = "to test for a null, write `x is none` or `x is not none`"
 QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
@@ -93,6 +33,11 @@ SLIPS = {
     r"[‘’“”]": "use straight quotes",
     r"`|\w\s+(?!(and|or|not|in|is|if|else)\b)\w": "write a field with an odd name as `record['a b']`",
 }
+
+MAX_CHARACTERS = 1_000_000
+MAX_BRACKETS = 40  # Jinja's parser takes more than a dozen of Python's 1,000 frames for each.
+MAX_DEPTH = 100
+_BRACKETS = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 
 
 @dataclass(frozen=True)
@@ -109,9 +54,9 @@ class Parsed:
 
 
 def parse_condition(source: str) -> Parsed:
-    check_length(source, "where")
+    _check_length(source, "where")
     try:
-        check_brackets(sandbox().lexer.tokeniter(source, None, state="variable"), "where")
+        _check_brackets(sandbox().lexer.tokeniter(source, None, state="variable"), "where")
         parser = Parser(sandbox(), source, state="variable")
         expression = parser.parse_expression()
         if not parser.stream.eos:
@@ -125,8 +70,8 @@ def parse_condition(source: str) -> Parsed:
 
 
 def parse_template(source: str) -> Parsed:
-    check_length(source, "text_template")
-    check_brackets(sandbox().lex(source), "text_template")
+    _check_length(source, "text_template")
+    _check_brackets(sandbox().lex(source), "text_template")
     return _with_fields(sandbox().parse(source), "text_template", "{{ title }}: {{ body }}")
 
 
@@ -138,7 +83,7 @@ def explaining(option: str) -> Iterator[None]:
     except (TemplateSyntaxError, ValueError) as error:  # Python refuses a number of thousands of digits.
         raise invalid(option, getattr(error, "message", None) or str(error)) from None
     except (RecursionError, SyntaxError, MemoryError):  # Python's parser raises the last for a full stack.
-        raise RayprepError(too_deep(option)) from None
+        raise RayprepError(_too_deep(option)) from None
 
 
 def invalid(option: str, cause: str) -> RayprepError:
@@ -146,7 +91,7 @@ def invalid(option: str, cause: str) -> RayprepError:
 
 
 def _with_fields(tree: nodes.Template, option: str, example: str) -> Parsed:
-    flatten(tree, option)
+    _flatten(tree, option)
     tree.set_environment(sandbox())
     _check_names(tree, option)
     finder = _FieldFinder(tree, option)
@@ -259,3 +204,54 @@ class _FieldFinder(NodeTransformer):
     def _variable(self, field: str) -> nodes.Name:
         name = field if field in self._both else f"_field_{len(self.variables)}"
         return nodes.Name(self.variables.setdefault(field, name), "load", lineno=1)
+
+
+def _check_length(source: str, option: str) -> None:
+    require(
+        len(source) <= MAX_CHARACTERS,
+        f"`{option}` is longer than {MAX_CHARACTERS:,} characters; use a `transform` for so much",
+    )
+
+
+def _check_brackets(tokens: Iterable[tuple[int, str, str]], option: str) -> None:
+    depths = itertools.accumulate(_BRACKETS.get(text, 0) for _, kind, text in tokens if kind == "operator")
+    require(max(depths, default=0) <= MAX_BRACKETS, _too_deep(option))
+
+
+def _flatten(tree: nodes.Node, option: str) -> None:
+    """Balance each chain of `or` or of `and`, which is parsed as deep as it is long. Refuse other depth."""
+    level = [tree]
+    for _ in range(MAX_DEPTH):
+        for node in level:
+            if isinstance(node, nodes.And | nodes.Or):
+                _balance(node)
+        level = [child for node in level for child in node.iter_child_nodes()]
+    require(not level, _too_deep(option))
+
+
+def _too_deep(option: str) -> str:
+    return (
+        f"`{option}` is nested too deeply: the limits are {MAX_BRACKETS} brackets inside one another, and "
+        f"{MAX_DEPTH} operations on one another's results. Any number of terms can be joined by `or` or `and`"
+    )
+
+
+def terms_of(junction: nodes.And | nodes.Or) -> list[nodes.Expr]:
+    terms: list[nodes.Expr] = []
+    pending: list[nodes.Expr] = [junction]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, type(junction)):
+            pending += [node.right, node.left]
+        else:
+            terms.append(node)
+    return terms
+
+
+def _balance(junction: nodes.And | nodes.Or) -> None:
+    terms, join = terms_of(junction), type(junction)
+    while len(terms) > 2:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        odd_one = terms[len(terms) // 2 * 2 :]
+        terms = [join(left, right, lineno=junction.lineno) for left, right in pairs] + odd_one
+    junction.left, junction.right = terms

@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from rayprep.sources import arrow
-from rayprep.sources.input_file import InputFile, WrongContents
+from rayprep.sources.input_file import InputFile
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
+from rayprep.sources.signatures import WrongContents
 
 FILE_MAGIC = b"ARROW1"
 STREAM_MAGIC = b"\xff\xff\xff\xff"

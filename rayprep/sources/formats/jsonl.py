@@ -16,12 +16,12 @@ from typing import IO, Any, BinaryIO
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from rayprep.documents import offsets_of
+from rayprep.sources.arrow import list_column
 from rayprep.sources.formats import json_scanner
-from rayprep.sources.input_file import LOCAL_BUFFER_BYTES, InputFile, Parts, decoded, peek, require_text
+from rayprep.sources.input_file import LOCAL_BUFFER_BYTES, InputFile, Parts, decoded, peek
 from rayprep.sources.rows import (
     LONE_SURROGATE,
     Row,
@@ -33,62 +33,7 @@ from rayprep.sources.rows import (
     undecodable,
 )
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
-
-# MERGED sources/integer_lists
-# Turns JSON lists of whole numbers, such as token ids, into flat arrays without making Python integers.
-
-_WORD = 8  # A number is read as the 64-bit word that starts at its first digit.
-
-
-def integer_lists(values: list[Any]) -> Any:
-    """Parse `msgspec.Raw` values into an Arrow column, or return them as they are if all are absent.
-
-    Return None unless each value is a flat list of numbers of up to seven digits.
-    """
-    if (types := set(map(type, values))) - {msgspec.Raw}:
-        return None if msgspec.Raw in types else values
-    text = b"".join([*values, b" " * _WORD])
-    # Each value is valid JSON, so these characters and brackets can only be flat lists.
-    if text.translate(None, b"0123456789, -") != b"[]" * len(values):
-        return None
-    data = np.frombuffer(text, np.uint8)
-    edges = offsets_of(np.fromiter(map(len, values), np.int64, len(values)))
-    if (data[edges[:-1]] != ord("[")).any():
-        return None
-    is_digit = data - ord("0") < 10
-    starts = np.flatnonzero(is_digit[1:] > is_digit[:-1]) + 1
-    numbers = _parse(np.ndarray(len(text) - _WORD, "<u8", text, strides=(1,))[starts])
-    if numbers is None:
-        return None
-    numbers = numbers.view(np.int64)
-    if b"-" in text:  # Labels hold -100.
-        numbers[data[starts - 1] == ord("-")] *= -1
-    return list_column(numbers, starts.searchsorted(edges))
-
-
-def list_column(numbers: NDArray[Any], offsets: NDArray[np.int64]) -> Any:
-    """Make an Arrow column whose row i is `numbers[offsets[i]:offsets[i + 1]]`, without a copy."""
-    # pa.array() would import pandas, which takes half a second.
-    kind = pa.from_numpy_dtype(numbers.dtype)
-    flat = pa.Array.from_buffers(kind, len(numbers), [None, pa.py_buffer(numbers)])
-    buffers = [None, pa.py_buffer(offsets)]
-    return pa.Array.from_buffers(pa.large_list(kind), len(offsets) - 1, buffers, children=[flat])
-
-
-def _parse(words: NDArray[np.uint64]) -> Any:
-    """Return the number that each word starts with, or None if a word is all digits."""
-    # Bit 4 is set in a digit, and not in a comma or a space. Bit 6 is set only in a bracket.
-    is_end = (~words | words >> 2) & 0x1010101010101010
-    if not is_end.all():
-        return None
-    num_bits = np.bitwise_count((is_end - 1) & ~is_end) - 4
-    words = (words << (64 - num_bits)) & 0x0F0F0F0F0F0F0F0F  # This leaves eight digits, with leading zeros.
-    words = (words * 10 + (words >> 8)) & 0x00FF00FF00FF00FF  # Each step joins neighbours: 1, 2 becomes 12.
-    words = (words * 100 + (words >> 16)) & 0x0000FFFF0000FFFF
-    return (words * 10000 + (words >> 32)) & 0xFFFFFFFF
-
-
-# MERGED sources/formats/jsonl
+from rayprep.sources.signatures import require_text
 
 _DECODE_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
 _DOCUMENTS = {
@@ -96,6 +41,8 @@ _DOCUMENTS = {
     r'(?!.*\]\s*\n\s*\S)\[\s*[{"\]]': "a JSON array",
     r'\{[ \t\r]*\n\s*"': "indented JSON",
 }
+
+_WORD_BYTES = 8  # A number is read as the 64-bit word that starts at its first digit.
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
@@ -144,7 +91,7 @@ def _require_lines(start: bytes, encoding: str) -> None:
 
 
 def _holds_strings(start: bytes, encoding: str) -> bool:
-    """Tell whether the records are bare strings. Among objects, a string is a bad record instead."""
+    """The records are bare strings if the first is one, and the second is no object."""
     return bool(re.match(r'[\ufeff\s]*"(?!.*\n\s*\{)', start.decode(encoding, "ignore")))
 
 
@@ -176,7 +123,7 @@ def _columns(lines: list[bytes], options: ReadOptions) -> dict[str, Any] | None:
     except _DECODE_ERRORS:
         return None
     columns = {name: list(map(attrgetter(f"field{i}"), records)) for i, name in enumerate(options.all_fields)}
-    columns |= {name: integer_lists(columns[name]) for name in options.integer_lists if name in columns}
+    columns |= {name: _integer_lists(columns[name]) for name in options.integer_lists if name in columns}
     return None if any(column is None for column in columns.values()) else columns
 
 
@@ -259,3 +206,43 @@ def _explain(error: json.JSONDecodeError, options: ReadOptions) -> str:
     if error.msg == "Extra data" and error.doc[error.pos - 1] == "\r":
         return "lines end in a carriage return alone; save the file with LF or CRLF"
     return f"broken JSON: {error.msg.removesuffix(' at')} at column {error.pos + 1}"
+
+
+def _integer_lists(values: list[Any]) -> Any:
+    """Parse `msgspec.Raw` lists of whole numbers into an Arrow column, without making Python integers.
+
+    Return the values as they are if all are absent. Otherwise return None, unless each is a flat list of
+    numbers of up to seven digits.
+    """
+    if (types := set(map(type, values))) - {msgspec.Raw}:
+        return None if msgspec.Raw in types else values
+    text = b"".join([*values, b" " * _WORD_BYTES])
+    # Each value is valid JSON, so these characters and brackets can only be flat lists.
+    if text.translate(None, b"0123456789, -") != b"[]" * len(values):
+        return None
+    data = np.frombuffer(text, np.uint8)
+    edges = offsets_of(np.fromiter(map(len, values), np.int64, len(values)))
+    if (data[edges[:-1]] != ord("[")).any():
+        return None
+    is_digit = data - ord("0") < 10
+    starts = np.flatnonzero(is_digit[1:] > is_digit[:-1]) + 1
+    numbers = _leading_numbers(np.ndarray(len(text) - _WORD_BYTES, "<u8", text, strides=(1,))[starts])
+    if numbers is None:
+        return None
+    numbers = numbers.view(np.int64)
+    if b"-" in text:  # Labels hold -100.
+        numbers[data[starts - 1] == ord("-")] *= -1
+    return list_column(numbers, starts.searchsorted(edges))
+
+
+def _leading_numbers(words: NDArray[np.uint64]) -> Any:
+    """Return the number that each word starts with, or None if a word is all digits."""
+    # Bit 4 is set in a digit, and not in a comma or a space. Bit 6 is set only in a bracket.
+    is_end = (~words | words >> 2) & 0x1010101010101010
+    if not is_end.all():
+        return None
+    num_bits = np.bitwise_count((is_end - 1) & ~is_end) - 4
+    words = (words << (64 - num_bits)) & 0x0F0F0F0F0F0F0F0F  # This leaves eight digits, with leading zeros.
+    words = (words * 10 + (words >> 8)) & 0x00FF00FF00FF00FF  # Each step joins neighbours: 1, 2 becomes 12.
+    words = (words * 100 + (words >> 16)) & 0x0000FFFF0000FFFF
+    return (words * 10000 + (words >> 32)) & 0xFFFFFFFF

@@ -1,4 +1,4 @@
-"""Reads Megatron's `.bin` and `.idx`. A record is a document, and its one field holds the ids."""
+"""Reads and checks any tool's Megatron `.bin` and `.idx`. A record is a document, with one field of ids."""
 
 import struct
 from collections.abc import Iterator
@@ -9,19 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayprep.documents import batches_of, offsets_of
-from rayprep.sources.arrow import default_column, sharing
+from rayprep.sources.arrow import default_column, list_column, sharing
 from rayprep.sources.fields import Shape, no_field
-from rayprep.sources.formats.jsonl import list_column
-from rayprep.sources.input_file import InputFile, Parts, pointer
+from rayprep.sources.input_file import InputFile, Parts
 from rayprep.sources.limits import nulled_at
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
+from rayprep.sources.signatures import pointer
 from rayprep.terminal import printable
 
-# MERGED sources/formats/megatron_index
-# Reads and checks any tool's Megatron `.idx`, a range of documents at a time.
-#
-# After its header, the file has each sequence's length, each sequence's place in the `.bin`, the sequence at
-# which each document begins, and in a multimodal index each sequence's mode.
+NAME = "megatron"
+FIELD = "input_ids"
+INDEX_DOCUMENTS = 1 << 17  # The index is read for this many documents at a time.
+MULTIMODAL = "the index marks some of it as another mode than text, and a corpus cannot keep those marks"
 
 HEADER = struct.Struct("<9sQBQQ")
 MAGIC, LEGACY_MAGIC = b"MMIDIDX\0\0", b"TNTIDX\0\0"
@@ -29,7 +28,7 @@ DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 6: "<f8", 7: "<f4", 8:
 COPY_AGAIN = "copy both files again, or write them again"
 
 
-class Extents(NamedTuple):
+class _Extents(NamedTuple):
     """Where consecutive documents are in the `.bin`."""
 
     stored_at: range
@@ -38,7 +37,13 @@ class Extents(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Index:
+class _Index:
+    """An `.idx`, which is read a range of documents at a time.
+
+    After its header, the file has each sequence's length, each sequence's place in the `.bin`, the sequence
+    at which each document begins, and in a multimodal index each sequence's mode.
+    """
+
     file: InputFile
     tokens_size: int
     """The size of the `.bin`, in bytes."""
@@ -78,7 +83,7 @@ class Index:
         (last,) = self._bounds(range(self.num_bounds - 1, self.num_bounds))
         return self.num_bounds - int(last == self.num_sequences)
 
-    def extents(self, documents: range) -> Extents:
+    def extents(self, documents: range) -> _Extents:
         bounds = self._bounds(range(documents.start, documents.stop + 1))
         is_ordered = (np.diff(bounds, prepend=0, append=self.num_sequences) >= 0).all()
         if not is_ordered or (documents.start == 0 and bounds[0]):
@@ -92,7 +97,7 @@ class Index:
         ).any():
             raise _fault(self.file, f"is damaged: its sequences do not follow one another; {COPY_AGAIN}")
         is_multimodal = np.diff(offsets_of(self._modes(sequences) != 0)[bounds]) > 0
-        return Extents(range(places[0], places[-1]), np.diff(offsets[bounds]), is_multimodal)
+        return _Extents(range(places[0], places[-1]), np.diff(offsets[bounds]), is_multimodal)
 
     def _check_end(self, tokens: InputFile) -> None:
         last = range(self.num_sequences)[-1:]
@@ -135,16 +140,8 @@ def _fault(index: InputFile, problem: str) -> Unreadable:
     return Unreadable(f"its index {printable(index.location.name, keep='')} {problem}")
 
 
-# MERGED sources/formats/megatron
-
-NAME = "megatron"
-FIELD = "input_ids"
-INDEX_DOCUMENTS = 1 << 17  # The index is read for this many documents at a time.
-MULTIMODAL = "the index marks some of it as another mode than text, and a corpus cannot keep those marks"
-
-
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
-    index = Index.of(file)
+    index = _Index.of(file)
     for field in options.required:
         if field != FIELD:
             raise Unreadable(no_field(field, [FIELD], {FIELD: Shape.IDS}, options))
@@ -154,7 +151,7 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
 
 def parts(file: InputFile, part_bytes: int) -> Parts:
     """Give each part the same number of documents, which takes no search of the index."""
-    documents = range(Index.of(file).count_documents())
+    documents = range(_Index.of(file).count_documents())
     step = max(len(documents) * part_bytes // file.size, 1)
     spans = (documents[start : start + step] for start in documents[::step])
     return [(span, file.size * len(span) // len(documents)) for span in spans]
@@ -164,7 +161,7 @@ def documents_before(file: InputFile, first: int) -> int:
     return first
 
 
-def _chunks(file: InputFile, index: Index, documents: range, options: ReadOptions) -> Iterator[Chunk]:
+def _chunks(file: InputFile, index: _Index, documents: range, options: ReadOptions) -> Iterator[Chunk]:
     for start in range(0, len(documents), INDEX_DOCUMENTS):
         extents = index.extents(documents[start : start + INDEX_DOCUMENTS])
         sizes = extents.lengths * index.dtype.itemsize

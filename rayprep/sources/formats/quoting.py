@@ -1,7 +1,9 @@
 """Judges whether the quotes in a CSV or TSV file enclose cells, or are ordinary characters.
 
 Many TSV files are written with no quoting, and a cell in them may still start with a quote. The two kinds of
-file are told apart by what only one kind of writer would write.
+file are told apart by what only one kind of writer would write. A quoted header, or a cell that needs its
+quotes, means quoting. In TSV, a quote that quoting would have doubled means none. A sample from the first
+cell that starts with a quote decides, and lines that can be read both ways are refused.
 """
 
 import re

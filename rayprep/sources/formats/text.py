@@ -4,17 +4,10 @@ import io
 from collections.abc import Iterator
 from typing import TextIO
 
-from rayprep.sources.input_file import (
-    INFLATE_BYTES,
-    InputFile,
-    WrongContents,
-    decoded,
-    diagnose,
-    peek,
-    require_text,
-)
+from rayprep.sources.input_file import INFLATE_BYTES, InputFile, decoded, peek
 from rayprep.sources.rows import Row, checked, gather, is_unicode, pick_text, undecodable
 from rayprep.sources.shard import Chunk, ReadOptions, Unreadable
+from rayprep.sources.signatures import WrongContents, diagnose, require_text
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:

@@ -16,7 +16,8 @@ from rayprep.sources.folders import Folder
 from rayprep.sources.listing import Found, files_below
 from rayprep.sources.series import incomplete
 from rayprep.sources.tables import lakes
-from rayprep.sources.tables.table import Table, hub_cache, saved_dataset, streaming_index
+from rayprep.sources.tables.saved import hub_cache, saved_dataset, streaming_index
+from rayprep.sources.tables.table import Table
 from rayprep.terminal import plural, printable, some
 
 # The first to recognize a folder decides, since a Delta table may carry Iceberg's metadata too.

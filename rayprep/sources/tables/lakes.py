@@ -1,6 +1,7 @@
-"""Iceberg, Hudi and Lance, whose metadata only their own libraries can follow in full.
+"""The tables of data lakes: Delta Lake, Iceberg, Hudi, Lance, and the output of Spark, Databricks and Dask.
 
-An Iceberg or Hudi table is read if every data file in it is current, and refused otherwise.
+Only the libraries of Iceberg and Hudi can follow their metadata in full. Such a table is read if every data
+file in it is current, and refused otherwise.
 """
 
 import gzip
@@ -17,13 +18,111 @@ from rayprep.sources.tables.table import EXPORT, RENAMED, Table
 from rayprep.storage import WHOLE
 from rayprep.terminal import shown_name, some
 
-# MERGED sources/tables/lakes
+DELTA = "a Delta Lake table"
+_DELTA_COMMIT = re.compile(r"(\d{20})\.json")
+_DELTA_CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10})|(\.[-\w]+))?\.(?:parquet|json)")
+_DELTA_COLUMNS = [
+    *("add.path", "add.deletionVector.cardinality", "sidecar.path"),
+    *("protocol", "metaData.schemaString"),
+]
+DELTA_READER_VERSION = 3
+# These are either checked below, or change nothing in how a file's own columns are read.
+_DELTA_FEATURES = {
+    *("columnMapping", "deletionVectors", "v2Checkpoint", "vacuumProtocolCheck", "timestampNtz"),
+    *("typeWidening", "variantType", "variantShredding"),
+}
+
+Action = dict[str, Any]
 
 HUDI = "a Hudi table"
 ICEBERG_VERSION = 3
 _ICEBERG_METADATA = re.compile(r"v?(\d+)\b.*\.metadata\.json(\.gz)?")
 _HUDI_FILE = re.compile(r"(.+)_[\d-]+_(\d+)\.parquet")  # the file group, a write token, and the commit
 _HUDI_COMMIT = re.compile(r"(\d+)(?:_\d+)?\.(?:delta|replace)?commit")
+
+SPARK_STREAM = "the output of a Spark stream"
+_RELATIVE_PATH = re.compile(r"(?<=/)([^/=]+=[^/]*/)*[^/]+$")  # a file's partitions and its name
+
+
+def delta(folder: Folder) -> Table | None:
+    """The log adds and removes data files, and a checkpoint sums up the log so far.
+
+    The protocol is at https://github.com/delta-io/delta/blob/master/PROTOCOL.md.
+    """
+    if not folder.has_folder("_delta_log"):
+        return None
+    log = folder / "_delta_log"
+    version, checkpoint = _last_checkpoint(log)
+    commits = sorted(
+        name for name in log.children if _DELTA_COMMIT.fullmatch(name) and int(name[:20]) > version
+    )
+    if any(int(name[:20]) != number for number, name in enumerate(commits, version + 1)):
+        return Table(DELTA, doubt="its _delta_log lacks some commits. Copy the whole table again")
+    if not checkpoint and not commits:
+        return None
+    files: dict[str, Action] = {}
+    latest: dict[str, Action] = {"protocol": {}, "metaData": {}}
+    later = log.location.each(lambda name: _json_lines(log, name), commits)
+    for actions in chain([list(_checkpointed(log, checkpoint))], later):
+        # A commit that deletes rows removes a file and adds it again, in either order.
+        for action in actions:
+            files.pop((action.get("remove") or {}).get("path", ""), None)
+            latest |= {kind: action[kind] for kind in latest if action.get(kind)}
+        files |= {action["add"]["path"]: action["add"] for action in actions if action.get("add")}
+    if any(re.match(r"/|\w+:/", path) for path in files):
+        return Table(DELTA, doubt=f"it refers to files by absolute paths, as a shallow clone does. {EXPORT}")
+    problem = _delta_problem(files.values(), latest["protocol"], latest["metaData"])
+    return Table(DELTA, set(map(unquote, files)), problem=problem and f"{problem}. {EXPORT}")
+
+
+def _delta_problem(files: Iterable[Action], protocol: Action, metadata: Action) -> str | None:
+    features = {name.removesuffix("-preview") for name in protocol.get("readerFeatures") or ()}
+    if protocol.get("minReaderVersion", 1) > DELTA_READER_VERSION:
+        return f"it needs version {protocol['minReaderVersion']} of a reader"
+    if unknown := sorted(features - _DELTA_FEATURES):
+        return f"it needs a reader that implements {shown_name(some(unknown))}"
+    if any(file.get("deletionVector") for file in files):
+        return "its files hold rows that deletion vectors mark as deleted"
+    return RENAMED if _maps_names(json.loads(metadata.get("schemaString") or "{}")) else None
+
+
+def _maps_names(schema: Any) -> bool:
+    """Whether any column, at any depth, is stored under another name than its own."""
+    if isinstance(schema, list):
+        return any(map(_maps_names, schema))
+    if not isinstance(schema, dict):
+        return False
+    stored = (schema.get("metadata") or {}).get("delta.columnMapping.physicalName")
+    inner = [schema.get(key) for key in ("fields", "type", "elementType", "keyType", "valueType")]
+    return stored not in (None, schema.get("name")) or _maps_names(inner)
+
+
+def _last_checkpoint(log: Folder) -> tuple[int, list[str]]:
+    """Return the version and the files of the newest complete checkpoint, or -1 and no files."""
+    checkpoints = defaultdict(list)
+    for match in filter(None, map(_DELTA_CHECKPOINT.fullmatch, log.children)):
+        checkpoints[int(match[1]), int(match[2] or 1), match[3]].append(match[0])
+    complete = [(version, names) for (version, count, _), names in checkpoints.items() if len(names) == count]
+    return max(complete, default=(-1, []))
+
+
+def _checkpointed(folder: Folder, checkpoint: list[str]) -> Iterator[Action]:
+    from pyarrow.parquet import ParquetFile  # slow to import, and most runs never need it
+
+    for name in checkpoint:
+        if name.endswith(".json"):
+            actions = _json_lines(folder, name)
+        else:
+            with (folder.location / name).open(WHOLE) as file:
+                actions = ParquetFile(file).read(_DELTA_COLUMNS).to_pylist()
+        yield from actions
+        sidecars = [action["sidecar"]["path"] for action in actions if action.get("sidecar")]
+        if sidecars:
+            yield from _checkpointed(folder / "_sidecars", [path.rpartition("/")[2] for path in sidecars])
+
+
+def _json_lines(folder: Folder, name: str) -> list[Action]:
+    return [json.loads(line) for line in folder.read(name).splitlines() if line.strip()]
 
 
 def iceberg(folder: Folder) -> Table | None:
@@ -89,127 +188,22 @@ def lance(folder: Folder) -> Table | None:
 
 def _has_renamed_columns(metadata: dict[str, Any]) -> bool:
     """Iceberg finds a column by its id, so a name holds only if it has always gone with one id."""
-    columns = {column for schema in metadata.get("schemas", []) for column in _columns(schema, ())}
+    columns = {column for schema in metadata.get("schemas", []) for column in _iceberg_columns(schema, ())}
     return len(columns) > min(len({path for path, _ in columns}), len({id for _, id in columns}))
 
 
-def _columns(type: Any, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], int]]:
+def _iceberg_columns(type: Any, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], int]]:
     if isinstance(type, dict):
         for field in type.get("fields", []):
             yield (path := (*above, field["name"])), field["id"]
-            yield from _columns(field["type"], path)
+            yield from _iceberg_columns(field["type"], path)
         for inner in "element", "key", "value":
-            yield from _columns(type.get(inner), (*above, inner))
+            yield from _iceberg_columns(type.get(inner), (*above, inner))
 
 
 def _hudi_timeline(hoodie: Folder) -> list[str]:
-    return list(
-        (hoodie / "timeline" if hoodie.has_folder("timeline") else hoodie).children
-    )  # Hudi 1 moved it
-
-
-# MERGED sources/tables/delta
-# Delta Lake. Its log adds and removes data files, and a checkpoint sums up the log so far.
-#
-# The protocol is at https://github.com/delta-io/delta/blob/master/PROTOCOL.md.
-
-KIND = "a Delta Lake table"
-_COMMIT = re.compile(r"(\d{20})\.json")
-_CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10})|(\.[-\w]+))?\.(?:parquet|json)")
-_COLUMNS = [
-    *("add.path", "add.deletionVector.cardinality", "sidecar.path"),
-    *("protocol", "metaData.schemaString"),
-]
-READER_VERSION = 3
-# These are either checked below, or change nothing in how a file's own columns are read.
-_KNOWN_FEATURES = {
-    *("columnMapping", "deletionVectors", "v2Checkpoint", "vacuumProtocolCheck", "timestampNtz"),
-    *("typeWidening", "variantType", "variantShredding"),
-}
-
-Action = dict[str, Any]
-
-
-def delta(folder: Folder) -> Table | None:
-    if not folder.has_folder("_delta_log"):
-        return None
-    log = folder / "_delta_log"
-    version, checkpoint = _last_checkpoint(log)
-    commits = sorted(name for name in log.children if _COMMIT.fullmatch(name) and int(name[:20]) > version)
-    if any(int(name[:20]) != number for number, name in enumerate(commits, version + 1)):
-        return Table(KIND, doubt="its _delta_log lacks some commits. Copy the whole table again")
-    if not checkpoint and not commits:
-        return None
-    files: dict[str, Action] = {}
-    latest: dict[str, Action] = {"protocol": {}, "metaData": {}}
-    later = log.location.each(lambda name: _json_lines(log, name), commits)
-    for actions in chain([list(_checkpointed(log, checkpoint))], later):
-        # A commit that deletes rows removes a file and adds it again, in either order.
-        for action in actions:
-            files.pop((action.get("remove") or {}).get("path", ""), None)
-            latest |= {kind: action[kind] for kind in latest if action.get(kind)}
-        files |= {action["add"]["path"]: action["add"] for action in actions if action.get("add")}
-    if any(re.match(r"/|\w+:/", path) for path in files):
-        return Table(KIND, doubt=f"it refers to files by absolute paths, as a shallow clone does. {EXPORT}")
-    problem = _problem(files.values(), latest["protocol"], latest["metaData"])
-    return Table(KIND, set(map(unquote, files)), problem=problem and f"{problem}. {EXPORT}")
-
-
-def _problem(files: Iterable[Action], protocol: Action, metadata: Action) -> str | None:
-    features = {name.removesuffix("-preview") for name in protocol.get("readerFeatures") or ()}
-    if protocol.get("minReaderVersion", 1) > READER_VERSION:
-        return f"it needs version {protocol['minReaderVersion']} of a reader"
-    if unknown := sorted(features - _KNOWN_FEATURES):
-        return f"it needs a reader that implements {shown_name(some(unknown))}"
-    if any(file.get("deletionVector") for file in files):
-        return "its files hold rows that deletion vectors mark as deleted"
-    return RENAMED if _maps_names(json.loads(metadata.get("schemaString") or "{}")) else None
-
-
-def _maps_names(schema: Any) -> bool:
-    """Whether any column, at any depth, is stored under another name than its own."""
-    if isinstance(schema, list):
-        return any(map(_maps_names, schema))
-    if not isinstance(schema, dict):
-        return False
-    stored = (schema.get("metadata") or {}).get("delta.columnMapping.physicalName")
-    inner = [schema.get(key) for key in ("fields", "type", "elementType", "keyType", "valueType")]
-    return stored not in (None, schema.get("name")) or _maps_names(inner)
-
-
-def _last_checkpoint(log: Folder) -> tuple[int, list[str]]:
-    """Return the version and the files of the newest complete checkpoint, or -1 and no files."""
-    checkpoints = defaultdict(list)
-    for match in filter(None, map(_CHECKPOINT.fullmatch, log.children)):
-        checkpoints[int(match[1]), int(match[2] or 1), match[3]].append(match[0])
-    complete = [(version, names) for (version, count, _), names in checkpoints.items() if len(names) == count]
-    return max(complete, default=(-1, []))
-
-
-def _checkpointed(folder: Folder, checkpoint: list[str]) -> Iterator[Action]:
-    from pyarrow.parquet import ParquetFile  # slow to import, and most runs never need it
-
-    for name in checkpoint:
-        if name.endswith(".json"):
-            actions = _json_lines(folder, name)
-        else:
-            with (folder.location / name).open(WHOLE) as file:
-                actions = ParquetFile(file).read(_COLUMNS).to_pylist()
-        yield from actions
-        sidecars = [action["sidecar"]["path"] for action in actions if action.get("sidecar")]
-        if sidecars:
-            yield from _checkpointed(folder / "_sidecars", [path.rpartition("/")[2] for path in sidecars])
-
-
-def _json_lines(folder: Folder, name: str) -> list[Action]:
-    return [json.loads(line) for line in folder.read(name).splitlines() if line.strip()]
-
-
-# MERGED sources/tables/spark
-# The lists of finished files that Spark, Databricks and Dask write beside their output.
-
-STREAM = "the output of a Spark stream"
-_RELATIVE_PATH = re.compile(r"(?<=/)([^/=]+=[^/]*/)*[^/]+$")  # a file's partitions and its name
+    folder = hoodie / "timeline" if hoodie.has_folder("timeline") else hoodie  # Hudi 1 moved it.
+    return list(folder.children)
 
 
 def streaming_sink(folder: Folder) -> Table | None:
@@ -225,11 +219,13 @@ def streaming_sink(folder: Folder) -> Table | None:
     compacted = max((number for number, name in batches.items() if name.endswith(".compact")), default=0)
     names = [name for number, name in batches.items() if number >= compacted]
     if len(names) <= max(batches) - compacted:
-        return Table(STREAM, doubt="its _spark_metadata lacks some batches. Copy the whole folder again")
+        return Table(
+            SPARK_STREAM, doubt="its _spark_metadata lacks some batches. Copy the whole folder again"
+        )
     lines = [line for name in names for line in log.read(name).splitlines()[1:]]  # the first is a version
     # The log holds absolute paths, and the folder may have been moved since.
     paths = [_RELATIVE_PATH.search(unquote(json.loads(line)["path"])) for line in lines]
-    return Table(STREAM, {path[0] for path in paths if path})
+    return Table(SPARK_STREAM, {path[0] for path in paths if path})
 
 
 def databricks_commits(folder: Folder) -> Table | None:

@@ -13,7 +13,7 @@ from rayprep.commands.clean import words as vocabulary
 from rayprep.commands.clean.dedup.comparisons import signatures_of
 from rayprep.commands.clean.words import RunHasher, run_hashes, words_in
 from rayprep.documents import Documents
-from rayprep.tokenizer.spec import token_bytes
+from rayprep.tokenizer.spans import token_bytes
 from tests.commands.clean import plain
 from tests.commands.clean.cleaning import sentencepiece
 from tests.corpora import flat

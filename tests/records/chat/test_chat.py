@@ -7,7 +7,7 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from rayprep.tokenizer import audit as masks
+from rayprep.tokenizer import spans as masks
 from rayprep.tokenizer.audit import AuditedEngine
 from rayprep.tokenizer.engine_choice import Engines
 from rayprep.tokenizer.spec import EncodingOptions, describe
