@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -69,6 +70,12 @@ class Documents:
         for batch in batches_of(self.lengths, most_tokens, most_documents):
             tokens = slice(offsets[batch.start], offsets[batch.stop])
             yield batch.start, self._select(tokens, self.lengths[batch])
+
+    def contents(self) -> list[bytes]:
+        """Return the bytes of each document's ids and mask."""
+        ids, width = self.ids.tobytes(), self.ids.itemsize
+        mask = b"" if self.mask is None else self.mask.tobytes()
+        return [ids[a * width : b * width] + mask[a:b] for a, b in pairwise(self.offsets.tolist())]
 
     def _select(self, tokens: Any, lengths: NDArray[np.int64]) -> "Documents":
         return Documents(self.ids[tokens], lengths, None if self.mask is None else self.mask[tokens])

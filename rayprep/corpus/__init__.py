@@ -1,7 +1,7 @@
 """The stored format: Megatron's files, with receipts, counts and a manifest beside them.
 
-    writer.py, finish.py  ->  a corpus folder  ->  scanner.py   reads in order
-    update.py                                  ->  files.py     reads at random, and checks each page
+    writer.py  ->  folder.py  ->  scanner.py   reads in order
+                              ->  files.py     reads at random, and checks each page
 
 A *shard* is the files that hold one input shard's documents. A *receipt* says that a shard is finished, and
 the *manifest* that the corpus is. `Corpus` is the users' view of a corpus, and `StoredCorpus` is rayprep's.

@@ -13,8 +13,6 @@ from filelock import FileLock
 from rayprep.errors import warn
 from rayprep.storage import Checksum, Draft, Location, StoreError
 
-# MERGED corpus/cache
-
 SUFFIX = ".cached"
 SEAL_BYTES = 8
 
@@ -119,16 +117,15 @@ def _write(target: Location, contents: Iterable[Any]) -> None:
     scratch.delete_folder()
 
 
-# MERGED corpus/copies
-# Which of a remote corpus's files are copied to the cache, and what happens when they do not fit there.
-
-
 class ThrashingError(Exception):
     """A shard is not copied, because the cache cannot keep it. The caller fetches its own ranges instead."""
 
 
 class Copies:
-    """Indexes are always copied. Whole shards are copied only until the cache proves too small for them."""
+    """Decides which of a remote corpus's files are copied to the cache, and what to do if they do not fit.
+
+    Indexes are always copied. Whole shards are copied only until the cache proves too small for them.
+    """
 
     def __init__(self, root: Location, cache: Cache) -> None:
         self._root, self._cache = root, cache

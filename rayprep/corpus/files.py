@@ -29,38 +29,6 @@ from rayprep.corpus.snapshot import Snapshot
 from rayprep.storage import DamagedFileError, RequestPool
 from rayprep.storage.remote import joined
 
-# MERGED corpus/fetched
-# Some ranges of a remote array, fetched in the background.
-
-
-class FetchedRanges:
-    """These ranges are sliced as the whole array would be. A slice waits for the request that holds it.
-
-    Whole pages are fetched, so ranges that are no more than a page apart share a request.
-    """
-
-    def __init__(
-        self,
-        read: Callable[[int, int], Any],
-        dtype: np.dtype[Any],
-        ranges: Sequence[range],
-        pool: RequestPool,
-    ) -> None:
-        def fetch(span: range) -> memoryview:
-            return np.frombuffer(read(span.start * dtype.itemsize, len(span) * dtype.itemsize), dtype).data
-
-        spans = joined(ranges, max(span.stop for span in ranges), gap=PAGE_BYTES // dtype.itemsize)
-        self._starts = [span.start for span in spans]
-        self._answers = [pool.submit(fetch, span) for span in spans]
-
-    def slice(self, start: int, stop: int) -> memoryview:
-        number = bisect_right(self._starts, start) - 1
-        first = self._starts[number]
-        return self._answers[number].result()[start - first : stop - first]
-
-
-# MERGED corpus/files
-
 MAX_MAPS = 16_384  # Linux allows a process 65,530 by default.
 
 
@@ -95,7 +63,7 @@ class ShardFiles:
     def fetch(self, shard: ShardEntry, suffix: str, tokens: Sequence[range], pool: RequestPool) -> Slicer:
         """Begin to fetch the ids or the mask of these ranges of the shard's tokens."""
         read = functools.partial(self.read, shard, suffix)
-        return FetchedRanges(read, self._dtype_of(suffix), tokens, pool).slice
+        return _FetchedRanges(read, self._dtype_of(suffix), tokens, pool).slice
 
     def read(self, shard: ShardEntry, suffix: str, start: int, size: int) -> memoryview:
         """Read a range of a file's bytes, without fetching the rest of a remote one."""
@@ -218,3 +186,29 @@ class ShardFiles:
     def _lock(self, name: str = "") -> threading.Lock:
         """Return a file's lock, or else that of the maps. A forked process must not inherit a held one."""
         return self._locks.setdefault((os.getpid(), name), threading.Lock())
+
+
+class _FetchedRanges:
+    """Some ranges of a remote array, fetched in the background. A slice waits for the request that holds it.
+
+    Whole pages are fetched, so ranges that are no more than a page apart share a request.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[int, int], Any],
+        dtype: np.dtype[Any],
+        ranges: Sequence[range],
+        pool: RequestPool,
+    ) -> None:
+        def fetch(span: range) -> memoryview:
+            return np.frombuffer(read(span.start * dtype.itemsize, len(span) * dtype.itemsize), dtype).data
+
+        spans = joined(ranges, max(span.stop for span in ranges), gap=PAGE_BYTES // dtype.itemsize)
+        self._starts = [span.start for span in spans]
+        self._answers = [pool.submit(fetch, span) for span in spans]
+
+    def slice(self, start: int, stop: int) -> memoryview:
+        number = bisect_right(self._starts, start) - 1
+        first = self._starts[number]
+        return self._answers[number].result()[start - first : stop - first]

@@ -1,4 +1,10 @@
-"""An output folder and rayprep's bookkeeping in it, for corpora and exports alike."""
+"""An output folder and rayprep's bookkeeping in it, for corpora and exports alike.
+
+A run over a finished folder is an *update*. It stages its files, so that the folder stays as it is unless the
+run succeeds. Once all is staged, deleting the old manifest commits the update. From then on the staged
+manifest counts, and each of its files is either staged or in place. If the run is killed, the next one moves
+the rest.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -32,8 +38,6 @@ from rayprep.storage import (
     digest,
 )
 
-# MERGED corpus/folder
-
 JOB = f"{STATE}/job.json"
 LOCK = f"{STATE}/lock"
 RECEIPTS = f"{STATE}/receipts"
@@ -46,6 +50,8 @@ SWAPPED = str.maketrans(".,", ",.")
 
 # Raise this when a fix changes a shard's bytes, and make `Job.can_reuse` refuse those it may affect.
 RULES_VERSION = 4
+
+Report = Callable[[int, int], None]
 
 
 class JobRecord(Versioned, frozen=True, kw_only=True):
@@ -80,7 +86,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     revision: str | None = msgspec.field(default=None, name="stamp")
     identity: str | None = None
     contents: str | None = None
-    """The input's identity and a digest of its contents, as `work/recognizing.py` describes them."""
+    """These recognize the input: a value that holds while nobody touches it, and a digest of its bytes."""
     settings_digest: str = ""
     files: dict[str, Checksum] = msgspec.field(default_factory=dict)
     tally: Tally
@@ -226,15 +232,7 @@ def folders_of(names: Iterable[str]) -> set[str]:
     return {name.rsplit("/", up)[0] for name in names for up in range(1, name.count("/") + 1)}
 
 
-# MERGED corpus/update
-# A run over a finished folder stages its files, so that the folder stays as it is unless the run succeeds.
-#
-# Once all is staged, deleting the old manifest commits the update. From then on the staged manifest counts,
-# and each of its files is either staged or in place. If the run is killed, the next one moves the rest.
-
 STAGED_MANIFESTS = (staged(MANIFEST), staged(DONE))
-
-Report = Callable[[int, int], None]
 
 
 def commit(folder: OutputFolder, manifest: str, report: Report) -> None:

@@ -9,56 +9,7 @@ from rayprep.documents import Kind, Tally, TokenizerInfo
 from rayprep.errors import RayprepError, require
 from rayprep.storage import Checksum, Location, digest
 
-# MERGED corpus/versioned
-# Reading rayprep's metadata files, each of which starts with a format version.
-
 FORMAT_VERSION = 1
-
-
-class Versioned(msgspec.Struct, frozen=True, kw_only=True):
-    format_version: int = FORMAT_VERSION
-
-
-Metadata = TypeVar("Metadata", bound=Versioned)
-
-
-class DamagedMetadataError(RayprepError):
-    """A metadata file cannot be decoded."""
-
-
-def read_metadata(
-    location: Location, type_: type[Metadata], codec: ModuleType = msgspec.json
-) -> Metadata | None:
-    """Return what is stored here, or None if there is no such file."""
-    try:
-        data = location.read()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return decode_metadata(data, location, type_, codec)
-
-
-def decode_metadata(
-    data: bytes, location: Location, type_: type[Metadata], codec: ModuleType = msgspec.json
-) -> Metadata:
-    try:
-        version = codec.decode(data, type=Versioned).format_version
-        require(
-            version <= FORMAT_VERSION,
-            f"{location} has format version {version}, and this rayprep reads up to version "
-            f"{FORMAT_VERSION}; upgrade rayprep",
-        )
-        return cast(Metadata, codec.decode(data, type=type_))
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise DamagedMetadataError(
-            f"{location} is damaged or was not written by this version of rayprep: {error}"
-        ) from error
-
-
-def to_json(metadata: Versioned) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(metadata), indent=1) + b"\n"
-
-
-# MERGED corpus/manifest
 
 MANIFEST = "manifest.json"
 COUNTS = "counts.npy"
@@ -71,6 +22,15 @@ DUPLICATES, CONTAMINATED = ".duplicates.jsonl", ".contaminated.jsonl"
 ORIGINS, PAGES = ".origins", ".pages"
 
 DRAWS_VERSION = 2
+
+
+class Versioned(msgspec.Struct, frozen=True, kw_only=True):
+    """Each of rayprep's metadata files starts with a format version."""
+
+    format_version: int = FORMAT_VERSION
+
+
+Metadata = TypeVar("Metadata", bound=Versioned)
 
 
 class ShardEntry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -191,3 +151,39 @@ class Manifest(Versioned, frozen=True, kw_only=True):
     def sources(self) -> list[SourceUse]:
         """What was taken from each source, if this is a blend or was cleaned from one."""
         return [use for step in self.steps or () for use in step.sources]
+
+
+class DamagedMetadataError(RayprepError):
+    """A metadata file cannot be decoded."""
+
+
+def read_metadata(
+    location: Location, type_: type[Metadata], codec: ModuleType = msgspec.json
+) -> Metadata | None:
+    """Return what is stored here, or None if there is no such file."""
+    try:
+        data = location.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return decode_metadata(data, location, type_, codec)
+
+
+def decode_metadata(
+    data: bytes, location: Location, type_: type[Metadata], codec: ModuleType = msgspec.json
+) -> Metadata:
+    try:
+        version = codec.decode(data, type=Versioned).format_version
+        require(
+            version <= FORMAT_VERSION,
+            f"{location} has format version {version}, and this rayprep reads up to version "
+            f"{FORMAT_VERSION}; upgrade rayprep",
+        )
+        return cast(Metadata, codec.decode(data, type=type_))
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamagedMetadataError(
+            f"{location} is damaged or was not written by this version of rayprep: {error}"
+        ) from error
+
+
+def to_json(metadata: Versioned) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(metadata), indent=1) + b"\n"

@@ -1,4 +1,4 @@
-"""A checksum for each page of a shard's files, so that a reader can check the few bytes that it needs.
+"""A checksum for each page of a shard's files, and readers that hand on no byte before its page is checked.
 
 `NAME.pages` has a section for each of the shard's files that may be read in part. A section is the file's own
 hash, and then the hash of each page, XORed with it. So it fits no other version of the file.
@@ -18,8 +18,6 @@ from rayprep.corpus.cache import Cache, CachedFile
 from rayprep.corpus.manifest import BIN, IDX, KEPT, MASK, ORIGINS
 from rayprep.storage import Checksum, Hasher, StoreError
 
-# MERGED corpus/pages
-
 PAGED = (BIN, IDX, MASK, ORIGINS, KEPT)
 """The suffixes of those files, in the order of their sections."""
 PAGE_BYTES = 4096
@@ -27,6 +25,11 @@ HASH_BYTES = 8
 FOLDER = "pages"
 UNPAGED_BYTES = 1 << 20
 """A shard of up to this size stores no pages. Its readers work them out, which costs less than a file."""
+
+NEAR_DOCUMENTS = 15
+
+Slicer = Callable[[int, int], memoryview]
+"""Gives the items of an array from a start to a stop."""
 
 
 class PageHasher(Hasher):
@@ -64,21 +67,21 @@ def section_of(buffers: Iterable[Any]) -> bytes:
     return hasher.section
 
 
-def section_bytes(checksum: Checksum) -> int:
+def _section_bytes(checksum: Checksum) -> int:
     return HASH_BYTES * (1 - (-checksum.size // PAGE_BYTES))
 
 
 def find_section(pages: Any, files: Mapping[str, Checksum], suffix: str) -> Any:
     """Return the section for one of these files, or None if it is for another version of that file."""
-    start = sum(section_bytes(files[other]) for other in PAGED[: PAGED.index(suffix)] if other in files)
-    section, size = memoryview(pages).cast("B")[start:], section_bytes(files[suffix])
+    start = sum(_section_bytes(files[other]) for other in PAGED[: PAGED.index(suffix)] if other in files)
+    section, size = memoryview(pages).cast("B")[start:], _section_bytes(files[suffix])
     fits = int.from_bytes(section[:HASH_BYTES], "little") == int(files[suffix].xxh3, 16)
     return section[:size] if fits and len(section) >= size else None
 
 
 def cached_section(cache: Cache, checksum: Checksum, work_out: Callable[[], bytes]) -> Any:
     """Working out a section takes a read of its whole file, so a machine does that only once if it can."""
-    size = section_bytes(checksum)
+    size = _section_bytes(checksum)
     file = CachedFile.sealed(f"{checksum.xxh3}-{checksum.size}", size, lambda: [work_out()])
     try:
         return Cache(cache.folder / FOLDER, None).map(file)[:size]
@@ -86,15 +89,6 @@ def cached_section(cache: Cache, checksum: Checksum, work_out: Callable[[], byte
         raise
     except OSError:
         return work_out()
-
-
-# MERGED corpus/checked
-# Ways to read a stored file that hand on no byte before its page has been compared with its checksum.
-
-NEAR = 15
-
-Slicer = Callable[[int, int], memoryview]
-"""Gives the items of an array from a start to a stop."""
 
 
 def whole_pages(span: range, size: int) -> range:
@@ -146,8 +140,8 @@ class CheckedOffsets:
         start = stop = bisect_left(offsets, low)
         # Most ranges hold no document's start or only a few, so they need no second search or a short one.
         if start < len(offsets) and offsets[start] < high:
-            is_near = start + NEAR < len(offsets) and offsets[start + NEAR] >= high
-            stop = bisect_left(offsets, high, start, start + NEAR if is_near else len(offsets))
+            is_near = start + NEAR_DOCUMENTS < len(offsets) and offsets[start + NEAR_DOCUMENTS] >= high
+            stop = bisect_left(offsets, high, start, start + NEAR_DOCUMENTS if is_near else len(offsets))
         # Damage may mislead a search. But if the two neighbours of its result are whole, the result is right.
         self._checker.slice(self._file, self._origin + 8 * (start - 1), self._origin + 8 * (stop + 1))
         return start, offsets[start:stop]

@@ -1,4 +1,7 @@
-"""Where each document came from. Only `blend` moves documents, so only a blend stores their origins."""
+"""Where each document came from, and why `dedup` or `decontaminate` removed one.
+
+Only `blend` moves documents, so only a blend stores their origins.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,13 +11,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.corpus.manifest import CONTAMINATED, CONTAMINATION, DUPLICATES, ORIGINS, FirstShard, ShardEntry
-from rayprep.corpus.scanner import CorpusScanner, read_kept_row
+from rayprep.corpus.kept import read_kept_row
+from rayprep.corpus.manifest import CONTAMINATED, DUPLICATES, ORIGINS, FirstShard, ShardEntry
+from rayprep.corpus.scanner import CorpusScanner
 from rayprep.corpus.snapshot import naming_damage
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.storage import Location
-
-# MERGED corpus/origins
 
 ORIGIN = np.dtype([("shard", "<u4"), ("record", "<i8")])
 """`shard` is a position in the corpus's `first_shards`."""
@@ -61,10 +63,6 @@ def read_origins(corpus: StoredCorpus, span: range) -> NDArray[Any]:
     return np.concatenate(parts)
 
 
-# MERGED corpus/removals
-# The records of what `dedup` and `decontaminate` removed, and why.
-
-
 class Removal(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     document: int
     """The document's number in its shard."""
@@ -98,19 +96,14 @@ class ItemHits(msgspec.Struct, frozen=True):
 
 
 AnyRemoval = TypeVar("AnyRemoval", Duplicate, Contaminated)
-SUFFIX_OF = {Duplicate: DUPLICATES, Contaminated: CONTAMINATED}
+_SUFFIX_OF = {Duplicate: DUPLICATES, Contaminated: CONTAMINATED}
 
 
 def removals(root: Location, shard: ShardEntry, kind: type[AnyRemoval]) -> Iterator[AnyRemoval]:
-    if checksum := shard.files.get(suffix := SUFFIX_OF[kind]):
+    if checksum := shard.files.get(suffix := _SUFFIX_OF[kind]):
         decoder, rest = msgspec.json.Decoder(kind), b""
         with naming_damage(root, shard.name):
             checksum.check(file := root / (shard.name + suffix))  # A caller may stop early.
             for buffer in file.buffers(checksum.size):
                 lines, _, rest = (rest + buffer).rpartition(b"\n")
                 yield from decoder.decode_lines(lines)
-
-
-def item_hits(corpus: StoredCorpus) -> list[ItemHits]:
-    stored = corpus.read(CONTAMINATION) if CONTAMINATION in corpus.manifest.files else b""
-    return msgspec.json.Decoder(ItemHits).decode_lines(stored)

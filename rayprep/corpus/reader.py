@@ -1,4 +1,4 @@
-"""`load` and `Corpus`: a finished corpus, as users see it."""
+"""`load` and `Corpus`: a finished corpus or a part of one, as users see it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,7 +15,6 @@ from rayprep.corpus.cache import Cache
 from rayprep.corpus.counts import SparseCounts, TokenCounts, add_counts
 from rayprep.corpus.folder import DONE, JOB, read_receipt, receipt_path
 from rayprep.corpus.manifest import (
-    BIN,
     CONTAMINATED,
     CONTAMINATION,
     DUPLICATES,
@@ -34,97 +33,8 @@ from rayprep.options import PathLike
 from rayprep.sources.globs import alternatives, matches
 from rayprep.storage import Location, default_cache_dir, storage_errors
 
-# MERGED corpus/subfolder
-# A folder, a shard or a glob inside a corpus, such as `clean/web`, as a corpus of its own.
-
 _WHOLES = WeakValueDictionary[tuple[Snapshot, Cache], StoredCorpus]()
 """The corpora that have a folder open. Their folders share one manifest, which may be large."""
-
-
-class Subfolder(StoredCorpus):
-    """Its shards keep their full names, and its documents are numbered from 0.
-
-    The records of removals are left out, since they use the whole corpus's numbers.
-    """
-
-    def __init__(self, whole: StoredCorpus, folder: str, cache: Cache) -> None:
-        chosen = _shard_names(whole, folder)
-        shards = [
-            msgspec.structs.replace(shard, files=_without(shard.files, DUPLICATES, CONTAMINATED))
-            for shard in whole.shards
-            if shard.name in chosen
-        ]
-        manifest = msgspec.structs.replace(
-            whole.manifest,
-            shards=shards,
-            total=sum((shard.tally for shard in shards), Tally()),
-            files=_without(whole.manifest.files, CONTAMINATION),
-            steps=msgspec.UNSET,
-        )
-        super().__init__(whole.snapshot, manifest, cache)
-        self.location = whole.location / folder
-        self.whole = whole
-
-    def number_in_whole(self, document: int) -> int:
-        shard, number = self.shard_of(document)
-        return int(self.whole.first_documents[self.whole.shard_numbers[shard.name]]) + number
-
-    @classmethod
-    def find(cls, location: Location, cache: Cache) -> Self | None:
-        """Return None unless a folder above this one, or above the one that it links to, is a corpus."""
-        root = location
-        while len(root.uri) > len(root.top):
-            root = root.parent
-            # A folder further up may be closed to the user, or hold another program's manifest.
-            with suppress(OSError, DamagedMetadataError):
-                if found := Snapshot.find(root):
-                    key = found[0], cache
-                    whole = _WHOLES[key] = _WHOLES.get(key) or StoredCorpus.of(*found, cache)
-                    return cls(whole, location.uri.removeprefix(root.uri).lstrip("/"), cache)
-                require(
-                    not (root / JOB).stat(), f"{location} is inside {root}, which is not a finished corpus"
-                )
-        target = location.resolved()
-        return None if target == location.uri else cls.find(Location.of(target), cache)
-
-    def read_counts(self) -> Any:
-        per_id = np.zeros(self.manifest.tokenizer.vocab_size, np.int64)
-        for counts in self.root.each(self._counts_of, self.shards):
-            counts.add_to(per_id)
-        return per_id
-
-    def _counts_of(self, shard: ShardEntry) -> SparseCounts:
-        """A shard's receipt has its counts. A corpus that was copied without receipts is counted again."""
-        receipt = read_receipt(self.root / receipt_path(shard.name))
-        if receipt and shard.files.items() <= receipt.files.items():
-            return receipt.counts
-        per_id = np.zeros(self.manifest.tokenizer.vocab_size, np.int64)
-        for documents, _ in CorpusScanner(self).shard_chunks(shard, range(shard.num_documents)):
-            add_counts(per_id, documents.ids)
-        return SparseCounts.of(per_id)
-
-
-def _shard_names(whole: StoredCorpus, path: str) -> set[str]:
-    names = whole.shard_numbers
-    if exact := {name for name in names if name.startswith(f"{path}/")} or {path} & names.keys():
-        return exact
-    chosen: set[str] = set()
-    for glob in alternatives(path):
-        matched = {name for name in names if matches(glob, name)}
-        require(
-            matched,
-            f'the corpus {whole.root} has no folder "{glob}", and no such shard; '
-            "rayprep info lists its folders",
-        )
-        chosen |= matched
-    return chosen
-
-
-def _without(files: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: checksum for name, checksum in files.items() if name not in names}
-
-
-# MERGED corpus/reader
 
 
 class Corpus:
@@ -154,9 +64,7 @@ class Corpus:
         return self._stored.manifest.total.num_documents
 
     def __getitem__(self, document: int) -> Ids:
-        (shard, start, length), files = self._stored.locate(document), self._stored.files
-        width = files.dtype.itemsize
-        return np.frombuffer(files.read(shard, BIN, start * width, length * width), files.dtype)
+        return self._stored.ids_of(document)
 
     def __iter__(self) -> Iterator[Ids]:
         for documents, _ in CorpusScanner(self._stored).chunks(range(len(self))):
@@ -228,3 +136,83 @@ def _why_no_corpus(root: Location) -> str:
     if (root / JOB).stat():
         return "is not a finished corpus; if the command that writes it was stopped, run it again to resume"
     return f"is not a corpus: it has no {MANIFEST}; give the output folder of rayprep tokenize"
+
+
+class Subfolder(StoredCorpus):
+    """A folder, a shard or a glob inside a corpus, such as `clean/web`, as a corpus of its own.
+
+    Its shards keep their full names, and its documents are numbered from 0. The records of removals are left
+    out, since they use the whole corpus's numbers.
+    """
+
+    def __init__(self, whole: StoredCorpus, folder: str, cache: Cache) -> None:
+        chosen = _shard_names(whole, folder)
+        shards = [
+            msgspec.structs.replace(shard, files=_without(shard.files, DUPLICATES, CONTAMINATED))
+            for shard in whole.shards
+            if shard.name in chosen
+        ]
+        manifest = msgspec.structs.replace(
+            whole.manifest,
+            shards=shards,
+            total=sum((shard.tally for shard in shards), Tally()),
+            files=_without(whole.manifest.files, CONTAMINATION),
+            steps=msgspec.UNSET,
+        )
+        super().__init__(whole.snapshot, manifest, cache)
+        self.location = whole.location / folder
+        self.whole = whole
+
+    @classmethod
+    def find(cls, location: Location, cache: Cache) -> Self | None:
+        """Return None unless a folder above this one, or above the one that it links to, is a corpus."""
+        root = location
+        while len(root.uri) > len(root.top):
+            root = root.parent
+            # A folder further up may be closed to the user, or hold another program's manifest.
+            with suppress(OSError, DamagedMetadataError):
+                if found := Snapshot.find(root):
+                    key = found[0], cache
+                    whole = _WHOLES[key] = _WHOLES.get(key) or StoredCorpus.of(*found, cache)
+                    return cls(whole, location.uri.removeprefix(root.uri).lstrip("/"), cache)
+                require(
+                    not (root / JOB).stat(), f"{location} is inside {root}, which is not a finished corpus"
+                )
+        target = location.resolved()
+        return None if target == location.uri else cls.find(Location.of(target), cache)
+
+    def read_counts(self) -> Any:
+        per_id = np.zeros(self.manifest.tokenizer.vocab_size, np.int64)
+        for counts in self.root.each(self._counts_of, self.shards):
+            counts.add_to(per_id)
+        return per_id
+
+    def _counts_of(self, shard: ShardEntry) -> SparseCounts:
+        """A shard's receipt has its counts. A corpus that was copied without receipts is counted again."""
+        receipt = read_receipt(self.root / receipt_path(shard.name))
+        if receipt and shard.files.items() <= receipt.files.items():
+            return receipt.counts
+        per_id = np.zeros(self.manifest.tokenizer.vocab_size, np.int64)
+        for documents, _ in CorpusScanner(self).shard_chunks(shard, range(shard.num_documents)):
+            add_counts(per_id, documents.ids)
+        return SparseCounts.of(per_id)
+
+
+def _shard_names(whole: StoredCorpus, path: str) -> set[str]:
+    names = whole.shard_numbers
+    if exact := {name for name in names if name.startswith(f"{path}/")} or {path} & names.keys():
+        return exact
+    chosen: set[str] = set()
+    for glob in alternatives(path):
+        matched = {name for name in names if matches(glob, name)}
+        require(
+            matched,
+            f'the corpus {whole.root} has no folder "{glob}", and no such shard; '
+            "rayprep info lists its folders",
+        )
+        chosen |= matched
+    return chosen
+
+
+def _without(files: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: checksum for name, checksum in files.items() if name not in names}

@@ -1,4 +1,4 @@
-"""One version of a corpus: the one whose manifest was there when it was loaded."""
+"""The version of a corpus that was loaded, and the errors for files that are no longer those of it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,9 +12,6 @@ from rayprep.corpus.manifest import MANIFEST
 from rayprep.errors import RayprepError, require
 from rayprep.storage import DamagedFileError, Location, storage_errors
 from rayprep.terminal import plural
-
-# MERGED corpus/damage
-# The error for a corpus whose files are not those that its manifest lists.
 
 
 class DamagedCorpusError(RayprepError):
@@ -50,9 +47,6 @@ def naming_damage(root: Location, name: str) -> Iterator[None]:
             raise DamagedCorpusError(root.uri, {name: str(error)}) from None
 
 
-# MERGED corpus/snapshot
-
-
 @dataclass(frozen=True)
 class Snapshot:
     root: Location
@@ -61,7 +55,7 @@ class Snapshot:
 
     @classmethod
     def find(cls, folder: Location) -> tuple[Self, bytes] | None:
-        """Return the folder's current version, with its manifest. See `update.py` for the staged one."""
+        """Return the folder's current version, with its manifest. See `folder.py` for the staged one."""
         # An update may be put in place between the first two looks.
         for name in MANIFEST, staged(MANIFEST), MANIFEST:
             with suppress(FileNotFoundError, NotADirectoryError):

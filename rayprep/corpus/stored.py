@@ -3,6 +3,7 @@
 import functools
 import io
 import operator
+import sys
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -127,6 +128,12 @@ class StoredCorpus:
             for batch in batches_of(lengths, CHUNK_TOKENS):
                 mask = read(MASK, np.uint8, places[batch]) if self.manifest.has_masks else None
                 yield some[batch], Documents(read(BIN, self.files.dtype, places[batch]), lengths[batch], mask)
+
+    def ids_of(self, document: int, most: int = sys.maxsize) -> Ids:
+        """Read a document's ids, or only the first of them."""
+        (shard, start, length), width = self.locate(document), self.files.dtype.itemsize
+        data = self.files.read(shard, BIN, start * width, min(length, most) * width)
+        return np.frombuffer(data, self.files.dtype)
 
     def shard_of(self, document: int) -> tuple[ShardEntry, int]:
         """Return the document's shard, and its number there."""

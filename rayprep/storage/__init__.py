@@ -3,10 +3,11 @@
     Location  ->  a Store  ->  LocalStore
     Draft                  ->  RemoteStore  ->  S3Store, GcsStore, HubStore
 
-A *location* is a path or a URI, and a *store* is what serves it. `remote_file.py` reads ahead, and a *draft*
-is a file that appears whole or not at all. A run has a *hold* on its output folder while it writes there.
+A *location* is a path or a URI, and a *store* is what serves it. A *draft* is a file that appears whole
+or not at all. A run has a *hold* on its output folder while it writes there.
 """
 
+from rayprep.storage.concurrency import RequestPool, concurrently
 from rayprep.storage.draft import Draft, LostHoldError, RunMarker
 from rayprep.storage.hashing import Checksum, DamagedFileError, Hasher, RunningHash, digest
 from rayprep.storage.location import (
@@ -17,7 +18,7 @@ from rayprep.storage.location import (
     service_settings,
     storage_errors,
 )
-from rayprep.storage.store import ChangedError, Entry, RequestPool, StoreError, concurrently
+from rayprep.storage.store import ChangedError, Entry, StoreError
 
 # This subfolder marks an output folder. `datasets`, pyarrow and Spark ignore a name with two underscores.
 STATE = "__rayprep__"

@@ -15,10 +15,9 @@ from rayprep.storage.location import Location
 from rayprep.storage.remote import Upload
 from rayprep.storage.store import unguarded
 
-# MERGED storage/marker
-# The file that says that a run holds its output folder. Whoever takes the folder over deletes it.
-
 TRUSTED_SECONDS = 3.0
+
+UNSYNCED_BYTES = 8 << 20
 
 
 class LostHoldError(RayprepError):
@@ -27,7 +26,10 @@ class LostHoldError(RayprepError):
 
 @dataclass
 class RunMarker:
-    """Every process of the run has a copy, and looks for the file before it publishes."""
+    """The file that says that a run holds its output folder. Whoever takes the folder over deletes it.
+
+    Every process of the run has a copy of this object, and looks for the file before it publishes.
+    """
 
     file: Location
     folder: Location
@@ -46,11 +48,6 @@ class RunMarker:
         """Save the request if the file was there a moment ago."""
         if not 0 <= time.time() - self._seen < TRUSTED_SECONDS:
             self.confirm()
-
-
-# MERGED storage/draft
-
-UNSYNCED_BYTES = 8 << 20
 
 
 class Draft:

@@ -17,6 +17,7 @@ from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
+from rayprep.storage.concurrency import CONNECTIONS, concurrently
 from rayprep.storage.remote import (
     BINARY,
     RETRY_SECONDS,
@@ -26,7 +27,7 @@ from rayprep.storage.remote import (
     nanoseconds,
     patiently,
 )
-from rayprep.storage.store import CONNECTIONS, ChangedError, Entry, Guard, concurrently, unguarded
+from rayprep.storage.store import ChangedError, Entry, Guard, unguarded
 
 RETRY = DEFAULT_RETRY.with_timeout(RETRY_SECONDS).with_delay(initial=0.2, maximum=10)
 LISTED_FIELDS = "items(name,size,updated,generation),prefixes,nextPageToken"

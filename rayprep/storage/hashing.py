@@ -11,7 +11,7 @@ import xxhash
 from rayprep.errors import RayprepError
 from rayprep.storage.location import Location
 
-# MERGED storage/hashing
+BUFFER_BYTES = 256 << 10
 
 
 def digest(value: Any) -> str:
@@ -64,14 +64,11 @@ class Hasher:
         return Checksum(self._size, self._hash.hexdigest())
 
 
-# MERGED storage/running_hash
-# The hash of a local file, worked out while a reader goes through it, so that it is read only once.
-
-BUFFER_BYTES = 256 << 10
-
-
 class RunningHash:
-    """It takes in whatever continues the bytes that it has seen. In another process, it starts again."""
+    """The hash of a local file, worked out while a reader goes through it, so that it is read only once.
+
+    It takes in whatever continues the bytes that it has seen. In another process, it starts again.
+    """
 
     def __init__(self, path: str, size: int) -> None:
         self._path, self._size = path, size

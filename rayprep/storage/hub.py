@@ -16,8 +16,9 @@ from huggingface_hub.errors import HfHubHTTPError, HfUriError, OfflineModeIsEnab
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
 
 from rayprep.errors import RayprepError
+from rayprep.storage.concurrency import Result
 from rayprep.storage.remote import ChooseFolders, RemoteStore, all_folders, is_temporary, patiently
-from rayprep.storage.store import Entry, Guard, Result, StoreError, unguarded
+from rayprep.storage.store import Entry, Guard, StoreError, unguarded
 
 RETRIES = 16  # With the waits below, this outlasts the five minutes for which the hub counts requests.
 FIRST_WAIT_SECONDS = 1.0

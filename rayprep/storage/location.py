@@ -13,18 +13,17 @@ from typing import TYPE_CHECKING, Self, cast
 
 from rayprep.errors import RayprepError, require
 from rayprep.options import PathLike
+from rayprep.storage.concurrency import Item, Result, concurrently
 from rayprep.storage.local import LocalStore
 from rayprep.storage.remote import ObjectStore, RemoteStore
-from rayprep.storage.store import Entry, Item, Result, Store, StoreError, concurrently
+from rayprep.storage.store import Entry, Store, StoreError
 
 if TYPE_CHECKING:
     from rayprep.storage.hub import HubStore
 
-# MERGED storage/services
-# Which store serves a URI, and the variables of the environment that set it up.
 
 # Each variable is read first, and the ones beside it if it is not set.
-SETTINGS = {
+SERVICE_VARIABLES = {
     "AWS_ENDPOINT_URL_S3": ["AWS_ENDPOINT_URL"],
     "AWS_REGION": ["AWS_DEFAULT_REGION"],
     "AWS_MAX_ATTEMPTS": [],
@@ -35,38 +34,6 @@ SETTINGS = {
 }
 _locks: dict[int, threading.Lock] = {}
 
-
-def service_settings() -> dict[str, str]:
-    """Return the variables that say which service a URI means. They hold no secret, so workers get them."""
-    values = {
-        name: next(filter(None, map(os.getenv, [name, *others])), "") for name, others in SETTINGS.items()
-    }
-    return {name: value for name, value in values.items() if value}
-
-
-def remote_store(scheme: str, bucket: str, commit: str | None = None) -> RemoteStore:
-    # Each process gets its own, since a forked DataLoader worker must not use its parent's connections.
-    with _locks.setdefault(os.getpid(), threading.Lock()):
-        return _store(scheme, bucket, commit, os.getpid(), **service_settings())
-
-
-@functools.lru_cache(maxsize=64)
-def _store(scheme: str, bucket: str, commit: str | None, process: int, **settings: str) -> RemoteStore:
-    """Each client takes a while to import, so only the one that is needed is."""
-    if scheme == "s3":
-        from rayprep.storage.s3 import S3Store
-
-        return S3Store(bucket, settings)
-    if scheme == "gs":
-        from rayprep.storage.gcs import GcsStore
-
-        return GcsStore(bucket, settings)
-    from rayprep.storage.hub import HubStore
-
-    return HubStore(commit, settings)
-
-
-# MERGED storage/location
 
 SCHEMES = ("s3", "gs", "hf")
 BUFFER_BYTES = 4 << 20
@@ -160,7 +127,7 @@ class Location:
         """Fix a location on the hub to the latest commit, so that everything read through it fits."""
         if self.scheme != "hf" or self.commit:
             return self
-        return replace(self, commit=cast("HubStore", remote_store("hf", "")).latest_commit(self.uri))
+        return replace(self, commit=cast("HubStore", _remote_store("hf", "")).latest_commit(self.uri))
 
     @property
     def store(self) -> Store:
@@ -168,7 +135,7 @@ class Location:
 
     @property
     def remote_store(self) -> RemoteStore:
-        return remote_store(self.scheme, self.path.partition("/")[0], self.pinned().commit)
+        return _remote_store(self.scheme, self.path.partition("/")[0], self.pinned().commit)
 
     @property
     def object_store(self) -> ObjectStore:
@@ -245,3 +212,34 @@ def storage_errors() -> Iterator[None]:
 
 def default_cache_dir() -> str:
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "rayprep")
+
+
+def service_settings() -> dict[str, str]:
+    """Return the variables that say which service a URI means. They hold no secret, so workers get them."""
+    values = {
+        name: next(filter(None, map(os.getenv, [name, *others])), "")
+        for name, others in SERVICE_VARIABLES.items()
+    }
+    return {name: value for name, value in values.items() if value}
+
+
+def _remote_store(scheme: str, bucket: str, commit: str | None = None) -> RemoteStore:
+    # Each process gets its own, since a forked DataLoader worker must not use its parent's connections.
+    with _locks.setdefault(os.getpid(), threading.Lock()):
+        return _new_store(scheme, bucket, commit, os.getpid(), **service_settings())
+
+
+@functools.lru_cache(maxsize=64)
+def _new_store(scheme: str, bucket: str, commit: str | None, process: int, **settings: str) -> RemoteStore:
+    """Each client takes a while to import, so only the one that is needed is."""
+    if scheme == "s3":
+        from rayprep.storage.s3 import S3Store
+
+        return S3Store(bucket, settings)
+    if scheme == "gs":
+        from rayprep.storage.gcs import GcsStore
+
+        return GcsStore(bucket, settings)
+    from rayprep.storage.hub import HubStore
+
+    return HubStore(commit, settings)

@@ -19,6 +19,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from urllib3.exceptions import HTTPError as TransferError
 
 from rayprep.errors import require
+from rayprep.storage.concurrency import CONNECTIONS, concurrently
 from rayprep.storage.remote import (
     BINARY,
     RETRY_SECONDS,
@@ -28,7 +29,7 @@ from rayprep.storage.remote import (
     nanoseconds,
     patiently,
 )
-from rayprep.storage.store import CONNECTIONS, Entry, Guard, StoreError, concurrently, unguarded
+from rayprep.storage.store import Entry, Guard, StoreError, unguarded
 
 DELETES_PER_REQUEST = 1000
 COPY_BYTES = 1 << 30  # One request copies at most 5 GB.

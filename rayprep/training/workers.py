@@ -11,7 +11,7 @@ from itertools import count, islice
 from multiprocessing.sharedctypes import RawValue
 from typing import Any
 
-from rayprep.storage.store import Item, Result
+from rayprep.storage.concurrency import Item, Result
 
 # MERGED training/workers
 

@@ -1,4 +1,4 @@
-"""Documents as an Arrow table, in which each can be moved together with its origin and kept columns."""
+"""Copies of documents as an Arrow table, in which each moves together with its origin and kept columns."""
 
 import mmap
 import tempfile
@@ -16,9 +16,9 @@ from rayprep.documents import Documents, batches_of
 from rayprep.errors import RayprepError
 from rayprep.work.exchange import Records, runs_of
 
-# MERGED work/blending/copies
-
 KEPT = "kept "  # This keeps a user's column apart from the others, whatever its name.
+
+RUN_BYTES = 128 << 20
 
 
 def table_of(chunk: StoredChunk, origins: Records, kept_schema: Any) -> pa.Table:
@@ -82,14 +82,11 @@ def _unpacked(column: pa.ChunkedArray) -> tuple[Any, Any]:
     return offsets, np.frombuffer(values, np.uint8, offsets[-1])
 
 
-# MERGED work/blending/grouping
-# Grouping a table's rows by bucket in bounded memory. What does not fit waits in temporary files.
-
-RUN_BYTES = 128 << 20
-
-
 def by_bucket(tables: Iterable[pa.Table], num_buckets: int) -> Iterator[tuple[int, pa.Table]]:
-    """Yield each bucket that has rows, in order, with its rows. The column "bucket" says where a row goes."""
+    """Yield each bucket that has rows, in order, with its rows. The column "bucket" says where a row goes.
+
+    Memory is bounded: what does not fit waits in temporary files.
+    """
     for table in _slabs(tables, num_buckets):
         buckets = table["bucket"].to_numpy()
         order = np.argsort(buckets, kind="stable")

@@ -1,20 +1,21 @@
-"""Choosing a random subset of each source that has a given number of tokens, from the indexes alone."""
+"""Choosing the documents of a blend: those that are excluded, and then a random subset of each source."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 from numpy.typing import NDArray
 
 from rayprep.commands.blend.sources import Sources
 from rayprep.corpus.counts import SparseCounts
-from rayprep.corpus.draws import Hashes, bucket_of, scrambled, token_digests
+from rayprep.corpus.draws import Hashes, bucket_of, scrambled
 from rayprep.corpus.folder import Receipt
 from rayprep.corpus.frames import unframed
 from rayprep.corpus.scanner import CorpusScanner
 from rayprep.corpus.writer import ShardDrafts
-from rayprep.documents import Ids, Tally, offsets_of
+from rayprep.documents import Documents, Ids, Tally, offsets_of
 from rayprep.storage import Location
 from rayprep.work.driver import Phase
 from rayprep.work.exchange import Records, Stages, read_span, records_of, write_buckets
@@ -22,16 +23,21 @@ from rayprep.work.publishing import Outcome
 from rayprep.work.runner import Report
 from rayprep.work.tasks import Task
 
-# MERGED work/blending/exclusion
-# Finding the sources' documents whose tokens are those of a document in an excluded corpus.
-
 PARTITION_DOCUMENTS = 1 << 20
 
 DIGEST = np.dtype([("digest", "V16"), ("span", "<i4"), ("position", "<i4")])
 
+BUCKET_TICKETS = 1 << 18
+INDEX_BYTES = 20
+
+TICKET = np.dtype([("ticket", "<u8"), ("length", "<i4")])
+
 
 class Exclusion(Stages):
-    """Equal documents meet in one partition of the digests, so neither side has to fit in memory."""
+    """Finds the sources' documents whose tokens are those of a document in an excluded corpus.
+
+    Equal documents meet in one partition of the digests, so neither side has to fit in memory.
+    """
 
     def __init__(self, sources: Sources, revision: str) -> None:
         self.corpora, self.revision = [*sources.corpora, *sources.excluded], revision
@@ -57,7 +63,7 @@ class Exclusion(Stages):
         records["span"], records["position"] = task.number, np.arange(len(records))
         for first, (chunk, _) in read_span(CorpusScanner(self.corpora[number]), span, report):
             places = slice(start := first - span.documents.start, start + len(chunk))
-            records["digest"][places] = token_digests(unframed(chunk, self._framing))
+            records["digest"][places] = _token_digests(unframed(chunk, self._framing))
             has_tokens[places] = chunk.lengths > 0
         records = records[has_tokens]
         hashes = records["digest"].copy().view("<u8")[::2]
@@ -75,18 +81,16 @@ class Exclusion(Stages):
         return self.read(root, self.match, range(self._num_partitions), span, np.dtype("<i4"))
 
 
+def _token_digests(documents: Documents) -> NDArray[np.void]:
+    """Return 16 bytes for each document's ids. That is long enough to need no second comparison."""
+    contents = Documents(documents.ids, documents.lengths).contents()
+    return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, contents)), "V16")
+
+
 def _digests(records: Records) -> pa.Array:
     return pa.Array.from_buffers(
         pa.binary(16), len(records), [None, pa.py_buffer(records["digest"].tobytes())]
     )
-
-
-# MERGED work/blending/drawing
-
-BUCKET_TICKETS = 1 << 18
-INDEX_BYTES = 20
-
-TICKET = np.dtype([("ticket", "<u8"), ("length", "<i4")])
 
 
 @dataclass(frozen=True)
@@ -108,11 +112,14 @@ class Quota:
 
 
 class Drawing(Stages):
-    """Each span lists its tickets by bucket. The buckets' tokens then show which one a draw ends in."""
+    """Draws a given number of tokens from each source, by the indexes alone.
+
+    Each span lists its tickets by bucket. The buckets' tokens then show which one a draw ends in.
+    """
 
     def __init__(self, sources: Sources, exclusion: Exclusion, seed: int) -> None:
         self.corpora, self.revision = sources.corpora, exclusion.revision
-        self._sources, self._exclusion, self._seed = sources, exclusion, seed
+        self._sources, self.exclusion, self._seed = sources, exclusion, seed
         sizes = [corpus.manifest.total.num_tokenized // BUCKET_TICKETS + 1 for corpus in self.corpora]
         self._first_buckets = offsets_of(np.array(sizes)).tolist()
         self.num_buckets: int = self._first_buckets[-1]
@@ -120,21 +127,17 @@ class Drawing(Stages):
 
     def phases(self) -> list[Phase]:
         tasks = [(span.name, len(span.documents) * INDEX_BYTES) for _, span in self._sources.spans]
-        return [*self._exclusion.phases(), self.phase("drawing", self.count, tasks, is_light=True)]
+        return [*self.exclusion.phases(), self.phase("drawing", self.count, tasks, is_light=True)]
 
     def tickets(self, source: int, documents: Ids) -> Hashes:
         return scrambled(documents, f"ticket {self._seed} {source}")
-
-    def excluded(self, root: Location, span: int) -> Ids:
-        return self._exclusion.excluded(root, span)
 
     def count(self, task: Task, drafts: ShardDrafts, report: Report) -> Outcome:
         """The receipt tallies what is not excluded, and its counts are the tokens of each bucket."""
         source, span = self._sources.spans[task.number]
         scanner, (first, end) = self._sources.scanners[source], self._first_buckets[source : source + 2]
-        overlaps = scanner.overlaps(span.documents)
-        lengths = np.concatenate([scanner.lengths(shard)[it.start : it.stop] for shard, it in overlaps])
-        lengths[self.excluded(drafts.folder.root, task.number)] = 0
+        lengths = np.concatenate(list(scanner.span_lengths(span.documents)))
+        lengths[self.exclusion.excluded(drafts.folder.root, task.number)] = 0
         places = np.flatnonzero(lengths)
         tickets, lengths = self.tickets(source, span.documents.start + places), lengths[places]
         buckets = bucket_of(tickets, end - first)

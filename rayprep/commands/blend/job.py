@@ -1,9 +1,11 @@
 """The phases of a blend, each planned from what the one before it found, and the manifest."""
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 import msgspec
@@ -13,7 +15,7 @@ from numpy.typing import NDArray
 from rayprep.commands.blend.drawing import Drawing, Exclusion, Quota
 from rayprep.commands.blend.shuffling import Shuffle
 from rayprep.commands.blend.sources import Sources, distinct_names
-from rayprep.corpus.draws import quotas_of, shares_of
+from rayprep.corpus.draws import apportion, shares_of
 from rayprep.corpus.folder import JobRecord, OutputFolder
 from rayprep.corpus.manifest import (
     BIN,
@@ -139,27 +141,29 @@ class BlendJob(Job):
         groups = {"sources": sources.corpora, "excluded_corpora": sources.excluded}
         tokenizer = [name for name in sources.corpora[0].manifest.files if name.startswith(f"{TOKENIZER}/")]
         digests: dict[str, Any] = {key: digest([it.digest for it in group]) for key, group in groups.items()}
+        optional = [MASK] * sources.kind.has_masks + [KEPT] * bool(sources.kept_schema)
         return JobRecord(
             settings={"command": "blend", **digests, **self._settings},
             shards=names,
-            suffixes=[
-                BIN,
-                IDX,
-                ORIGINS,
-                PAGES,
-                *[MASK] * sources.kind.has_masks,
-                *[KEPT] * bool(sources.kept_schema),
-            ],
+            suffixes=[BIN, IDX, ORIGINS, PAGES, *optional],
             files=[MANIFEST, COUNTS, FIRST_SHARDS, *tokenizer],
             labels={key: some(distinct_names(group)) or "none" for key, group in groups.items()},
         )
 
     def _quotas(self, available: list[int]) -> list[int]:
+        """Return how many tokens to take from each source.
+
+        The default shares are the sources' sizes. The default total is the largest that repeats nothing.
+        """
         cause = " that are not excluded" * bool(self._sources.excluded)
         require(any(available), f"the sources have no tokens{cause}, so there is nothing to blend")
         for name, size, share in zip(self._sources.names, available, self._shares or (), strict=False):
             require(size or not share, f"{name} has no tokens{cause}; leave it out, or give it a weight of 0")
-        return quotas_of(available, self._shares, self._options.tokens)
+        shares = self._shares or [Fraction(size, sum(available)) for size in available]
+        if self._options.tokens:
+            return apportion(self._options.tokens, shares)
+        most = min(size / share for size, share in zip(available, shares, strict=True) if share)
+        return [math.floor(most * share) for share in shares]
 
     def _num_shards(self, num_tokens: int) -> int:
         require(num_tokens <= MAX_TOKENS, f"a blend has at most {MAX_TOKENS:,} tokens, not {num_tokens:,}")

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rayprep.commands.blend import copies
-from rayprep.commands.blend.copies import by_bucket
 from rayprep.commands.blend.drawing import Drawing, Quota
 from rayprep.commands.blend.sources import Sources
 from rayprep.corpus.counts import SparseCounts, add_counts
@@ -78,7 +77,7 @@ class Shuffle(Stages):
         tables = self._copies(drafts.folder.root, self.loads[task.number], report)
         writer, per_bucket = BucketWriter(drafts, self.num_buckets), np.zeros(self.num_buckets, np.int64)
         num_copies = 0
-        for bucket, table in by_bucket(tables, self.num_buckets):
+        for bucket, table in copies.by_bucket(tables, self.num_buckets):
             writer.append(bucket, copies.serialized(table.drop_columns("bucket")))
             per_bucket[bucket] = self._lengths(table).sum()
             num_copies += len(table)
@@ -126,7 +125,7 @@ class Shuffle(Stages):
         origins = read_origins(scanner.corpus, span.documents)
         origins["shard"] = sources.first_shard_positions[load.source][origins["shard"]]
         stays = np.ones(len(span.documents), bool)
-        stays[self._drawing.excluded(root, load.span)] = False
+        stays[self._drawing.exclusion.excluded(root, load.span)] = False
 
         for first, chunk in read_span(scanner, span, report):
             places = slice(start := first - span.documents.start, start + len(chunk.documents))

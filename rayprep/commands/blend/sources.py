@@ -46,15 +46,13 @@ class Sources:
 
     def spans_in(self, corpora: list[StoredCorpus]) -> list[tuple[int, Span]]:
         totals = [corpus.manifest.total for corpus in corpora]
-        documents = self.task_documents(sum(total.num_documents for total in totals))
+        num_documents = sum(total.num_documents for total in totals)
+        documents = min(max(SPAN_DOCUMENTS, num_documents // MANY_SPANS), MOST_SPAN_DOCUMENTS)
         tokens = self.task_tokens(sum(total.num_tokens for total in totals))
         return [(n, span) for n, corpus in enumerate(corpora) for span in spans_of(corpus, documents, tokens)]
 
     def task_tokens(self, total: int) -> int:
         return max(SPAN_BYTES // self.token_bytes, total // MANY_SPANS)
-
-    def task_documents(self, total: int) -> int:
-        return min(max(SPAN_DOCUMENTS, total // MANY_SPANS), MOST_SPAN_DOCUMENTS)
 
     def memory_for(self, quotas: list[int]) -> int:
         """Estimate the bytes of the blend's copies. A key, an origin and kept columns are smaller on disk."""

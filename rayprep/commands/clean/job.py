@@ -42,9 +42,6 @@ from rayprep.work.publishing import Outcome
 from rayprep.work.runner import FAST_JOB_BYTES, Report
 from rayprep.work.tasks import TASK_OVERHEAD_BYTES, Task
 
-# MERGED work/searching
-# A search of a corpus for the documents to remove.
-
 SEARCH_VERSION = 2
 """Raise this when a search finds other documents, or stores other records. A rerun then starts again."""
 
@@ -59,7 +56,7 @@ class Verdict:
 
 
 class Search(Stages, ABC):
-    """Finds the documents to remove."""
+    """A search of a corpus for the documents to remove. Each of the two commands has a subclass."""
 
     command: str
     suffix: str
@@ -111,9 +108,6 @@ def tokenizer_of(corpus: StoredCorpus) -> Tokenizer:
     name = f"{TOKENIZER}/tokenizer.json"
     require(name in corpus.manifest.files, f"{corpus.root} has no {name}, so its words cannot be read")
     return Tokenizer.from_buffer(corpus.read(name))
-
-
-# MERGED work/cleaning
 
 
 class CleaningJob(Job):

@@ -1,4 +1,4 @@
-"""A corpus by folder, what each source lost to cleaning, and the largest clusters of duplicates."""
+"""What was removed: each source's losses, the largest clusters of duplicates, and why a document went."""
 
 import posixpath
 from collections import Counter
@@ -7,17 +7,15 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
+import msgspec
 
 from rayprep.corpus.folder import JOB, JobRecord
-from rayprep.corpus.manifest import BIN, read_metadata
-from rayprep.corpus.provenance import Contaminated, Duplicate, item_hits, removals
+from rayprep.corpus.manifest import CONTAMINATION, read_metadata
+from rayprep.corpus.provenance import Contaminated, Duplicate, ItemHits, removals
 from rayprep.corpus.reader import Corpus, Subfolder, load, stored_corpus
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.documents import totals_by_source
 from rayprep.errors import RayprepError
-
-# MERGED analysis/cleaning
 
 MOST_ROWS = 100
 COUNTED_CLUSTERS = 1_000_000
@@ -42,7 +40,7 @@ class Loss(NamedTuple):
 
 def removed_by_source(corpus: StoredCorpus) -> list[tuple[str, Loss]]:
     losses = {}
-    for name, tally in totals_by_source({shard.name: shard.tally for shard in corpus.shards}).items():
+    for name, tally in totals_by_source(corpus.tallies).items():
         dropped = Counter(tally.dropped)
         removed = dropped["duplicate"] + dropped["in_other_corpus"], dropped["contaminated"]
         losses[name] = Loss(tally.num_tokenized + sum(removed), *removed)
@@ -60,13 +58,7 @@ class Cluster(NamedTuple):
     first_removed: int
 
     def start(self, corpus: StoredCorpus) -> list[int]:
-        if self.corpus:
-            return []
-        (shard, start, length), dtype = corpus.locate(self.match), corpus.files.dtype
-        data = corpus.files.read(
-            shard, BIN, start * dtype.itemsize, min(length, START_TOKENS) * dtype.itemsize
-        )
-        return list(np.frombuffer(data, dtype).tolist())
+        return [] if self.corpus else corpus.ids_of(self.match, START_TOKENS).tolist()
 
 
 def largest_clusters(corpus: StoredCorpus, count: int) -> list[Cluster]:
@@ -75,10 +67,8 @@ def largest_clusters(corpus: StoredCorpus, count: int) -> list[Cluster]:
     firsts: dict[tuple[str | None, int], int] = {}
     for shard, first in zip(corpus.shards, corpus.first_documents.tolist(), strict=False):
         for removal in removals(corpus.root, shard, Duplicate):
-            key = (
-                None if removal.against is None else steps[removal.step].against[removal.against],
-                removal.match,
-            )
+            other = None if removal.against is None else steps[removal.step].against[removal.against]
+            key = other, removal.match
             sizes[key] += 1
             firsts.setdefault(key, first + removal.document)
             if len(sizes) > COUNTED_CLUSTERS:
@@ -87,20 +77,25 @@ def largest_clusters(corpus: StoredCorpus, count: int) -> list[Cluster]:
     return [Cluster(*key, size, firsts[key]) for key, size in sizes.most_common(count)]
 
 
-# MERGED analysis/explain
-# Why a document was removed. Its text comes from the corpus that was cleaned, if that is still there.
+def item_hits(corpus: StoredCorpus) -> list[ItemHits]:
+    stored = corpus.read(CONTAMINATION) if CONTAMINATION in corpus.manifest.files else b""
+    return msgspec.json.Decoder(ItemHits).decode_lines(stored)
 
 
 def explain_removal(
     corpus: StoredCorpus, index: int, decode: Callable[[list[int]], str]
 ) -> dict[str, Any] | None:
-    """Return None unless `dedup` or `decontaminate` removed this document."""
+    """Say why `dedup` or `decontaminate` removed this document, or return None if neither did.
+
+    Its text comes from the corpus that was cleaned, if that is still there.
+    """
+    shard, document = corpus.shard_of(index)
     if isinstance(corpus, Subfolder):
-        found = explain_removal(corpus.whole, corpus.number_in_whole(index), decode)
+        first = int(corpus.whole.first_documents[corpus.whole.shard_numbers[shard.name]])
+        found = explain_removal(corpus.whole, first + document, decode)
         if found and (match := found["match"]):
             match["corpus"] = match["corpus"] or corpus.root.name  # Its number counts the whole corpus.
         return found
-    shard, document = corpus.shard_of(index)
     listed = chain(removals(corpus.root, shard, Duplicate), removals(corpus.root, shard, Contaminated))
     if not (removal := next((removal for removal in listed if removal.document == document), None)):
         return None

@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 
 from rayprep.arguments import checks_arguments
 from rayprep.commands.inspect.lengths import Lengths, survey
-from rayprep.commands.inspect.removals import largest, largest_clusters, removed_by_source
+from rayprep.commands.inspect.removals import item_hits, largest, largest_clusters, removed_by_source
 from rayprep.corpus.manifest import ShardEntry
-from rayprep.corpus.provenance import item_hits
 from rayprep.corpus.reader import Corpus, stored_corpus
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.errors import require, warn

@@ -1,4 +1,4 @@
-"""A model's embedding matrices are read directly from its safetensors files.
+"""A model's files, and the embedding matrices that are read directly from its safetensors.
 
 This needs no torch, never unpickles anything, and reads no other tensor.
 """
@@ -16,17 +16,27 @@ from numpy.typing import NDArray
 
 from rayprep.errors import RayprepError, require
 
-# MERGED analysis/model_files
-# A model's files are in a local folder or on the hub, from which each is downloaded when it is needed.
-
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 # A model needs these beside its weights: its configuration, tokenizer, templates, code and licence.
 COMPANIONS = "*.json *.txt *.model *.model.v? *.spm *.tiktoken *.jinja *.py *.md LICENSE* NOTICE*".split()  # noqa: SIM905
 TEMPLATES = "additional_chat_templates"
 
+# These are the names that architectures give the two matrices. If a model has several, the first listed wins.
+MODULES = {
+    "input": "shared embed_tokens wte embed_in word_embeddings tok_embeddings embeddings embedding embed",
+    "output": "lm_head embed_out lm_head.decoder predictions.decoder output_layer output",
+}
+NOT_FOR_TOKENS = re.compile(r"\.\d+\.|vision|visual|audio")
+DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+MAX_HEADER_BYTES = 100_000_000  # The safetensors format sets this limit.
+BUFFER_VALUES = 1 << 20
+
 
 class ModelFiles:
-    """`name` is a hub name, a folder or a file. `entry` is the file of all the weights, or their index."""
+    """The files are in a local folder or on the hub, from which each is downloaded when it is needed.
+
+    `name` is a hub name, a folder or a file. `entry` is the file of all the weights, or their index.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -96,19 +106,6 @@ class ModelFiles:
             "Give a hub name, a folder or a file, with weights in safetensors. "
             "A gated model needs `hf auth login`."
         )
-
-
-# MERGED analysis/weights
-
-# These are the names that architectures give the two matrices. If a model has several, the first listed wins.
-MODULES = {
-    "input": "shared embed_tokens wte embed_in word_embeddings tok_embeddings embeddings embedding embed",
-    "output": "lm_head embed_out lm_head.decoder predictions.decoder output_layer output",
-}
-NOT_FOR_TOKENS = re.compile(r"\.\d+\.|vision|visual|audio")
-DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
-MAX_HEADER_BYTES = 100_000_000  # The safetensors format sets this limit.
-BUFFER_VALUES = 1 << 20
 
 
 class _Tensor(msgspec.Struct):

@@ -6,13 +6,8 @@ import numpy as np
 import pytest
 
 from rayprep import RayprepError
-from rayprep.commands.clean.dedup.candidates import (
-    CANDIDATES_PER_ROUND,
-    DocumentSet,
-    best_untried,
-    candidates,
-    entries_of,
-)
+from rayprep.commands.clean.dedup.candidates import CANDIDATES_PER_ROUND, best_untried, candidates, entries_of
+from rayprep.commands.clean.dedup.decisions import DocumentSet
 from tests.commands.clean.cleaning import dedup, emptied, lines_of, sentencepiece
 from tests.commands.clean.plain import CHINESE, ENGLISH, edited, prose, similarity, written
 from tests.tokenizers_used import GPT2, SMOLLM2

@@ -10,8 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rayprep.commands.clean import words as vocabulary
-from rayprep.commands.clean.dedup.comparisons import signatures_of
-from rayprep.commands.clean.words import RunHasher, run_hashes, words_in
+from rayprep.commands.clean.dedup.minhash import signatures_of
+from rayprep.commands.clean.dedup.similarity import run_hashes
+from rayprep.commands.clean.hashing import RunHasher
+from rayprep.commands.clean.words import words_in
 from rayprep.documents import Documents
 from rayprep.tokenizer.spans import token_bytes
 from tests.commands.clean import plain

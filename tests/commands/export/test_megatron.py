@@ -79,7 +79,7 @@ def test_the_last_file_is_no_stub(tmp_path):
 
 
 def test_kept_columns_follow_their_documents(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.corpus.writer.ROW_GROUP", 4)
+    monkeypatch.setattr("rayprep.corpus.kept.ROW_GROUP", 4)
     records = [{"text": "one" if n % 3 else "", "id": n} for n in range(30)]
     corpus = store(tmp_path, {"a": records[:2], "b": records[2:]}, keep=["id"])
     out = export(corpus, tmp_path / "out", "megatron", shard_tokens=14)

@@ -64,7 +64,7 @@ def test_chunk_sizes_and_split_points_never_change_the_bytes(tmp_path, monkeypat
     options = {"on_error": "skip"} | (
         {"prompt_field": "prompt", "completion_field": "text"} if seed % 2 else {}
     )
-    monkeypatch.setattr("rayprep.corpus.writer.ROW_GROUP", 16)
+    monkeypatch.setattr("rayprep.corpus.kept.ROW_GROUP", 16)
     whole = tokenize(inputs, tmp_path / "whole", keep="id,meta,tags", **options)
 
     cut_up(monkeypatch, part_bytes=rng.choice([150, 700, 2000]), chunk_bytes=rng.choice([1, 500, 5000]))

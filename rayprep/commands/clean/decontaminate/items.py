@@ -1,4 +1,4 @@
-"""Benchmark items, and the words of their fields in flat arrays."""
+"""Benchmark items in flat arrays: the words of their fields, and the runs that are searched for."""
 
 import re
 from collections.abc import Callable
@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rayprep.commands.clean.characters import WORD_WEIGHT
 from rayprep.commands.clean.decontaminate.lookup import HashFilter, HashSet, Text
 from rayprep.commands.clean.decontaminate.markup import plain_bytes, text_without_tags
-from rayprep.commands.clean.scanning import WORD_WEIGHT
-from rayprep.commands.clean.words import Words, concatenated, words_in
-from rayprep.corpus.draws import Hashes, random_hashes
+from rayprep.commands.clean.hashing import random_hashes
+from rayprep.commands.clean.words import Words, words_in
+from rayprep.corpus.draws import Hashes
 from rayprep.documents import Documents, Ids, batches_of, offsets_of, positions_of
 from rayprep.storage import concurrently
 from rayprep.work.exchange import PAIR, distinct, records_of
-
-# MERGED curation/items
 
 WHOLE_WORDS = 8
 """A field that is shorter than a run matches if it occurs whole, and has as much text as this many words."""
@@ -34,6 +33,10 @@ _QUIZ_WORDS = (
     "of one option options select statement statements the these true what which would"
 )
 _STOCK = re.compile(rf"\W*+(?:(?:{'|'.join(_QUIZ_WORDS.split())})\b\W*+)++", re.IGNORECASE)
+
+BATCH_WORDS = 1 << 17
+PASSAGE_RUNS, PASSAGE_ITEMS = 2, 1000
+"""A whole field of this many runs is a passage and no template, if at most so many items ask about it."""
 
 
 class Role(IntEnum):
@@ -86,7 +89,8 @@ class ItemWords:
         self.first_parts = offsets_of(self.num_parts)[:-1]
 
         batches = list(batches_of(np.fromiter(map(len, texts), np.int64), BATCH_CHARACTERS)) or [slice(0)]
-        self.parts = concatenated(concurrently(lambda batch: _words_of(texts[batch]), batches, THREADS))
+        found = concurrently(lambda batch: _words_of(texts[batch]), batches, THREADS)
+        self.parts = Words(*map(np.concatenate, zip(*found, strict=True)))
         part_offsets = offsets_of(self.parts.lengths)
         self.offsets = part_offsets[offsets_of(self.num_parts)]
         """Where each field's words start."""
@@ -143,16 +147,10 @@ def _words_of(texts: list[str]) -> Words:
     return words_in(*plain_bytes(texts), has_symbols=False)
 
 
-# MERGED curation/runs
-# The runs of words in benchmark items, and which of them are an item's own.
-
-BATCH_WORDS = 1 << 17
-PASSAGE_RUNS, PASSAGE_ITEMS = 2, 1000
-"""A whole field of this many runs is a passage and no template, if at most so many items ask about it."""
-
-
 class ItemRuns:
-    """Each run is the fewest words from some place on that have the weight of a run.
+    """The items' runs of words, and which of them are an item's own.
+
+    Each run is the fewest words from some place on that have the weight of a run.
 
     The runs lie in *stretches*. The fields are the first stretches. The others are *seams*: the end of one
     field and then the start of another of its item, since a page may put any two side by side.

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rayprep.commands.clean.hashing import BASE, RunHasher, powers, prefixes_of
 from rayprep.commands.clean.scanning import compiled
-from rayprep.commands.clean.words import BASE, RunHasher, Words, powers, prefixes_of
+from rayprep.commands.clean.words import Words
 from rayprep.corpus.draws import Hashes
 from rayprep.documents import Documents, Ids, offsets_of, positions_of
 from rayprep.work.exchange import starts_run
@@ -70,7 +71,7 @@ class HashSet:
         return likely[is_found], numbers[is_found]
 
 
-class HashTable:
+class _HashTable:
     """Gives each hash some numbers."""
 
     def __init__(self, hashes: Hashes, values: Ids) -> None:
@@ -94,8 +95,8 @@ class Phrases:
         starts, ends, runs = words.offsets[:-1], words.offsets[1:], RunHasher(words.ids)
         self._head_words = head_words
         self.heads = runs.between(starts, starts + head_words)
-        self._lengths = HashTable(self.heads, words.lengths)
-        self._numbers = HashTable(runs.between(starts, ends), numbers)
+        self._lengths = _HashTable(self.heads, words.lengths)
+        self._numbers = _HashTable(runs.between(starts, ends), numbers)
 
     def find(self, text: Text, places: Ids) -> tuple[Ids, Ids, Ids]:
         """Return the start, the end and the number of each that occurs at one of these places."""

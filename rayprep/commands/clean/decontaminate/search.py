@@ -5,18 +5,18 @@ fragment's documents. A fragment is boilerplate if too many have it without quot
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, islice
 
 import msgspec
 import numpy as np
 from tokenizers import Tokenizer
 
+from rayprep.commands.clean.characters import NUM_CHARACTERS, code_points, foldings
 from rayprep.commands.clean.decontaminate.benchmarks import Benchmark
-from rayprep.commands.clean.decontaminate.contamination import BenchmarkIndex, most_documents
+from rayprep.commands.clean.decontaminate.index import BenchmarkIndex
 from rayprep.commands.clean.decontaminate.items import WHOLE_WORDS, Item
 from rayprep.commands.clean.job import Search, Verdict, tokenizer_of
-from rayprep.commands.clean.scanning import distinct_characters, plainly
 from rayprep.commands.clean.words import Vocabulary
 from rayprep.corpus.manifest import CONTAMINATED, CONTAMINATION, BenchmarkHits, ShardEntry, Step
 from rayprep.corpus.provenance import Contaminated, ItemHits, removals
@@ -72,7 +72,8 @@ class ContaminationSearch(Search):
         self._names = [benchmark.name for benchmark in benchmarks]
         self._bases = [0, *accumulate(len(benchmark.items) for benchmark in benchmarks)]
         self._spans = spans_of(corpus, SPAN_DOCUMENTS)
-        self._most_documents = boilerplate or most_documents(corpus.manifest.total.num_tokenized)
+        self._most_documents = boilerplate or min(max(corpus.manifest.total.num_tokenized // 5, 10), 1000)
+        """A fragment that more documents have is boilerplate."""
 
     def phases(self) -> list[Phase]:
         return [self.phase("searching", self.look, [span[:2] for span in self._spans])]
@@ -97,10 +98,8 @@ class ContaminationSearch(Search):
             for task in (range(number, number + 1) for number in range(len(self._spans))):
                 yield [self.read(drafts.folder.root, self.look, task, it, PAIR) for it in (QUOTES, FRAGMENTS)]
 
-        counts, is_found = (
-            np.zeros(self._index.num_fragments + 1, np.int64),
-            np.zeros(self._index.num_fragments + 1, bool),
-        )
+        counts = np.zeros(self._index.num_fragments + 1, np.int64)
+        is_found = np.zeros(len(counts), bool)
         counts[BOILERPLATE] = self._most_documents + 1
         for quotes, hits in of_spans():
             np.add.at(counts, hits["match"][~np.isin(hits["document"], quotes["document"])], 1)
@@ -192,9 +191,20 @@ def _respelling(tokenizer: Tokenizer, vocabulary: Vocabulary, items: list[Item])
 
     tokenizer.no_truncation()
     tokenizer.no_padding()
-    used = distinct_characters(text for item in items for text in _texts(item))
-    changed = {it for it in used if not it.isspace() and plainly(respelled(it).strip()) != plainly(it)}
+    used = _distinct_characters(text for item in items for text in _texts(item))
+    changed = {it for it in used if not it.isspace() and _plainly(respelled(it).strip()) != _plainly(it)}
     return (lambda text: text if changed.isdisjoint(text) else respelled(text)) if changed else str
+
+
+def _plainly(text: str) -> str:
+    return text.translate(foldings())
+
+
+def _distinct_characters(texts: Iterable[str]) -> list[str]:
+    is_used, rest = np.zeros(NUM_CHARACTERS, bool), iter(texts)
+    while batch := list(islice(rest, 1 << 12)):
+        is_used[code_points("".join(batch))] = True
+    return list(map(chr, np.flatnonzero(is_used).tolist()))
 
 
 def _by_document(hits: Records) -> Iterator[Records]:

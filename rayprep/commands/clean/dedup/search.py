@@ -7,7 +7,6 @@ A document must match one that stays, and in a large family its first candidates
 steps are repeated a few times, among the documents that are left.
 """
 
-import functools
 from collections import Counter
 from collections.abc import Iterator
 
@@ -15,21 +14,18 @@ import numpy as np
 
 from rayprep.commands.clean.dedup.candidates import (
     CANDIDATE,
-    DUPLICATE,
     ENTRY,
-    Decided,
-    DocumentSet,
-    Removed,
     best_untried,
     candidates,
     documents_of,
     entries_of,
     shared,
 )
-from rayprep.commands.clean.dedup.comparisons import Comparison, ExactComparison, NearComparison
+from rayprep.commands.clean.dedup.comparisons import ExactComparison, NearComparison
+from rayprep.commands.clean.dedup.decisions import DUPLICATE, Decided, DocumentSet, Removed
 from rayprep.commands.clean.job import Search, Verdict, tokenizer_of
 from rayprep.corpus.draws import bucket_of
-from rayprep.corpus.frames import framing_ids, unframed
+from rayprep.corpus.frames import framing_ids
 from rayprep.corpus.manifest import DUPLICATES, ShardEntry, Step
 from rayprep.corpus.provenance import Duplicate
 from rayprep.corpus.scanner import CorpusScanner
@@ -74,8 +70,8 @@ class DuplicateSearch(Search):
             _require_comparable(corpus, other)
         settings = {"exact": threshold is None, "threshold": threshold, "other_corpora": len(against)}
         super().__init__([corpus, *against], tokenizer_of(corpus), settings)
-        self._comparison: Comparison = (
-            ExactComparison(functools.partial(unframed, framing=framing_ids(self.corpora)))
+        self._comparison = (
+            ExactComparison(framing_ids(self.corpora))
             if threshold is None
             else NearComparison(self.vocabulary, threshold, corpus.manifest.has_masks)
         )

@@ -2,63 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
-from rayprep.commands.clean.scanning import compiled
-from rayprep.commands.clean.words import Vocabulary, Words, powers, run_hashes, whole_hashes, words_in
-from rayprep.corpus.draws import Hashes, content_hashes
+from rayprep.commands.clean.hashing import BASE, powers, whole_hashes
+from rayprep.commands.clean.words import Vocabulary, Words, words_in
+from rayprep.corpus.draws import Hashes
 from rayprep.documents import Documents, Ids, batches_of, offsets_of, positions_of
 from rayprep.work.exchange import starts_run
 
-# MERGED curation/patterns
-# Text that is no prose, such as a grid, a maze or a string of DNA, as words that 5-grams can tell apart.
-#
-# Its 5-grams would be too few: a grid of 0 and 1 has 32 whatever it shows, and a string is one word however
-# long. So it matches only as a whole, and counts in proportion to its length.
-
-BASE = 0x9E3779B97F4A7C15
+SERIES_BASE = 0x9E3779B97F4A7C15
 RECENT_WORDS = 16
 PATTERN_WORDS = 8
 """A pattern is at least this many words in a row, each of which is among the recent ones before it."""
 LONG_WORD, WORD_CHARACTERS = 16, 4
 """A word of this many characters or more counts as one word for every few."""
 
-
-def with_patterns(words: Words) -> Documents:
-    """Replace each pattern, and each long word, by a series of words that only the same one has."""
-    hashes, offsets = words.hashes, offsets_of(words.lengths)
-    starts, lengths = _patterns(words.documents)
-    places = positions_of(starts, lengths)
-    hashes[places] = _series(whole_hashes(Documents(hashes[places], lengths)), lengths)
-
-    long = np.flatnonzero(words.sizes >= LONG_WORD)
-    added = words.sizes[long].astype(np.int64) // WORD_CHARACTERS - 1
-    lengths = np.diff(offsets + offsets_of(added)[long.searchsorted(offsets)])
-    return Documents(np.insert(hashes, (long + 1).repeat(added), _series(hashes[long], added)), lengths)
-
-
-def _patterns(words: Documents) -> tuple[Ids, NDArray[np.int64]]:
-    """Return the start and the length of each."""
-    # Short hashes are quicker to compare. Their first bits keep each document apart from the few before it.
-    tags = (words.lengths > 0).cumsum().astype(np.uint32) << 27
-    codes = (words.ids >> 37).astype(np.uint32) | tags.repeat(words.lengths)
-    is_recent = np.zeros(len(codes) + 1, bool)
-    for distance in range(1, RECENT_WORDS + 1):
-        is_recent[distance:-1] |= codes[distance:] == codes[:-distance]
-    starts, ends = np.flatnonzero(is_recent[1:] != is_recent[:-1]).reshape(-1, 2).T + 1
-    is_pattern = ends - starts >= PATTERN_WORDS
-    return starts[is_pattern], (ends - starts)[is_pattern]
-
-
-def _series(hashes: Ids, lengths: Ids) -> Ids:
-    steps = positions_of(np.ones_like(lengths), lengths)
-    return np.asarray(hashes.repeat(lengths) * powers(BASE, lengths.max(initial=0) + 1)[steps])
-
-
-# MERGED curation/similarity
 
 NGRAM_WORDS = 5
 LENGTHENING = 4
@@ -68,9 +30,13 @@ HASH_BITS = 48  # The other 16 bits of a key hold the number of its document.
 BATCH_NGRAMS = 1 << 18
 
 
+def content_hashes(documents: Documents) -> Hashes:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, documents.contents()), np.uint64, len(documents))
+
+
 def compared_words(documents: Documents, vocabulary: Vocabulary) -> Documents:
     """A document in which no word was found has the hash of its tokens instead."""
-    words = with_patterns(words_in(*vocabulary.text(documents), has_symbols=True))
+    words = _with_patterns(words_in(*vocabulary.text(documents), has_symbols=True))
     if len(wordless := np.flatnonzero(words.lengths == 0)):
         filled = np.insert(words.ids, words.offsets[wordless], content_hashes(documents.take(wordless)))
         words = Documents(filled, np.maximum(words.lengths, 1))
@@ -83,6 +49,22 @@ def ngrams_of(words: Documents, size: int = NGRAM_WORDS) -> Documents:
     hashes, short = run_hashes(words.ids, size), np.flatnonzero(words.lengths < size)
     hashes[starts[short]] = whole_hashes(words.take(short))
     return Documents(np.delete(hashes, positions_of(starts + lengths, words.lengths - lengths)), lengths)
+
+
+def run_hashes(words: Ids, length: int) -> Hashes:
+    """Return the hash of the `length` words from each position on. Zeros stand in for words past the end."""
+    return _doubled(np.concatenate([words, np.zeros(length - 1, np.uint64)], dtype=np.uint64), length)
+
+
+def _doubled(words: Hashes, length: int) -> Hashes:
+    """Two runs make one of twice the length, so a long run takes only a few steps."""
+    if length == 1:
+        return words
+    step = 1 if length % 2 else length // 2
+    heads = _doubled(words, length - step)
+    runs = heads[:-step] * np.uint64(pow(BASE, step, 1 << 64))
+    runs += words[length - 1 :] if length % 2 else heads[step:]
+    return runs
 
 
 def exchanges_of(documents: Documents, prompt_tokens: int) -> Documents:
@@ -180,59 +162,37 @@ class NgramSets:
         return shared / (my_sizes + their_sizes - shared)
 
 
-# MERGED curation/signs
-# Signs: strings whose case carries meaning, such as a chess position or some base64.
-#
-# A sign is a run of ASCII letters, digits and slashes that has both cases and several numbers. No word of
-# prose
-# or name in code has so many.
+def _with_patterns(words: Words) -> Documents:
+    """Replace each pattern, and each long word, by a series of words that only the same one has.
 
-SIGN_NUMBERS = 4  # At least half of a chess board is empty, so every position has this many.
-MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+    Text that is no prose, such as a grid, a maze or a string of DNA, has too few 5-grams: a grid of 0 and 1
+    has 32 whatever it shows, and a string is one word however long. This way it matches only as a whole, and
+    counts in proportion to its length.
+    """
+    hashes, offsets = words.hashes, offsets_of(words.lengths)
+    starts, lengths = _patterns(words.documents)
+    places = positions_of(starts, lengths)
+    hashes[places] = _series(whole_hashes(Documents(hashes[places], lengths)), lengths)
 
-
-class Signs(NamedTuple):
-    folded: HashSets
-    cased: HashSets
-
-    @classmethod
-    def of(cls, text: NDArray[np.uint8], offsets: NDArray[np.int64]) -> Self:
-        hashes = np.empty((2, len(text) // (2 * SIGN_NUMBERS) + 1), np.uint64)
-        counts = _scan_signs(text, offsets, *hashes)
-        return cls._make(HashSets.of(Documents(row[: counts.sum()], counts)) for row in hashes)
-
-    def num_recased(self, mine: Ids, other: Self, theirs: Ids) -> Ids:
-        """Count the signs that both documents of each pair have, but in another case."""
-        shared = self.folded.shared(mine, other.folded, theirs)
-        return (shared - self.cased.shared(mine, other.cased, theirs)).clip(0)
+    long = np.flatnonzero(words.sizes >= LONG_WORD)
+    added = words.sizes[long].astype(np.int64) // WORD_CHARACTERS - 1
+    lengths = np.diff(offsets + offsets_of(added)[long.searchsorted(offsets)])
+    return Documents(np.insert(hashes, (long + 1).repeat(added), _series(hashes[long], added)), lengths)
 
 
-@compiled
-def _scan_signs(text: Any, offsets: Any, folded: Any, cased: Any) -> Any:
-    """Fill in both hashes of each sign. Return how many signs each document has."""
-    counts, count = np.zeros(len(offsets) - 1, np.int64), 0
-    for document in range(len(counts)):
-        start, end = offsets[document], offsets[document + 1]
-        num_numbers, was_digit, has_upper, has_lower = 0, False, False, False
-        for at in range(start, end + 1):
-            byte = text[at] if at < end else 0
-            is_digit = ord("0") <= byte <= ord("9")
-            num_numbers, was_digit = num_numbers + (is_digit and not was_digit), is_digit
-            if ord("a") <= byte <= ord("z"):
-                has_lower = True
-            elif ord("A") <= byte <= ord("Z"):
-                has_upper = True
-            elif not is_digit and byte != ord("/"):
-                if num_numbers >= SIGN_NUMBERS and has_upper and has_lower:
-                    folded[count], cased[count] = _hash(text[start:at], 0x20), _hash(text[start:at], 0)
-                    count, counts[document] = count + 1, counts[document] + 1
-                start, num_numbers, has_upper, has_lower = at + 1, 0, False, False
-    return counts
+def _patterns(words: Documents) -> tuple[Ids, NDArray[np.int64]]:
+    """Return the start and the length of each."""
+    # Short hashes are quicker to compare. Their first bits keep each document apart from the few before it.
+    tags = (words.lengths > 0).cumsum().astype(np.uint32) << 27
+    codes = (words.ids >> 37).astype(np.uint32) | tags.repeat(words.lengths)
+    is_recent = np.zeros(len(codes) + 1, bool)
+    for distance in range(1, RECENT_WORDS + 1):
+        is_recent[distance:-1] |= codes[distance:] == codes[:-distance]
+    starts, ends = np.flatnonzero(is_recent[1:] != is_recent[:-1]).reshape(-1, 2).T + 1
+    is_pattern = ends - starts >= PATTERN_WORDS
+    return starts[is_pattern], (ends - starts)[is_pattern]
 
 
-@compiled
-def _hash(sign: Any, case_bit: int) -> Any:
-    hash_ = np.uint64(0)
-    for byte in sign:
-        hash_ = ((hash_ ^ hash_ >> np.uint64(29)) + np.uint64(byte | case_bit)) * MULTIPLIER
-    return hash_
+def _series(hashes: Ids, lengths: Ids) -> Ids:
+    steps = positions_of(np.ones_like(lengths), lengths)
+    return np.asarray(hashes.repeat(lengths) * powers(SERIES_BASE, lengths.max(initial=0) + 1)[steps])
