@@ -16,9 +16,9 @@ PYTEST := $(BIN)/python -m pytest -n auto --dist loadfile --no-loadscope-reorder
 demo: .venv/installed
 	$(BIN)/python jobs/demo.py .demo
 
-# The quick check: lint, and every test that needs neither Ray nor a server.
+# The quick check: lint, and every test that is not slow and needs neither Ray nor a server.
 check: lint
-	$(PYTEST) -m "not ray and not server" $(TESTS)
+	$(PYTEST) -m "not ray and not server and not slow" $(TESTS)
 
 test: setup
 	$(PYTEST) $(TESTS)

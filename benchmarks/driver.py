@@ -30,9 +30,8 @@ from rayprep.work import tasks as work_tasks
 from rayprep.work.progress import Progress
 from rayprep.work.publishing import Outcome, merge_counts
 from rayprep.work.ray import compat
-from rayprep.work.ray import monitor as watchdog
 from rayprep.work.ray.actor import TaskStatus, TaskStatusStore
-from rayprep.work.ray.monitor import PoolMonitor
+from rayprep.work.ray.monitor import CHECK_SECONDS, PoolMonitor
 from rayprep.work.ray.pool import Pool, beat_seconds
 from rayprep.work.ray.session import connected
 from rayprep.work.runner import Worker
@@ -141,7 +140,7 @@ class Costs:
         work = num_shards * shard_bytes / WORKER_BYTES_PER_SECOND
         for cores in range(100, num_shards, 100):
             num_blocks = min(num_shards, max(work_tasks.MAX_BLOCKS, 4 * cores))
-            watching = cores * (self.poll / beat_seconds(cores) + self.check / watchdog.CHECK_SECONDS)
+            watching = cores * (self.poll / beat_seconds(cores) + self.check / CHECK_SECONDS)
             if num_blocks * self.block + num_shards * self.shard > work / cores * (1 - watching):
                 return cores - 100
         return num_shards

@@ -1,11 +1,13 @@
 """What all tests share: an environment in which they reach only 127.0.0.1, their marks, and a Ray.
 
 A test that needs Ray has the mark `ray`, and one that needs another program running has the mark `server`.
-`make check` leaves both out. A test gets its mark from the fixtures that it uses, or else by hand.
+A test gets these marks from the fixtures that it uses, or else by hand. The mark `slow` is for real models
+and for the bulk of a sweep. `make check` leaves out all three.
 """
 
 import gc
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -36,12 +38,20 @@ os.environ.update(
     # Actors find the tests' helpers by name. The caller's own path may hold another version of Ray.
     PYTHONPATH=os.pathsep.join(filter(None, [str(Path(__file__).parent.parent), os.getenv("PYTHONPATH")])),
 )
+# Without cached bytecode, each command and each Ray worker that a test starts would compile rayprep again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+pytest_plugins = ["tests.tiny", "tests.hub", "tests.s3", "tests.gcs", "tests.places"]
 
 MARKS = {
     "ray": "starts or joins Ray",
     "server": "needs a program such as an S3 server or Chromium",
+    "slow": "takes seconds, or is one of many cases of which `make check` runs a few",
 }
 MARK_OF_FIXTURE = {"shared_ray": "ray", "cluster": "ray", "store": "server", "gcs": "server"}
+# The tests in these folders are not about how a tokenizer is loaded or which engine runs it.
+SHARING_FOLDERS = {"commands", "records", "sources"}
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -60,6 +70,30 @@ def shared_ray():
     context = ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=500_000_000)
     yield context.address_info["gcs_address"]
     ray.shutdown()
+
+
+@pytest.fixture(scope="session")
+def _prepared_tokenizers():
+    return {}
+
+
+@pytest.fixture(autouse=True)
+def _shared_tokenizers(request, monkeypatch, _prepared_tokenizers):
+    """Let runs share the engines of a real tokenizer. Building them takes longer than a small run itself."""
+    if request.path.relative_to(Path(__file__).parent).parts[0] not in SHARING_FOLDERS:
+        return
+    from rayprep.tokenizer.prepared import prepare_tokenizer
+    from tests.tokenizers_used import ALL
+
+    def prepare_once(given, options, overlap=None):
+        if not isinstance(given, str) or given not in ALL:
+            return prepare_tokenizer(given, options, overlap)
+        key = given, repr(options)
+        if key not in _prepared_tokenizers:
+            _prepared_tokenizers[key] = prepare_tokenizer(given, options, overlap)
+        return _prepared_tokenizers[key]
+
+    monkeypatch.setattr("rayprep.work.inputs.prepare_tokenizer", prepare_once)
 
 
 @pytest.fixture(scope="session")
@@ -93,11 +127,11 @@ def pytest_itemcollected(item):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Run the files with marked tests first: they are the slowest, and the others then fill the gaps.
+    """Run the files that need Ray or a server first: they are the slowest, and the others then fill the gaps.
 
     Within a file, the tests of the shared Ray come last, so that the other tests find no Ray running.
     """
-    slow = {item.path for item in items if any(map(item.get_closest_marker, MARKS))}
+    slow = {item.path for item in items if any(map(item.get_closest_marker, ("ray", "server")))}
     items.sort(key=lambda item: (item.path not in slow, item.path, "shared_ray" in item.fixturenames))
     gc.freeze()  # Otherwise each garbage collection would walk all that torch and the other tools loaded.
 

@@ -17,7 +17,8 @@ from pyarrow import fs
 
 from cluster.local import LOOPBACK, free_port
 from tests.proxy import Proxy
-from tests.s3 import Store, wait_for
+from tests.s3 import Store
+from tests.waiting import wait_for
 
 
 class GcsProxy(Proxy):

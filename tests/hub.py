@@ -5,8 +5,11 @@ import json
 import re
 from urllib.parse import parse_qs, unquote
 
+import pytest
+
 from tests.proxy import Proxy
 
+ROOT = "hf://datasets/me/corpus"
 PAGE = 3
 JSON = {"Content-Type": "application/json"}
 
@@ -91,3 +94,15 @@ class Hub(Proxy):
             JSON | (more if stop < len(listed) else {}),
             json.dumps(listed[stop - PAGE : stop]).encode(),
         )
+
+
+@pytest.fixture
+def empty_hub(monkeypatch):
+    with Hub() as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.delenv("HF_TOKEN", raising=False)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr("rayprep.storage.hub.FIRST_WAIT_SECONDS", 0.01)
+        yield hub
+        hub.shutdown()

@@ -4,7 +4,6 @@ import atexit
 import functools
 import os
 import shutil
-import time
 import uuid
 from contextlib import ExitStack, suppress
 
@@ -15,16 +14,9 @@ from cluster.local import LOOPBACK
 from cluster.seaweed import KEYS, seaweed
 from rayprep.storage import STATE
 from tests.proxy import Proxy
+from tests.waiting import wait_for
 
 CLIENT = {**KEYS, "AWS_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
-
-
-def wait_for(condition, what, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
-    return result
 
 
 def path_of(uri):

@@ -1,12 +1,17 @@
 """Real text that needs no download, and the files and commands that the tests make of it."""
 
 import functools
+import io
 import json
 import subprocess
 import sys
 import sysconfig
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import pytest
+
+from rayprep import cli
 from rayprep.storage import STATE
 
 
@@ -47,3 +52,11 @@ def command(*arguments):
 
 def run_command(*arguments, **options):
     return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=300, **options)
+
+
+def call_command(*arguments, cwd="."):
+    """Do as `run_command` does, but in this process, which saves a second of imports."""
+    arguments, out, err = list(map(str, arguments)), io.StringIO(), io.StringIO()
+    with chdir(cwd), redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stopped:
+        cli.run(arguments)
+    return subprocess.CompletedProcess(arguments, stopped.value.code, out.getvalue(), err.getvalue())

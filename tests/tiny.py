@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import rayprep
-from tests.texts import real_texts, write_shards
+from tests.texts import real_texts, write_jsonl, write_shards
 from tests.tokenizers_used import expected_ids
 
 TINY = str(Path(__file__).parent / "corpus" / "version1" / "text" / "tokenizer")
@@ -60,3 +60,15 @@ def texts():
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture
+def corpus_of(tmp_path):
+    """Tokenize a list of records, or a dict of such lists by shard, and return the corpus."""
+
+    def make(shards, name="tokens", **options):
+        for shard, records in (shards if isinstance(shards, dict) else {"all": shards}).items():
+            write_jsonl(tmp_path / f"{name}-text" / f"{shard}.jsonl", records)
+        return tokenize(tmp_path / f"{name}-text", tmp_path / name, **options)
+
+    return make

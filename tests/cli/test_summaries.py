@@ -3,7 +3,7 @@ import pytest
 import rayprep
 from rayprep.cli import summaries
 from rayprep.commands.inspect.summaries import corpus_summary
-from tests.texts import run_command, write_jsonl
+from tests.texts import call_command, write_jsonl
 from tests.tiny import tokenize
 from tests.tokenizers_used import GPT2
 
@@ -27,11 +27,11 @@ def test_info_gives_megatron_only_paths_that_it_can_open(path, expected, tmp_pat
 def test_a_count_by_a_field_and_a_corpus_by_folder(tmp_path):
     write_jsonl(tmp_path / "in/web/a.jsonl", [{"text": "Hello", "lang": "en"}, {"text": "Ja", "lang": "de"}])
     write_jsonl(tmp_path / "in/top.jsonl", [{"text": "Hello there", "lang": "en"}])
-    counted = run_command("count", tmp_path / "in", "--tokenizer", GPT2, "--by", "lang").stdout
+    counted = call_command("count", tmp_path / "in", "--tokenizer", GPT2, "--by", "lang").stdout
     assert "lang = 'en': 5 tokens (71.4%) from 2 documents" in counted
 
     tokenize(tmp_path / "in", tmp_path / "out", tokenizer=GPT2, where="lang == 'en'")
-    lines = [" ".join(line.split()) for line in run_command("info", tmp_path / "out").stdout.splitlines()]
+    lines = [" ".join(line.split()) for line in call_command("info", tmp_path / "out").stdout.splitlines()]
     assert "dropped 1 record: did not match the filter" in lines
     assert "folder web: 2 tokens (40.0%) from 2 documents; 1 dropped" in lines
     assert "folder .: 3 tokens (60.0%) from 1 document" in lines

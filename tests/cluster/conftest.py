@@ -4,7 +4,6 @@ import pytest
 
 import rayprep
 from tests.cluster.nodes import SHARDS, Gates
-from tests.s3 import prefix, store  # noqa: F401
 from tests.texts import contents, write_shards
 from tests.tokenizers_used import GPT2, expected_ids
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.s3 import wait_for
+from tests.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 SHARDS = [f"part-{number:03}" for number in range(6)]

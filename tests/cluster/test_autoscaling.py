@@ -8,9 +8,9 @@ import ray
 from cluster.local import LocalCluster
 from rayprep.work.ray.session import cluster_cpus, connected
 from tests.cluster.nodes import IMPATIENT, SHARDS, running
-from tests.s3 import wait_for
 from tests.texts import command, contents
 from tests.tokenizers_used import GPT2
+from tests.waiting import wait_for
 
 HEAD_ID = "f" * 51 + "00000"  # the provider numbers its nodes after this
 STEPS = ["initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"]

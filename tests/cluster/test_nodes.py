@@ -19,9 +19,10 @@ from rayprep.work.ray import compat
 from rayprep.work.ray.session import connected
 from rayprep.work.running import running_address
 from tests.cluster.nodes import IMPATIENT, ROOT, SHARDS, running
-from tests.s3 import CLIENT, KEYS, wait_for
+from tests.s3 import CLIENT, KEYS
 from tests.texts import command, contents, write_jsonl
 from tests.tokenizers_used import GPT2
+from tests.waiting import wait_for
 
 # This path is a different folder in each process, just as a local path is on each machine of a real cluster.
 UNSHARED = "/proc/self/cwd"

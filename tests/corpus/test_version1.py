@@ -1,28 +1,21 @@
 """`version1/` was written by the first release. Every later one must pass with it: never write it again."""
 
-import json
 import os
 import re
 import shutil
-from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
 import rayprep
 from rayprep.work import tasks
+from tests.corpus.released import STORED, records
 from tests.texts import contents, write_jsonl
 from tests.tiny import documents, identities, ids_of, rewritten, tokenize
 from tests.tokenizers_used import auto
 
-STORED = Path(__file__).parent / "version1"
 INPUTS_TIME = 1_700_000_000  # as the receipts have it; git keeps no times
 CHAT = {"messages_field": "messages", "chat_template": STORED / "chat.jinja"}
-
-
-def records(pattern):
-    files = sorted(STORED.glob(pattern))
-    return [json.loads(line) for file in files for line in file.read_text("utf-8").splitlines()]
 
 
 def stored_texts():

@@ -5,10 +5,9 @@ import shutil
 import pytest
 
 import rayprep
-from tests.corpus.test_version1 import STORED, records
+from tests.corpus.released import DERIVED, records
 from tests.tiny import identities, ids_of, rewritten
 
-DERIVED = STORED / "derived"
 QUIET = {"workers": 0, "progress": False}
 
 

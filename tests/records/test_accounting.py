@@ -8,7 +8,7 @@ import pytest
 import rayprep
 from rayprep import cli
 from rayprep.records.encoder import TextEncoder
-from tests.commands.tokenize.test_splitting import cut_up
+from tests.sizes import cut_up
 from tests.texts import contents, write_jsonl
 from tests.tiny import TINY, count, documents, ids_of, tokenize
 

@@ -8,8 +8,8 @@ import pytest
 import rayprep
 from rayprep import RayprepError, cli
 from rayprep.work import runner, tasks
-from tests.commands.tokenize.test_splitting import cut_up
 from tests.records.filtering import INPUTS, SAMPLED, as_jsonl, as_parquet, kept_column, kept_positions
+from tests.sizes import cut_up
 from tests.texts import contents, real_texts, write_jsonl
 from tests.tiny import TINY, count, documents, ids_of, tokenize
 from tests.tokenizers_used import SMOLLM2, auto

@@ -5,14 +5,15 @@ import re
 import pytest
 
 from rayprep import RayprepError
-from tests.records.test_id_masks import LABELED, masks
-from tests.records.test_ids import (
+from tests.records.ready_made import (
     IDS,
     INPUTS,
+    LABELED,
     PLAIN,
     READERS,
     as_ray_dataset,
     by_tokenize_dataset,
+    masks,
     one_among_20,
 )
 from tests.texts import write_jsonl

@@ -9,20 +9,21 @@ from datasets import Dataset
 import rayprep
 from rayprep import RayprepError
 from rayprep.options import as_flags
-from tests.records.test_ids import (
+from tests.records.ready_made import (
     IDS,
     INPUTS,
+    LABELED,
     PLAIN,
     READERS,
     as_ray_dataset,
     by_tokenize_dataset,
+    masks,
     one_among_20,
 )
 from tests.texts import write_jsonl
 from tests.tiny import TINY, count, documents, identities, rewritten, tokenize
 from tests.tokenizers_used import GPT2, auto
 
-LABELED = PLAIN | {"labels": [-100, -100, 7]}
 COPIED = PLAIN | {"labels": [5, 6, 7]}
 COLUMNS = [
     "labels",
@@ -65,10 +66,6 @@ def labels_of_trl(records, folder):
 def streamed(source, **options):
     batches = rayprep.stream(source, seq_len=SEQ_LEN, batch_size=1, workers=0, **options)
     return [batch["labels"][0].tolist() for batch in batches]
-
-
-def masks(corpus):
-    return [corpus.mask(number).tolist() for number in range(len(corpus))]
 
 
 @pytest.mark.parametrize("columns", COLUMNS)

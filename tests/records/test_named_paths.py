@@ -7,8 +7,8 @@ import pytest
 
 from rayprep import RayprepError
 from rayprep.work import preflight
-from tests.commands.tokenize.test_splitting import cut_up
 from tests.records.filtering import NESTED, as_jsonl, as_parquet, kept_positions
+from tests.sizes import cut_up
 from tests.texts import write_jsonl
 from tests.tiny import count, tokenize
 

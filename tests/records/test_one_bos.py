@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.records.test_id_masks import masks
+from tests.records.ready_made import masks
 from tests.texts import write_jsonl
 from tests.tiny import documents, identities, rewritten, tokenize
 from tests.tokenizers_used import GPT2, ROBERTA, auto, expected_ids

@@ -11,9 +11,9 @@ import rayprep
 from rayprep.errors import RayprepError
 from rayprep.sources.discover import discover
 from rayprep.sources.shard import ReadOptions
+from tests.hub import ROOT
 from tests.sources.reading import advised, column, write
 from tests.sources.well_known import DATASETS, card, contents, download, files_of, make, pushed
-from tests.storage.test_hub import ROOT, hub  # noqa: F401
 from tests.tiny import count, tokenize
 
 
@@ -66,13 +66,12 @@ def test_a_glob_may_choose_several_configs_but_not_sweep_them_up(tmp_path):
     assert read(download(tmp_path, "wikipedia") / "*/*.parquet") == sorted(DATASETS["wikipedia"][1])
 
 
-def test_a_repository_on_the_hub_and_in_its_cache(hub, tmp_path):  # noqa: F811
-    hub.branches.clear()
-    hub.commit(files_of(*DATASETS["fineweb"]))
+def test_a_repository_on_the_hub_and_in_its_cache(empty_hub, tmp_path):
+    empty_hub.commit(files_of(*DATASETS["fineweb"]))
     default, sample, *_ = advised(refused(ROOT, "4 configs"))
     assert read(default) + read(sample) == DATASETS["fineweb"][1]
-    hub.branches.clear()
-    hub.commit(files_of(None, ["en/train.jsonl", "en/test.jsonl"]))
+    empty_hub.branches.clear()
+    empty_hub.commit(files_of(None, ["en/train.jsonl", "en/test.jsonl"]))
     assert f"Give '{ROOT}/en/train.jsonl' instead" in found(ROOT).mixing
     make(tmp_path / "datasets--me--corpus/snapshots/12", ["en/train.jsonl", "en/test.jsonl"])
     assert found(tmp_path).mixing
@@ -195,15 +194,15 @@ def test_a_gap_in_numbered_files(tmp_path, paths, missing):
 
 
 @pytest.mark.parametrize("place", ["local_dir", "cache_dir"])
-def test_a_download_that_was_stopped(hub, tmp_path, place):  # noqa: F811
+def test_a_download_that_was_stopped(empty_hub, tmp_path, place):
     def download_only(*paths):
         """The client stores its listing first. The imitation of the hub serves files only in ranges."""
-        options = {"repo_type": "dataset", "endpoint": hub.url, "allow_patterns": [], place: tmp_path}
+        options = {"repo_type": "dataset", "endpoint": empty_hub.url, "allow_patterns": [], place: tmp_path}
         return make(Path(huggingface_hub.snapshot_download("me/corpus", **options)), paths)
 
     paths = DATASETS["fineweb"][1]
-    hub.branches.clear()
-    hub.commit(files_of(None, paths))
+    empty_hub.branches.clear()
+    empty_hub.commit(files_of(None, paths))
     folder = download_only(*paths[:3])
     for inputs in folder, folder / "data/CC-MAIN-2024-10":
         refusal = refused(inputs, r"2024-10 is incomplete: it lacks 000_00001\.parquet")

@@ -13,10 +13,10 @@ import rayprep
 from rayprep import RayprepError
 from rayprep.sources.shard import ReadOptions
 from tests.commands.export.exporting import documents_of, random_shards
-from tests.commands.export.test_megatron import blend
+from tests.commands.export.megatron_blend import blend
 from tests.sources.megatron_files import build, check_cleaning_and_blending
 from tests.sources.reading import POINTER, advised, column, names, shards, write
-from tests.texts import contents, run_command
+from tests.texts import call_command, contents
 from tests.tiny import TINY, count, documents, ids_of, tokenize
 from tests.tokenizers_used import GPT2, expected_ids
 
@@ -45,7 +45,7 @@ def test_every_type_is_read_and_sentences_are_joined(tmp_path, code, sentence):
 def test_the_corpus_has_the_same_tokens_as_one_from_the_text(tmp_path):
     texts = ["One text.", "", "Another."]
     build(tmp_path / "old/web/a.v2_text_document", expected_ids(GPT2, texts), np.int32)
-    ended = run_command("tokenize", tmp_path / "old", "-o", tmp_path / "out", "--tokenizer", GPT2)
+    ended = call_command("tokenize", tmp_path / "old", "-o", tmp_path / "out", "--tokenizer", GPT2)
     assert ended.returncode == 0, ended.stderr
     direct = tokenize({"web/a.v2_text_document": lambda: texts}, tmp_path / "direct", tokenizer=GPT2)
     assert rayprep.load(tmp_path / "out").shards[0].files == direct.shards[0].files

@@ -3,13 +3,12 @@ import pytest
 from rayprep import RayprepError
 from tests.commands.export.exporting import random_shards
 from tests.sources.megatron_files import build, check_cleaning_and_blending
-from tests.storage.conftest import bucket, gcs, prefix, store  # noqa: F401
 from tests.storage.running import copied
 from tests.tiny import count, documents, tokenize
 
 
 @pytest.mark.parametrize("is_small", [True, False])
-def test_pairs_are_read_from_a_bucket(bucket, tmp_path, monkeypatch, is_small):  # noqa: F811
+def test_pairs_are_read_from_a_bucket(bucket, tmp_path, monkeypatch, is_small):
     if not is_small:
         monkeypatch.setattr("rayprep.sources.input_file.SMALL_FILE_BYTES", 0)
         monkeypatch.setattr("rayprep.sources.formats.megatron.INDEX_DOCUMENTS", 7)
@@ -26,5 +25,5 @@ def test_pairs_are_read_from_a_bucket(bucket, tmp_path, monkeypatch, is_small): 
         count(f"{old}/a")
 
 
-def test_pairs_are_cleaned_and_blended_in_a_bucket(bucket, tmp_path):  # noqa: F811
+def test_pairs_are_cleaned_and_blended_in_a_bucket(bucket, tmp_path):
     check_cleaning_and_blending(tmp_path / "old", lambda folder: copied(bucket, folder))

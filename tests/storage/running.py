@@ -1,11 +1,14 @@
 """What the tests of storage do again and again."""
 
+import random
 import threading
 from contextlib import contextmanager
 from urllib.parse import unquote
 
 import rayprep
 from tests.tokenizers_used import GPT2
+
+LARGE = random.Random(0).randbytes(1 << 20) * 35 + b"end"  # more than one part of an upload, on each store
 
 
 def tokenize(inputs, output, **options):

@@ -12,11 +12,10 @@ from rayprep import RayprepError
 from rayprep.storage import Draft, Location, LostHoldError
 from rayprep.work import hold
 from rayprep.work.progress import Progress
-from tests.s3 import wait_for
-from tests.storage.running import copied, holding_up, requests_to, tokenize
-from tests.storage.test_stores import LARGE
+from tests.storage.running import LARGE, copied, holding_up, requests_to, tokenize
 from tests.texts import command, contents
 from tests.tokenizers_used import GPT2
+from tests.waiting import wait_for
 
 
 @pytest.fixture(autouse=True)

@@ -13,13 +13,11 @@ from rayprep import RayprepError
 from rayprep.sources.files import confirm_unchanged
 from rayprep.sources.shard import ReadOptions
 from rayprep.storage import location
-from tests.hub import Hub
+from tests.hub import ROOT
 from tests.sources.reading import TEXTS, column, jsonl, names, shards
 from tests.storage.running import tokenize
 from tests.texts import contents
 from tests.tokenizers_used import GPT2, expected_ids
-
-ROOT = "hf://datasets/me/corpus"
 
 
 def parquet(texts, **options):
@@ -28,16 +26,9 @@ def parquet(texts, **options):
 
 
 @pytest.fixture
-def hub(monkeypatch):
-    with Hub() as hub:
-        monkeypatch.setenv("HF_ENDPOINT", hub.url)
-        monkeypatch.delenv("HF_TOKEN", raising=False)
-        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
-        monkeypatch.setattr("rayprep.storage.hub.FIRST_WAIT_SECONDS", 0.01)
-        hub.commit({"README.md": b"", "en/a.jsonl": jsonl(TEXTS), "fr/b c.parquet": parquet(TEXTS)})
-        yield hub
-        hub.shutdown()
+def hub(empty_hub):
+    empty_hub.commit({"README.md": b"", "en/a.jsonl": jsonl(TEXTS), "fr/b c.parquet": parquet(TEXTS)})
+    return empty_hub
 
 
 @pytest.fixture

@@ -1,16 +1,13 @@
 """Files behave the same on a disk, on S3 and on Google Cloud Storage."""
 
 import gc
-import random
 
 import numpy as np
 import pytest
 import xxhash
 
 from rayprep.storage import WHOLE, ChangedError, Checksum, Draft, Location
-from tests.storage.running import meeting, requests_to
-
-LARGE = random.Random(0).randbytes(1 << 20) * 35 + b"end"  # more than one part of an upload, on each store
+from tests.storage.running import LARGE, meeting, requests_to
 
 
 def new_draft(place, name="file"):

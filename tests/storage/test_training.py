@@ -13,7 +13,7 @@ import pytest
 import rayprep
 from rayprep import DamagedCorpusError, Loader, PackedDataset, RayprepError, mix
 from tests.corpora import write_corpus
-from tests.corpus.test_version1 import STORED
+from tests.corpus.released import STORED
 from tests.packing import reference
 from tests.storage.ranges import fetched_bytes, fetched_ranges
 from tests.tiny import flip

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import pre_tokenizers
 
-from rayprep.tokenizer import engine_choice
-from rayprep.tokenizer import word_cache as words
+from rayprep.tokenizer import engine_choice, word_cache
 from rayprep.tokenizer.engine_choice import Engines, Verdict
 from rayprep.tokenizer.engines import MetaspaceEngine
+from tests.sweeps import sweep
 from tests.texts import real_texts
 from tests.tokenizer.tokenizing import (
     documents,
@@ -48,7 +48,7 @@ def assert_exact(name, texts, split=False):
     assert rows_of(encoder(name, split).encode(texts)) == expected.input_ids
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", sweep(ALL, quick=[GPT2, BERT]))
 def test_real_text_gets_the_ids_of_autotokenizer(name, tmp_path):
     texts = ["", *real_texts()[::3], " "]
     corpus = tokenize(texts, tmp_path, name)
@@ -63,7 +63,7 @@ def test_sentencepiece_bpe_runs_on_the_fast_engine(scheme):
     assert isinstance(encoder(scheme, False).engines.chosen, MetaspaceEngine)
 
 
-@pytest.mark.parametrize("name", [*ALL, *SCHEMES])
+@pytest.mark.parametrize("name", sweep([*ALL, *SCHEMES], quick=[GPT2, T5, "first"]))
 @settings(max_examples=60)
 @given(data=st.data())
 def test_any_unicode_gets_the_same_ids(name, data):
@@ -93,7 +93,7 @@ def test_a_word_of_a_megabyte():
 
 
 def test_a_full_word_cache_starts_again(monkeypatch):
-    monkeypatch.setattr(words, "CACHE_BYTES", 0)
+    monkeypatch.setattr(word_cache, "CACHE_BYTES", 0)
     for start in range(0, 40, 10):
         assert_exact(T5, real_texts()[start : start + 10])
     assert_exact(T5, ["one word"])
@@ -102,7 +102,7 @@ def test_a_full_word_cache_starts_again(monkeypatch):
 
 @pytest.mark.parametrize("name", [T5, BERT])
 def test_the_word_cache_cuts_a_long_text_without_changing_its_ids(name, monkeypatch):
-    monkeypatch.setattr(words, "PIECE_CHARACTERS", 3)
+    monkeypatch.setattr(word_cache, "PIECE_CHARACTERS", 3)
     choose = random.Random(0)
     assert_exact(name, [*real_texts()[:20], *("".join(choose.choices(AWKWARD, k=40)) for _ in range(300))])
 
@@ -110,7 +110,7 @@ def test_the_word_cache_cuts_a_long_text_without_changing_its_ids(name, monkeypa
 @pytest.mark.parametrize("name", [T5, BERT])
 def test_words_that_go_straight_to_the_model_get_the_same_ids(name):
     choose = random.Random(0)
-    ranges = [list(map(chr, range(first, last + 1))) for first, last in words.STANDALONE]
+    ranges = [list(map(chr, range(first, last + 1))) for first, last in word_cache.STANDALONE]
     starts = ["", " ", "\n", "\t", *reference(name).all_special_tokens[:3]]
     pieces = [choose.choice(starts) + one + choose.choice(choose.choice(ranges)) for r in ranges for one in r]
     assert_exact(name, ["".join(pieces[start : start + 20]) for start in range(0, len(pieces), 20)])
@@ -118,7 +118,7 @@ def test_words_that_go_straight_to_the_model_get_the_same_ids(name):
 
 @pytest.mark.parametrize("name", [GPT2, T5, BERT, "first", "gemma"])
 def test_threads_share_an_engine(name, monkeypatch):
-    monkeypatch.setattr(words, "CACHE_BYTES", 20_000)
+    monkeypatch.setattr(word_cache, "CACHE_BYTES", 20_000)
     texts = real_texts()[:40]
     expected = reference(name)(texts, add_special_tokens=False, verbose=False).input_ids
     interval = sys.getswitchinterval()

@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import TikTokenConverter, bytes_to_unicode
 
 from rayprep.tokenizer.patterns import SCANNED, portable_stages
+from tests.sweeps import sweep
 from tests.tokenizer.tokenizing import documents, encoder_of, rows_of, tokenize
 from tests.tokenizers_used import GPT2, auto
 
@@ -95,14 +96,14 @@ def test_a_real_vocabulary_with_an_uncommon_pattern(tmp_path):
     assert corpus.summary["engine"] == "fastokens"
 
 
-@pytest.mark.parametrize("name", SCANNED)
+@pytest.mark.parametrize("name", sweep(SCANNED, first=2))
 def test_a_common_pattern_is_exact_without_being_rewritten(name):
     tokenizer = tokenizer_of(splitter(SCANNED[name]))
     assert portable_stages(json.loads(tokenizer.backend_tokenizer.to_str())) == {}
     assert_exact(tokenizer, [*awkward_texts(), PREFIX + "!", PREFIX + "a"])
 
 
-@pytest.mark.parametrize("name", UNCOMMON)
+@pytest.mark.parametrize("name", sweep(UNCOMMON, first=2))
 def test_an_uncommon_pattern_is_exact_on_the_fast_engine(name):
     assert_exact(tokenizer_of(splitter(UNCOMMON[name])), awkward_texts())
 
@@ -122,11 +123,12 @@ def test_a_pattern_in_a_normalizer(pattern, engine):
     assert_exact(tokenizer_of(splitter([LLAMA3]), normalizer), awkward_texts(), engine)
 
 
-@pytest.mark.parametrize("pattern", UNSAFE)
+@pytest.mark.parametrize("pattern", sweep(UNSAFE, first=2))
 def test_a_pattern_that_the_libraries_read_differently_runs_on_the_reference(pattern):
     assert_exact(tokenizer_of(splitter([pattern])), UNSAFE[pattern], "reference")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "patterns",
     [SCANNED["o200k"], [r"\p{Lu}+|\p{L}+|\p{M}+|\d+|\p{N}+|\p{P}+|\p{S}+|\s+"]],

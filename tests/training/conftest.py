@@ -1,3 +1,5 @@
+import multiprocessing
+
 import pytest
 
 import rayprep
@@ -8,6 +10,15 @@ from tests.corpora import write_corpus
 def _no_launcher(monkeypatch):
     for name in ("RANK", "WORLD_SIZE"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_workers_left():
+    """End a DataLoader's workers with their test. The garbage collector would wait five seconds for each."""
+    yield
+    for worker in multiprocessing.active_children():
+        worker.terminate()
+        worker.join()
 
 
 @pytest.fixture(scope="session")

@@ -6,43 +6,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import rayprep
 from tests.corpora import write_corpus
+from tests.training.models import MIXED, MODELS, SIZES, tiny
 
-SIZES = {
-    "vocab_size": 64,
-    "hidden_size": 16,
-    "intermediate_size": 16,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 2,
-    "head_dim": 8,
-    "initializer_range": 0.5,  # Large weights make a leak far larger than rounding error.
-    "pad_token_id": 0,
-}
-LINEAR_ATTENTION = {
-    "layer_types": ["linear_attention", "full_attention"],
-    "linear_key_head_dim": 8,
-    "linear_value_head_dim": 8,
-    "linear_num_key_heads": 2,
-    "linear_num_value_heads": 2,
-}
-APART = {
-    **{
-        name: {}
-        for name in ("llama", "mistral", "mixtral", "qwen2", "qwen3", "phi3", "olmo2", "gpt2", "gpt_neox")
-    },
-    "gemma3_text": {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 4},
-    "gpt_oss": {"num_local_experts": 4},
-}
-MIXED = {
-    "qwen3_5_text": LINEAR_ATTENTION,
-    "qwen3_next": LINEAR_ATTENTION | {"num_experts": 2, "num_experts_per_tok": 1},
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
-    "mamba": {},
-    "mamba2": {"num_heads": 4, "n_groups": 1, "chunk_size": 4, "state_size": 4},
-    "bloom": {},
-    "mpt": {},
-}
-MODELS = APART | MIXED
 NO_SDPA = {"gpt_oss", "mamba", "mamba2", "bloom", "mpt"}
 FIRST, OTHER_FIRST, SECOND = [1, 2, 3, 4, 5], [21, 22, 23, 24, 25], [9, 10, 11, 12, 13, 14]
 
@@ -53,14 +18,6 @@ def batches(tmp_path_factory):
     corpus = write_corpus(tmp_path_factory.mktemp("leaks"), [[FIRST, SECOND, OTHER_FIRST, SECOND]])
     rows = rayprep.PackedDataset(corpus, seq_len=len(FIRST + SECOND))
     return list(rayprep.Loader(rows, batch_size=1, shuffle=False, return_tensors="pt"))
-
-
-def tiny(name, attention="eager"):
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(name, **SIZES, **MODELS[name])
-    return (
-        AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval().requires_grad_(False)
-    )
 
 
 def movement(model, batches):

@@ -7,14 +7,14 @@ import torch
 import transformers
 from accelerate import Accelerator
 from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subset
-from transformers import AutoTokenizer, Trainer, TrainingArguments, default_data_collator
+from transformers import AutoTokenizer, default_data_collator
 
 import rayprep
 from rayprep import Loader, PackedDataset, RayprepError, mix
 from tests.corpora import write_corpus
 from tests.tiny import TINY
 from tests.training.batches import numbers
-from tests.training.test_leaks import tiny
+from tests.training.models import tiny, trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'pin_memory'")
 
@@ -86,12 +86,6 @@ def test_a_collator_with_a_layout_or_labels_of_its_own_is_left_alone(rows):
 
     assert "attention_mask" in next(iter(DataLoader(rows, 2, collate_fn=cut)))
     assert next(iter(DataLoader(rows, 2, collate_fn=shift)))["labels"].min() >= 0
-
-
-def trainer(model, rows, folder, *, epochs=1, use_cache=False, **options):
-    sizes = {"per_device_train_batch_size": 2, "num_train_epochs": epochs, "use_cache": use_cache}
-    arguments = TrainingArguments(folder, use_cpu=True, save_strategy="no", disable_tqdm=True, **sizes)
-    return Trainer(model.requires_grad_(), arguments, train_dataset=rows, **options)
 
 
 @pytest.mark.parametrize("name", ["nothing", "tokenizer", "cache", *COLLATORS])

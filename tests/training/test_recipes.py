@@ -2,9 +2,7 @@
 
 import json
 import math
-import os
 import re
-import socket
 import subprocess
 import sys
 from collections import Counter
@@ -17,6 +15,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from tests.corpora import write_corpus
 from tests.training import spy
+from tests.training.launching import launcher_variables
 
 pytestmark = pytest.mark.server  # The ranks are programs that meet at torch's TCP store.
 
@@ -48,20 +47,6 @@ def launch(tmp_path):
         return seen, (tmp_path / "output.log").read_text()
 
     return run
-
-
-def launcher_variables(world_size):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": world_size, "OMP_NUM_THREADS": 1}
-    shared |= {
-        "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
-        "CUDA_VISIBLE_DEVICES": "",
-        "HF_HUB_OFFLINE": 1,
-    }
-    for rank in range(world_size):
-        variables = shared | {"RANK": rank, "LOCAL_RANK": rank}
-        yield os.environ | {name: str(value) for name, value in variables.items()}
 
 
 def assert_trained(tmp_path):

@@ -8,6 +8,7 @@ from torch.distributed import checkpoint
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from rayprep import Loader, RayprepError
+from tests.sweeps import sweep
 from tests.training.batches import numbers, real
 
 pytestmark = [
@@ -45,7 +46,7 @@ def state_after(steps, loader, **options):
     return pickle.loads(saved)
 
 
-@pytest.mark.parametrize("workers", WORKERS)
+@pytest.mark.parametrize("workers", sweep(WORKERS, first=2))
 def test_a_run_resumes_from_every_step_of_two_epochs(numbered, workers):
     rows, options = numbered(9), WORKERS[workers]
 

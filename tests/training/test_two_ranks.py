@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.corpora import write_corpus
-from tests.training.test_recipes import launcher_variables
+from tests.training.launching import launcher_variables
 
 pytestmark = pytest.mark.server
 ROWS = list(range(1, 17))

@@ -13,8 +13,7 @@ from torch.utils.data import DataLoader
 
 from rayprep import Loader, PackedDataset, RayprepError, mix
 from tests.training.batches import numbers
-from tests.training.test_leaks import tiny
-from tests.training.test_obvious_calls import trainer
+from tests.training.models import tiny, trainer
 
 rows, found = PackedDataset("tokens", seq_len=2), {}
 

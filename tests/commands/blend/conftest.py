@@ -1,16 +1,13 @@
 import pytest
 
 from rayprep.commands.blend import copies, drawing, shuffling, sources
-from rayprep.commands.blend import drawing as exclusion
-from tests.commands.clean.cleaning import corpus_of  # noqa: F401
-from tests.tiny import out  # noqa: F401
 
 
 @pytest.fixture
 def _small_tasks(monkeypatch):
     """Give a corpus of a few thousand tokens many spans, partitions and buckets, and temporary files too."""
     monkeypatch.setattr(sources, "SPAN_BYTES", 1500)
-    monkeypatch.setattr(exclusion, "PARTITION_DOCUMENTS", 100)
+    monkeypatch.setattr(drawing, "PARTITION_DOCUMENTS", 100)
     monkeypatch.setattr(drawing, "BUCKET_TICKETS", 16)
     monkeypatch.setattr(shuffling, "MAX_BUCKET_BYTES", 2000)
     monkeypatch.setattr(shuffling, "CHUNK_TOKENS", 100)

@@ -14,6 +14,7 @@ from rayprep import RayprepError
 from rayprep.corpus.draws import scrambled
 from tests.commands.blend.blends import blend, check_contents, numbered
 from tests.corpora import write_corpus
+from tests.sweeps import sweep
 from tests.texts import contents
 from tests.tiny import documents
 
@@ -29,7 +30,7 @@ def is_uniform(counts):
     return abs(statistic - freedom) < 4.5 * math.sqrt(2 * freedom)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", sweep(range(40), first=8))
 def test_a_random_blend_holds_the_right_documents(seed, tmp_path, request):
     rng, sources, corpora, masks = random.Random(seed), [], [], {}
     has_masks, vocab_size = rng.random() < 0.3, rng.choice([50_000, 70_000])

@@ -14,8 +14,8 @@ from rayprep.commands.blend import job
 from rayprep.work.publishing import PublishingWorker
 from tests.commands.blend.blends import blend, check_contents, numbered
 from tests.corpora import write_corpus
-from tests.storage.conftest import bucket, gcs, prefix, store  # noqa: F401
-from tests.texts import contents, run_command
+from tests.sweeps import sweep
+from tests.texts import call_command, contents
 from tests.tiny import flip, identities, rewritten
 
 WEB, CODE = numbered(300, random.Random(1)), numbered(40, random.Random(2), 1000)
@@ -67,23 +67,23 @@ def test_a_run_that_is_stopped_after_any_task_repeats_none(run, tmp_path, out, m
 
 @pytest.mark.parametrize(
     "place",
-    [
-        "exclusion.token_digests",
-        "exclusion._digests",
-        "drawing.write_buckets",
-        "drawing.Quota",
-        "shuffling.BucketWriter.finish",
-        "shuffling.ShardWriter.finish",
-        "job.finish_corpus",
-    ],
+    sweep(
+        [
+            "drawing.token_digests",
+            "drawing._digests",
+            "drawing.write_buckets",
+            "drawing.Quota",
+            "shuffling.BucketWriter.finish",
+            "shuffling.ShardWriter.finish",
+            "job.finish_corpus",
+        ],
+        first=1,
+    ),
 )
 def test_a_run_that_is_killed_in_any_phase_is_resumed(run, tmp_path, out, place):
     script = f"""
 import os, rayprep.cli
-from rayprep.commands.blend import drawing
-from rayprep.commands.blend import drawing
-from rayprep.commands.blend import job
-from rayprep.commands.blend import shuffling
+from rayprep.commands.blend import drawing, job, shuffling
 {place} = lambda *_, **__: os.kill(os.getpid(), 9)
 rayprep.cli.main()
 """
@@ -96,7 +96,7 @@ rayprep.cli.main()
 
 
 @pytest.mark.usefixtures("_small_tasks")
-def test_from_a_bucket_to_a_bucket(run, tmp_path, out, bucket):  # noqa: F811
+def test_from_a_bucket_to_a_bucket(run, tmp_path, out, bucket):
     bucket.store.upload(tmp_path / "data", f"{bucket.uri}/data")
     remote, local = run(f"{bucket.uri}/train", f"{bucket.uri}/data", workers=None), run(out)
     assert bucket.store.contents(f"{bucket.uri}/train") == contents(out)
@@ -157,7 +157,7 @@ def test_damage_between_the_passes_is_noticed(run, tmp_path, out, monkeypatch):
 
 def test_the_command(run, tmp_path):
     def result(line):
-        return run_command(*line.split(), cwd=tmp_path / "data")
+        return call_command(*line.split(), cwd=tmp_path / "data")
 
     printed = result("blend web code -o train --weights 0.5,.5 --tokens 0.002M --exclude val").stdout
     web, code = json.loads(result("info train --json").stdout)["sources"]
@@ -173,8 +173,10 @@ def test_the_command(run, tmp_path):
 
 def test_a_second_corpus_after_exclude_does_not_become_a_source(run, tmp_path, out):
     data = tmp_path / "data"
-    refused = run_command("blend", "web", "-o", out, "--exclude", "code", "val", cwd=data)
+    refused = call_command("blend", "web", "-o", out, "--exclude", "code", "val", cwd=data)
     assert (refused.returncode, out.exists()) == (2, False)
     assert "'val' would be blended in; repeat --exclude" in refused.stderr
-    done = run_command("blend", "web", "--exclude", "code", "--exclude", "val", "-o", out, "--json", cwd=data)
+    done = call_command(
+        "blend", "web", "--exclude", "code", "--exclude", "val", "-o", out, "--json", cwd=data
+    )
     assert json.loads(done.stdout)["dropped"] == {"excluded": len(WEB[::7])}

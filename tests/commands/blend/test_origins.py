@@ -18,9 +18,8 @@ from tests.commands.blend.blends import blend
 from tests.commands.clean.cleaning import dedup
 from tests.commands.clean.plain import prose, written
 from tests.corpora import write_corpus
-from tests.corpus.test_version1 import STORED
-from tests.storage.conftest import bucket, gcs, prefix, store  # noqa: F401
-from tests.texts import contents, run_command, write_jsonl
+from tests.corpus.released import STORED
+from tests.texts import call_command, contents, write_jsonl
 from tests.tiny import documents, flip, ids_of, tokenize
 
 TEXTS = [written(prose(n % 50, 20)) for n in range(60)]
@@ -101,7 +100,7 @@ def test_kept_columns_of_any_type_carry_over_and_missing_ones_are_null(
     assert [blended.origin(n).columns for n in range(4)] == expected
     rayprep.export(blended, tmp_path / "export", to="parquet", workers=0, progress=False)
     assert pq.read_table(tmp_path / "export").select(list(columns)).to_pylist() == expected
-    shown = json.loads(run_command("show", out, 0, "--json").stdout)["origin"]["columns"]
+    shown = json.loads(call_command("show", out, 0, "--json").stdout)["origin"]["columns"]
     assert (shown["day"], shown["nested"]) == ("2020-01-02", {"tags": ["a", "b"]})
 
 
@@ -208,7 +207,7 @@ def test_a_stream_takes_a_folder_for_a_corpus_only_if_it_holds_shards(corpus, tm
 def test_one_folder_can_be_cleaned_against_another(corpus, out):
     cleaned = rayprep.verify(dedup(f"{corpus.path}/web", out, against=f"{corpus.path}/code"), progress=False)
     assert cleaned.summary["dropped"] == {"in_other_corpus": 10}
-    assert TEXTS[2] in run_command("show", out, 42).stdout.partition("Its match")[2]
+    assert TEXTS[2] in call_command("show", out, 42).stdout.partition("Its match")[2]
     with pytest.raises(RayprepError, match="a copy of itself"):
         dedup(f"{corpus.path}/web", out, against=corpus)
     with pytest.raises(RayprepError, match="shards in common"):
@@ -238,7 +237,7 @@ def test_a_folder_that_the_corpus_lacks_is_named(corpus, tmp_path):
         rayprep.load(tmp_path / "tokens" / "web")
 
 
-def test_a_folder_in_a_bucket(corpus, tmp_path, out, bucket):  # noqa: F811
+def test_a_folder_in_a_bucket(corpus, tmp_path, out, bucket):
     bucket.store.upload(tmp_path / "tokens", f"{bucket.uri}/tokens")
     web, local = rayprep.load(f"{bucket.uri}/tokens/web"), rayprep.load(f"{corpus.path}/web")
     assert web.counts.per_id.tolist() == local.counts.per_id.tolist()
@@ -252,24 +251,24 @@ def test_show_prints_the_origin(corpus, tmp_path):
     write_jsonl(tmp_path / "odd.jsonl", [{"text": "Odd", "url": "\x1b[2J" + "x" * 999}])
     odd = tokenize(tmp_path / "odd.jsonl", tmp_path / "odd", keep="url")
     blend([odd, f"{corpus.path}/web"], tmp_path / "train", no_shuffle=True)
-    printed = run_command("show", tmp_path / "train", 22).stdout
+    printed = call_command("show", tmp_path / "train", 22).stdout
     assert "record 1 of web/deep/b.jsonl, by way of tokens/web" in printed
     assert 'url = "page/31"' in printed
-    printed = run_command("show", tmp_path / "train", 0).stdout
+    printed = call_command("show", tmp_path / "train", 0).stdout
     assert ("\x1b" in printed, "x" * 999 in printed, "record 0 of odd.jsonl" in printed) == (
         False,
         False,
         True,
     )
-    printed = run_command("show", dedup(corpus, tmp_path / "unique").path + "/web", 45).stdout
+    printed = call_command("show", dedup(corpus, tmp_path / "unique").path + "/web", 45).stdout
     assert "record 25 of web/deep/b.jsonl" in printed
     assert "a duplicate of document 5 of unique" in printed
 
 
 def test_info_says_when_the_sources_of_a_blend_were_counted_before_cleaning(corpus, tmp_path):
     blended = blend(corpus, tmp_path / "train")
-    assert "; 1 epochs\n" in run_command("info", blended.path).stdout
+    assert "; 1 epochs\n" in call_command("info", blended.path).stdout
     assert (
         "; 1 epochs, before cleaning\n"
-        in run_command("info", dedup(blended, tmp_path / "unique").path).stdout
+        in call_command("info", dedup(blended, tmp_path / "unique").path).stdout
     )

@@ -13,7 +13,7 @@ import torch
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 import rayprep
-from tests.texts import run_command
+from tests.texts import call_command
 from tests.tokenizers_used import GPT2
 
 README = Path(__file__).parents[3] / "README.md"
@@ -47,12 +47,13 @@ def crawl(tmp_path):
     return files
 
 
+@pytest.mark.slow
 def test_the_whole_job_trains_a_model(crawl, tmp_path):
     commands = re.search(r"```sh\n(rayprep tokenize .*?)```", README.read_text(), re.DOTALL)[1]
     commands = [shlex.split(line)[1:] for line in commands.replace("\\\n", "").splitlines()]
     assert [words[0] for words in commands] == ["tokenize", "dedup", "decontaminate", "blend", "blend"]
     for words in commands:
-        result = run_command(*(SMALLER.get(word, word) for word in words), cwd=tmp_path)
+        result = call_command(*(SMALLER.get(word, word) for word in words), cwd=tmp_path)
         assert result.returncode == 0, result.stderr
 
     tokenizer, ids_of = AutoTokenizer.from_pretrained(GPT2), {}

@@ -3,14 +3,11 @@
 import functools
 import json
 
-import pytest
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import rayprep
 from tests.commands.clean.plain import CHINESE, prose, written
-from tests.texts import write_jsonl
-from tests.tiny import tokenize
 
 QUIET = {"workers": 0, "progress": False}
 
@@ -31,18 +28,6 @@ def sentencepiece():
         [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
     )
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="</s>")
-
-
-@pytest.fixture
-def corpus_of(tmp_path):
-    """Tokenize a list of records, or a dict of such lists by shard, and return the corpus."""
-
-    def make(shards, name="tokens", **options):
-        for shard, records in (shards if isinstance(shards, dict) else {"all": shards}).items():
-            write_jsonl(tmp_path / f"{name}-text" / f"{shard}.jsonl", records)
-        return tokenize(tmp_path / f"{name}-text", tmp_path / name, **options)
-
-    return make
 
 
 def dedup(corpus, output, **options):

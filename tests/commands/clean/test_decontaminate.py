@@ -12,6 +12,7 @@ from rayprep import RayprepError
 from rayprep.commands.clean.decontaminate import search as decontaminating
 from tests.commands.clean.cleaning import decontaminate, emptied, lines_of, sentencepiece
 from tests.commands.clean.plain import CHINESE, ENGLISH, ngrams, prose, written
+from tests.sweeps import sweep
 from tests.texts import write_jsonl
 from tests.tokenizers_used import BERT, GPT2, T5
 
@@ -20,9 +21,11 @@ def around(words, seed=0):
     return written(prose(f"before {seed}", 20) + words + prose(f"after {seed}", 20), seed)
 
 
-@pytest.mark.parametrize("ngram", [4, 13])
+@pytest.mark.parametrize("ngram", sweep([4, 13], quick=[13]))
 @pytest.mark.parametrize("language", [ENGLISH, CHINESE], ids=["English", "Chinese"])
-@pytest.mark.parametrize("tokenizer", [lambda: GPT2, sentencepiece], ids=["byte-level", "SentencePiece"])
+@pytest.mark.parametrize(
+    "tokenizer", sweep([lambda: GPT2, sentencepiece], first=1), ids=["byte-level", "SentencePiece"]
+)
 def test_exactly_the_documents_that_share_a_run_go(corpus_of, tmp_path, out, tokenizer, language, ngram):
     chance, items, texts = random.Random(0), [prose(n, 60, language) for n in range(60)], []
     size = ngram * (1 if language is ENGLISH else 2)  # A Chinese character is half a word.

@@ -10,6 +10,7 @@ from rayprep.commands.clean.dedup.candidates import CANDIDATES_PER_ROUND, best_u
 from rayprep.commands.clean.dedup.decisions import DocumentSet
 from tests.commands.clean.cleaning import dedup, emptied, lines_of, sentencepiece
 from tests.commands.clean.plain import CHINESE, ENGLISH, edited, prose, similarity, written
+from tests.sweeps import sweep
 from tests.tokenizers_used import GPT2, SMOLLM2
 
 
@@ -27,8 +28,10 @@ def verified_removals(corpus, texts, out, threshold=0.8):
     return removed
 
 
-@pytest.mark.parametrize("language", [ENGLISH, CHINESE], ids=["English", "Chinese"])
-@pytest.mark.parametrize("tokenizer", [lambda: GPT2, sentencepiece], ids=["byte-level", "SentencePiece"])
+@pytest.mark.parametrize("language", sweep([ENGLISH, CHINESE], first=1), ids=["English", "Chinese"])
+@pytest.mark.parametrize(
+    "tokenizer", sweep([lambda: GPT2, sentencepiece], first=1), ids=["byte-level", "SentencePiece"]
+)
 def test_no_removal_is_wrong_and_planted_copies_are_found(corpus_of, out, tokenizer, language):
     chance, texts = random.Random(0), []
     for number in range(400):

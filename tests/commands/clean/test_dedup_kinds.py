@@ -11,6 +11,7 @@ import pytest
 
 from tests.commands.clean.cleaning import dedup, emptied, lines_of, sentencepiece
 from tests.commands.clean.plain import edited, prose, runs, similarity
+from tests.sweeps import sweep
 from tests.tiny import TINY
 from tests.tokenizers_used import BERT, GPT2, SMOLLM2, T5
 
@@ -182,7 +183,7 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("kind", FAMILIES)
+@pytest.mark.parametrize("kind", sweep(FAMILIES, first=1))
 def test_a_large_family_hides_no_duplicates(corpus_of, out, kind):
     pages = list(map(FAMILIES[kind], range(1500)))
     corpus, sets = corpus_of(list(map(" ".join, pages)), tokenizer=GPT2), [runs(page, 5) for page in pages]

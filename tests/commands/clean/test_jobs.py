@@ -21,9 +21,8 @@ from rayprep.work import exchange
 from rayprep.work.publishing import PublishingWorker
 from tests.commands.clean.cleaning import decontaminate, dedup, emptied
 from tests.commands.clean.plain import edited, prose, written
-from tests.corpus.test_version1_derived import DERIVED
-from tests.s3 import prefix, store  # noqa: F401
-from tests.texts import contents, run_command, write_jsonl
+from tests.corpus.released import DERIVED
+from tests.texts import call_command, contents, write_jsonl
 from tests.tiny import flip, identities, tokenize
 
 TEXTS = [written(edited(prose(n % 40, 150), n, n // 40), n) for n in range(90)]
@@ -130,13 +129,13 @@ rayprep.cli.main()
 """
     assert subprocess.run([sys.executable, "-c", script, *arguments, out]).returncode == -signal.SIGKILL
     assert list(out.rglob("*.receipt"))
-    assert json.loads(run_command(*arguments, out).stdout)["runner"] == "threads"
-    run_command(*arguments, tmp_path / "whole")
+    assert json.loads(call_command(*arguments, out).stdout)["runner"] == "threads"
+    call_command(*arguments, tmp_path / "whole")
     assert contents(out) == contents(tmp_path / "whole")
 
 
 @pytest.mark.usefixtures("_small_tasks")
-def test_from_one_bucket_to_another(clean, corpus, out, store, prefix):  # noqa: F811
+def test_from_one_bucket_to_another(clean, corpus, out, store, prefix):
     store.upload(out.parent / "tokens", f"{prefix}/tokens")
     clean(f"{prefix}/tokens", f"{prefix}/clean", workers=None)
     assert store.contents(f"{prefix}/clean") == contents(clean(corpus, out).path)
@@ -228,18 +227,18 @@ def test_what_a_release_removed_is_explained(tmp_path):
     facts = [explain_removal(stored_corpus(corpus), n, str) for n in range(len(corpus))]
     assert {it["command"] for it in facts if it and it["text"]} == {"dedup", "decontaminate"}
     leak = next(n for n, it in enumerate(facts) if it and it["items"])
-    assert "item 0 of quiz" in run_command("show", DERIVED / "clean", leak).stdout
+    assert "item 0 of quiz" in call_command("show", DERIVED / "clean", leak).stdout
     rayprep.report(DERIVED / "clean", tmp_path / "report.html")
     assert all(f'id="{it}"' in (tmp_path / "report.html").read_text() for it in ("clusters", "benchmarks"))
 
 
 def test_the_commands_and_what_they_show(corpus, quiz, tmp_path):
     def printed(*arguments):
-        result = run_command(*arguments, cwd=tmp_path)
+        result = call_command(*arguments, cwd=tmp_path)
         assert result.returncode == 0, result.stderr
         return result.stdout
 
-    assert run_command("dedup", "tokens", "-o", "x", "--exact", "--threshold", 0.9).returncode == 2
+    assert call_command("dedup", "tokens", "-o", "x", "--exact", "--threshold", 0.9).returncode == 2
     summary = printed("dedup", "tokens", "-o", "unique")
     assert "Removed 50 documents" in summary
     assert 'dedup removed most of "web/" (50 of 50 documents).' in summary

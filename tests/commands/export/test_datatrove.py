@@ -14,7 +14,7 @@ from rayprep.corpus.folder import DONE, receipt_path
 from tests.commands.export.exporting import documents_of, export, random_shards
 from tests.corpora import write_corpus
 from tests.storing import WORDS, store, word_tokenizer
-from tests.texts import contents, run_command
+from tests.texts import call_command, contents
 from tests.tokenizers_used import GPT2
 
 
@@ -119,7 +119,7 @@ def test_exports_for_another_machine_name_the_tokenizer_where_it_will_be(tmp_pat
     first = export(corpus, tmp_path / "o|t", "datatrove")
     summary = rayprep.export(corpus, first, to="datatrove", tokenizer_name=str(there), workers=0)
     assert summary["warnings"] == []
-    ended = run_command(
+    ended = call_command(
         "export", corpus.path, "-o", tmp_path / "b", "--to=datatrove", "--tokenizer-name", there
     )
     assert ended.returncode == 0, ended.stderr

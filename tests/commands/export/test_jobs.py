@@ -17,7 +17,7 @@ from rayprep.corpus.folder import OutputFolder
 from tests.commands.export.exporting import documents_of, export, names_in, random_shards
 from tests.corpora import write_corpus
 from tests.packing import reference
-from tests.texts import contents, run_command
+from tests.texts import call_command, contents
 from tests.tiny import tokenize
 
 
@@ -127,7 +127,7 @@ def test_the_pack_command_runs_on_ray(shared_ray, tmp_path):
     shards = random_shards([20, 20])
     write_corpus(tmp_path / "in", shards)
     options = "--seq-len", 16, "--strategy", "best-fit", "--address", shared_ray, "--json"
-    ended = run_command("pack", tmp_path / "in", "-o", tmp_path / "out", *options)
+    ended = call_command("pack", tmp_path / "in", "-o", tmp_path / "out", *options)
     assert ended.returncode == 0, ended.stderr
     rows = reference.pack(documents_of(shards), 16, "best-fit")
     reference.assert_same(packed_fields(tmp_path / "out"), reference.fields(rows, 16))
@@ -137,7 +137,7 @@ def test_the_pack_command_runs_on_ray(shared_ray, tmp_path):
 def test_the_export_command_runs_on_ray(shared_ray, tmp_path):
     shards = random_shards([20, 0, 20])
     write_corpus(tmp_path / "in", shards)
-    ended = run_command(
+    ended = call_command(
         "export", tmp_path / "in", "-o", tmp_path / "out", "--to", "parquet", "--address", shared_ray
     )
     assert ended.returncode == 0, ended.stderr

@@ -1,12 +1,9 @@
 import json
 import shlex
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegatronDatasetBuilder
-from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
 from megatron.core.datasets.indexed_dataset import IndexedDataset
 from megatron.core.datasets.utils import get_blend_from_list
 
@@ -14,6 +11,7 @@ from rayprep import RayprepError, cli
 from rayprep.commands.export import megatron
 from rayprep.corpus.megatron import blend_weights, data_path
 from tests.commands.export.exporting import documents_of, export, names_in, random_shards
+from tests.commands.export.megatron_blend import blend
 from tests.corpora import write_corpus
 from tests.storing import store
 
@@ -25,21 +23,6 @@ def prefixes_in(folder):
 def files_in(folder):
     datasets = [IndexedDataset(prefix) for prefix in prefixes_in(folder)]
     return [[dataset[n].tolist() for n in range(len(dataset))] for dataset in datasets]
-
-
-def blend(arguments, *, seq_len, split, sizes=(None, None, None)):
-    config = GPTDatasetConfig(
-        random_seed=0,
-        sequence_length=seq_len,
-        blend=get_blend_from_list(arguments),
-        split=split,
-        tokenizer=SimpleNamespace(vocab_size=200_000, eod=0, unique_identifiers={}),
-        reset_position_ids=False,
-        reset_attention_mask=False,
-        eod_mask_loss=False,
-        create_attention_mask=False,
-    )
-    return BlendedMegatronDatasetBuilder(GPTDataset, list(sizes), lambda: True, config).build()
 
 
 @pytest.mark.parametrize("vocab_size", [65_536, 200_000])

@@ -21,7 +21,7 @@ from trl import SFTConfig, SFTTrainer
 
 import rayprep
 from tests.storing import numbered_words, store, word_tokenizer
-from tests.training.test_leaks import tiny
+from tests.training.models import tiny
 
 JOBS = Path(__file__).parents[3] / "jobs"
 TEMPLATE = (

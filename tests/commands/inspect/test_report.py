@@ -107,6 +107,7 @@ def test_a_leading_space_shows_in_sentencepiece_tokens_too(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_page_stays_small_for_100_000_shards(tmp_path, monkeypatch):
     corpus = store_texts(tmp_path, ["one two", "three"])
     (shard,) = corpus.shards

@@ -18,13 +18,7 @@ from tests.commands.stream.expected import EOS, assert_batches, batches
 from tests.corpora import write_corpus
 from tests.texts import real_texts, write_shards
 from tests.tokenizers_used import GPT2, expected_ids
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+from tests.waiting import wait_for
 
 
 def living_actors():
@@ -37,7 +31,7 @@ def living_actors():
 @pytest.fixture
 def ends_with_no_actors(shared_ray):
     yield
-    wait_until(lambda: not living_actors())
+    wait_for(lambda: not living_actors())
 
 
 def test_one_worker_reads_files_in_parts_from_a_given_batch(ends_with_no_actors, tmp_path, monkeypatch):
@@ -105,8 +99,8 @@ def test_a_pause_holds_the_workers_and_leaving_frees_them(ends_with_no_actors, t
 
     shards = {"a": shard, "b": shard}
     for _ in rayprep.stream(shards, ids_field="ids", seq_len=1024, batch_size=8, workers=2):
-        wait_until(lambda: made.stat().st_size > 250)  # both workers have run ahead
-        wait_until(lambda: time.time() - made.stat().st_mtime > 1)
+        wait_for(lambda: made.stat().st_size > 250)  # both workers have run ahead
+        wait_for(lambda: time.time() - made.stat().st_mtime > 1)
         assert made.stat().st_size < 350
         assert len(living_actors()) == 3
         break

@@ -4,8 +4,8 @@ import pytest
 
 from rayprep import RayprepError
 from rayprep.work import breakdown
-from tests.commands.tokenize.test_splitting import cut_up
 from tests.records.filtering import INPUTS, as_jsonl
+from tests.sizes import cut_up
 from tests.texts import real_texts, write_jsonl
 from tests.tiny import count, ids_of
 

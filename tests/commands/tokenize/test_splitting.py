@@ -2,7 +2,6 @@
 
 import json
 import random
-from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,24 +10,11 @@ from datasets import Dataset
 
 from rayprep import RayprepError
 from rayprep.commands.tokenize.worker import ShardWorker
-from rayprep.records import choice
 from rayprep.storage import STATE
-from rayprep.work import tasks
+from tests.sizes import cut_up
+from tests.sweeps import sweep
 from tests.texts import contents, real_texts, write_jsonl
 from tests.tiny import count, documents, flip, ids_of, tokenize
-
-
-def cut_up(patch, *, part_bytes, chunk_bytes=1 << 20):
-    read_options = choice.read_options
-    patch.setattr(
-        choice, "read_options", lambda *given: replace(read_options(*given), chunk_bytes=chunk_bytes)
-    )
-    for module in "work.driver", "commands.tokenize.job":  # The last part finishes first.
-        patch.setattr(f"rayprep.{module}.largest_first", lambda tasks: [*tasks][::-1])
-    patch.setattr(
-        "rayprep.commands.tokenize.job.balanced_tasks",
-        lambda shards, *_: [task for shard in shards for task in tasks.split(shard, part_bytes)],
-    )
 
 
 def random_records(rng):
@@ -56,7 +42,7 @@ def as_dataset(records, rng, folder):
     return Dataset.from_list(records).shuffle(seed=rng.randrange(100))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", sweep(range(8), first=2))
 @pytest.mark.parametrize("stored", [as_jsonl, as_parquet, as_dataset])
 def test_chunk_sizes_and_split_points_never_change_the_bytes(tmp_path, monkeypatch, stored, seed):
     rng = random.Random(seed)

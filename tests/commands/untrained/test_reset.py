@@ -53,6 +53,7 @@ def changed_rows(before, after):
     return changed
 
 
+@pytest.mark.slow
 def test_smollm2s_chat_markers_are_found_and_their_loss_falls(tmp_path):
     corpus = store(tmp_path, {"chat": [{"messages": CHAT}]}, tokenizer=SMOLLM2, messages_field="messages")
     markers, fixed = ["<|im_start|>", "<|im_end|>"], tmp_path / "fixed"
@@ -275,6 +276,7 @@ def test_what_cannot_be_fixed_is_refused(tmp_path, monkeypatch, matrix, index, m
     assert set(tmp_path.iterdir()) == before
 
 
+@pytest.mark.slow
 def test_torch_is_not_needed(tmp_path):
     corpus, source = store_texts(tmp_path, ["w10"], tokenizer=TOKENIZER), save(tmp_path / "source")
     TOKENIZER.save_pretrained(source)

@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 import rayprep
 from rayprep.documents import Tally
 from tests.storing import random_matrix, store_texts, word_tokenizer
+from tests.sweeps import sweep
 from tests.tokenizers_used import GPT2, MODEL, auto, expected_ids
 
 TEXTS = list(topics.values())[:30]  # Python's own help has prose, code and tables.
@@ -32,10 +33,12 @@ def reasons(folder, tensors):
     return {found.id: found.reason for found in rayprep.untrained(counts, model=folder)}
 
 
+@pytest.mark.slow
 def test_a_real_model_raises_no_alarm_on_ordinary_text(corpus):
     assert rayprep.untrained(corpus, model=MODEL) == []
 
 
+@pytest.mark.slow
 def test_of_the_zeroed_rows_of_a_real_model_exactly_the_used_are_found(corpus, tmp_path):
     with safe_open(hf_hub_download(MODEL, "model.safetensors"), "pt") as file:
         matrix = file.get_tensor("transformer.wte.weight").clone()
@@ -69,6 +72,7 @@ def test_each_kind_of_fault_is_found_in_either_matrix(tmp_path, dtype):
     }
 
 
+@pytest.mark.slow
 def test_a_real_model_never_learned_its_control_characters(tmp_path):
     corpus = store_texts(tmp_path, ["A bell\a and a null\0, then a newline\n."], tokenizer=GPT2)
     found = rayprep.untrained(corpus, model=MODEL)
@@ -77,14 +81,17 @@ def test_a_real_model_never_learned_its_control_characters(tmp_path):
 
 @pytest.mark.parametrize(
     ("seeds", "scatter", "is_dead"),
-    [
-        (range(1, 17, 2), 0, True),  # These are copies of each other.
-        (range(1, 15, 2), 0, False),  # So few may be a trained row and its copies.
-        (range(177, 188), 0.04, True),  # These are gpt2's bytes from 0xF5 on.
-        (range(50_257, 50_265), 0.04, True),  # These only pad the matrix.
-        (range(50_257, 50_265), 0.3, False),
-        (range(1, 41, 2), 0.04, False),  # Tokens that text can produce may simply be alike.
-    ],
+    sweep(
+        [
+            (range(1, 17, 2), 0, True),  # These are copies of each other.
+            (range(1, 15, 2), 0, False),  # So few may be a trained row and its copies.
+            (range(177, 188), 0.04, True),  # These are gpt2's bytes from 0xF5 on.
+            (range(50_257, 50_265), 0.04, True),  # These only pad the matrix.
+            (range(50_257, 50_265), 0.3, False),
+            (range(1, 41, 2), 0.04, False),  # Tokens that text can produce may simply be alike.
+        ],
+        first=1,
+    ),
 )
 def test_rows_near_a_dead_cluster_are_found(tmp_path, seeds, scatter, is_dead):
     matrix, noise = random_matrix(rows=50_265), random_matrix(1) - 0.02

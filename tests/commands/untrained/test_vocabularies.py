@@ -23,6 +23,7 @@ def model(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_real_model_with_another_vocabulary_is_refused(tmp_path):
     corpus = store_texts(tmp_path, ["Hello, world."], tokenizer=SMOLLM2)
     with pytest.raises(RayprepError, match="has another vocabulary than the data"):

@@ -7,7 +7,6 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from rayprep.tokenizer import spans as masks
 from rayprep.tokenizer.audit import AuditedEngine
 from rayprep.tokenizer.engine_choice import Engines
 from rayprep.tokenizer.spec import EncodingOptions, describe
@@ -100,7 +99,7 @@ def test_smollm2_with_its_own_template():
 
 
 def test_ordinary_text_needs_no_offsets_from_the_reference(monkeypatch):
-    monkeypatch.delattr(masks, "_reference_mask")
+    monkeypatch.delattr("rayprep.tokenizer.spans._reference_mask")
     messages = [user("¿Qué? 🦙"), assistant("日本語\tand\u00ad more")]
     (row,) = rows_of(encode_chats(encoder_for(stock(CHATML)), [messages]))
     assert supervised(row) == ["日本語\tand\u00ad more<|im_end|>"]

@@ -17,6 +17,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 import rayprep
 from tests.records.chat.fine_tuning import assistant, user
 from tests.records.chat.trl_templates import CALL, RESULT, TEMPLATES, TOOLS
+from tests.sweeps import sweep
 from tests.texts import write_jsonl
 from tests.tokenizers_used import SMOLLM2, auto
 
@@ -102,7 +103,9 @@ def chosen_rows(*conversations):
     )
 
 
-@pytest.mark.parametrize("template", ["smollm2", "smollm2_training", "qwen3", "qwen3_5_think"])
+@pytest.mark.parametrize(
+    "template", sweep(["smollm2", "smollm2_training", "qwen3", "qwen3_5_think"], first=1)
+)
 def test_a_prompt_and_a_completion_of_messages(our_rows, trl_rows, template):
     records = [
         {"prompt": ROUNDS[:1], "completion": ROUNDS[1:2]},

@@ -140,6 +140,7 @@ def written(writer, conversation):
         return writer.write(conversation)
 
 
+@pytest.mark.slow
 def test_every_template_of_trl():
     taken = set()
     for name in TEMPLATES:

@@ -24,6 +24,7 @@ from tests.records.chat.trl_templates import (
     tools_for,
     training_variant,
 )
+from tests.sweeps import sweep
 
 RIGHT = "Right"
 RAISES = "Refused: the template raises an error, as in transformers"
@@ -52,6 +53,8 @@ STOP = (
     r"im_end|end|eot|eom|eot_id|return|call|user|observation|END_OF_TURN_TOKEN|content_model_end_sampling)\|>"
 )
 TAGS = r"</?think>|<\|channel>thought\n<channel\|>"
+
+POPULAR = ["smollm2", "llama3_1", "gemma3", "qwen3", "qwen3_5_think", "glm4moe"]
 
 
 def bare(text):
@@ -123,7 +126,7 @@ def verdict(name, kind):
     return RIGHT
 
 
-@pytest.mark.parametrize("name", STOCK)
+@pytest.mark.parametrize("name", sweep(STOCK, quick=POPULAR))
 def test_each_conversation_is_right_or_refused_with_its_cause(name):
     verdicts = {kind: verdict(name, kind) for kind in CONVERSATIONS}
     assert verdicts["plain"] == verdicts["multi-turn"] == RIGHT
@@ -148,7 +151,7 @@ def test_a_training_variant_gives_its_own_marks_through_the_stop(name):
     assert (verdict(name, "tool") == RIGHT) == writes_tools(name)
 
 
-@pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.parametrize("name", sweep(TEMPLATES, quick=POPULAR))
 def test_a_switch_takes_away_exactly_its_own_reply(name):
     for kind in ["multi-turn", *["tool"] * writes_tools(name)]:
         messages = CONVERSATIONS[kind]

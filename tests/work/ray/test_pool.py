@@ -17,9 +17,9 @@ from rayprep.work.runner import Worker
 from rayprep.work.tasks import Task
 from tests import tiny
 from tests.commands.stream.expected import EOS, assert_batches, batches
-from tests.commands.stream.test_on_ray import wait_until
 from tests.texts import contents, real_texts, write_jsonl, write_shards
 from tests.tokenizers_used import GPT2, expected_ids
+from tests.waiting import wait_for
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -127,7 +127,7 @@ def test_an_actor_ends_with_its_run_though_its_handle_is_still_held(monkeypatch)
     monkeypatch.setattr(ray.actor.ActorClass, "_remote", start_and_hold)
     rayprep.count({"a": lambda: ["one"]}, tokenizer=GPT2, workers=1)
     (worker,) = [handle for handle in handles if "MapWorker" in repr(handle)]
-    wait_until(lambda: ray._private.state.actors(worker._actor_id.hex())["State"] == "DEAD")
+    wait_for(lambda: ray._private.state.actors(worker._actor_id.hex())["State"] == "DEAD")
 
 
 def test_a_ray_dataset_keeps_its_order_when_its_first_block_finishes_last(tmp_path):

@@ -1,1 +1,0 @@
-from tests.tiny import out, shards, texts  # noqa: F401

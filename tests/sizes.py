@@ -1,0 +1,19 @@
+"""Shrink the sizes at which rayprep cuts up its work, so that a small input is treated as a large one."""
+
+from dataclasses import replace
+
+from rayprep.records import choice
+from rayprep.work import tasks
+
+
+def cut_up(patch, *, part_bytes, chunk_bytes=1 << 20):
+    read_options = choice.read_options
+    patch.setattr(
+        choice, "read_options", lambda *given: replace(read_options(*given), chunk_bytes=chunk_bytes)
+    )
+    for module in "work.driver", "commands.tokenize.job":  # The last part finishes first.
+        patch.setattr(f"rayprep.{module}.largest_first", lambda todo: [*todo][::-1])
+    patch.setattr(
+        "rayprep.commands.tokenize.job.balanced_tasks",
+        lambda shards, *_: [task for shard in shards for task in tasks.split(shard, part_bytes)],
+    )
