@@ -10,18 +10,17 @@ from rayprep.sources import pairs, series, side_files, splits
 from rayprep.sources.files import FileShard, partitions_of
 from rayprep.sources.folders import Folder
 from rayprep.sources.formats import megatron, parse_name
-from rayprep.sources.huggingface import DatasetShard, dataset_shards, is_dataset, is_dataset_dict
+from rayprep.sources.huggingface import dataset_shards, is_dataset, is_dataset_dict
 from rayprep.sources.input_file import InputFile
 from rayprep.sources.layout import layout_of
 from rayprep.sources.listing import BIN, IDX, Found, Lister
 from rayprep.sources.rows import CallableShard, is_unicode
 from rayprep.sources.series import check_downloads
-from rayprep.sources.shard import Chunk, InputShard, ReadOptions
+from rayprep.sources.shard import InputShard, ReadOptions
 from rayprep.sources.tables import check_tables
 from rayprep.storage import STATE, Entry, Location, storage_errors
 from rayprep.terminal import printable, shown_name, some
 
-PREVIEW_BYTES = 64 << 10
 KINDS_OF_INPUT = "a path, a list of paths, a Hugging Face dataset, or a mapping from shard name to callable"
 
 
@@ -69,13 +68,6 @@ def discover(
     _check_names(found)
     # Code points sort as their UTF-8 bytes do.
     return replace(found, shards=sorted(found.shards, key=lambda shard: shard.name))
-
-
-def preview(shard: InputShard, options: ReadOptions) -> Chunk | None:
-    """Read the first few records. Return None if there are none, or if that would run the user's code."""
-    if not isinstance(shard, FileShard | DatasetShard):
-        return None
-    return next(filter(len, shard.read(replace(options, chunk_bytes=PREVIEW_BYTES, reads_ahead=False))), None)
 
 
 def _file_inputs(inputs: Any, options: ReadOptions, exclude: Location | None) -> Inputs:

@@ -16,7 +16,6 @@ from rayprep.corpus.reader import Corpus, load, stored_corpus
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.errors import require, warn
 from rayprep.options import PathLike, ResumeOptions, RunOptions
-from rayprep.sources.shard import InputShard
 from rayprep.storage import Location, storage_errors
 from rayprep.work.driver import Job, run_job
 from rayprep.work.progress import Progress, displayed
@@ -102,12 +101,6 @@ class Runners:
         if self._run.workers is not None:
             return self._run.workers > 0
         return not is_small or wants_cluster(self._run.address)
-
-
-def shard_ray_dataset(dataset: Any, fingerprint: str | None) -> list[InputShard]:
-    from rayprep.work.ray.datasets import materialized_shards
-
-    return list(materialized_shards(dataset, fingerprint))
 
 
 # MERGED api/deriving

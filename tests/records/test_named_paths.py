@@ -6,7 +6,7 @@ import re
 import pytest
 
 from rayprep import RayprepError
-from rayprep.work import preflight
+from rayprep.work import sampler
 from tests.records.filtering import NESTED, as_jsonl, as_parquet, kept_positions
 from tests.sizes import cut_up
 from tests.texts import write_jsonl
@@ -73,9 +73,9 @@ def test_a_rare_path_is_found_anywhere_in_a_small_input(tmp_path, out):
 
 def test_the_last_check_holds_across_parts_and_resumes(tmp_path, out, monkeypatch):
     """The sample sees only null objects, and so cannot judge the name."""
-    monkeypatch.setattr(preflight, "SEARCHED_WHOLE_BYTES", 0)
-    monkeypatch.setattr(preflight, "SEARCHED_CHUNKS", 0)
-    monkeypatch.setattr(preflight, "PREVIEW_BYTES", 1)
+    monkeypatch.setattr(sampler, "SEARCHED_WHOLE_BYTES", 0)
+    monkeypatch.setattr(sampler, "SEARCHED_CHUNKS", 0)
+    monkeypatch.setattr(sampler, "PREVIEW_BYTES", 1)
     cut_up(monkeypatch, part_bytes=300)
     records = [{"text": "a", "meta": None}] * 30 + [{"text": "b", "meta": {"lang": "en"}}]
     inputs = [write_jsonl(tmp_path / "a.jsonl", records), write_jsonl(tmp_path / "b.jsonl", records[:30])]

@@ -7,9 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from rayprep.errors import RayprepError
-from rayprep.sources.discover import discover, preview
+from rayprep.sources.discover import discover
 from rayprep.sources.shard import ReadOptions
 from rayprep.storage import Location
+from rayprep.work.sampler import Sampler
 from tests.sources.reading import column, jsonl, names, shards, write
 
 
@@ -140,9 +141,9 @@ def test_preview_reads_little_and_runs_no_user_code(tmp_path):
     write(tmp_path / "a.jsonl", jsonl(["x" * 1000] * 1000) + b'{"cut')
     write(tmp_path / "b.jsonl", "\n\n")
     full, blank, own = *shards(tmp_path), *shards({"a": lambda: 1 / 0})
-    assert 0 < len(preview(full, ReadOptions())) < 100
-    assert preview(blank, ReadOptions()) is None
-    assert preview(own, ReadOptions()) is None
+    [(shard, chunk)] = Sampler([full, blank, own], ReadOptions()).previews()
+    assert shard is full
+    assert 0 < len(chunk) < 100
 
 
 def test_importing_is_light():

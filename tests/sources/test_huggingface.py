@@ -8,8 +8,9 @@ import pytest
 
 from rayprep.errors import RayprepError
 from rayprep.sources import huggingface
-from rayprep.sources.discover import discover, preview
+from rayprep.sources.discover import discover
 from rayprep.sources.shard import ReadOptions
+from rayprep.work.sampler import Sampler
 from tests.sources.reading import chunks, column, names, shards, shipped, with_causes
 
 TEXTS = [f"{number:01000}" for number in range(300)]
@@ -68,12 +69,12 @@ def test_names_stamps_and_places(in_memory):
     first, second = shard.split(60_000)
     assert (first.lines_before(), second.lines_before()) == (0, 50)
     assert len({shard.revision, first.revision, second.revision, None}) == 4
-    assert preview(shard, ReadOptions()).values("text")[0] == TEXTS[100]
+    assert Sampler([shard], ReadOptions()).previews()[0][1].values("text")[0] == TEXTS[100]
 
 
 def test_a_missing_column_and_a_transform_are_refused(in_memory):
     with pytest.raises(RayprepError, match='try `text_field="body"`'):
-        preview(shards(in_memory.rename_column("text", "body"))[0], ReadOptions())
+        Sampler(shards(in_memory.rename_column("text", "body")), ReadOptions()).previews()
     with pytest.raises(RayprepError, match="has a transform"):
         shards(in_memory.with_transform(dict))
 

@@ -16,7 +16,7 @@ from tests.texts import contents, write_shards
 
 
 def test_a_small_shard_takes_five_requests(bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.work.preflight.PREVIEWED_SHARDS", 1)  # It looks at the first shard alone.
+    monkeypatch.setattr("rayprep.work.sampler.PREVIEWED_SHARDS", 1)  # It looks at the first shard alone.
     counts = []
     for num_shards in 3, 8:
         write_shards(tmp_path / f"text{num_shards}", num_shards, per_shard=2)

@@ -98,8 +98,7 @@ def test_the_rule(tmp_path, out, pools, monkeypatch, name, size, options, uses_r
     with open(tmp_path / name, "wb") as file:
         file.truncate(size)
     monkeypatch.setattr("rayprep.work.inputs.check_fields", lambda *_, **__: None)
-    for reader in "first_records", "sampled_records":
-        monkeypatch.setattr(f"rayprep.work.inputs.{reader}", lambda *_: iter([]))
+    monkeypatch.setattr("rayprep.work.sampler.Sampler.first_records", lambda *_: iter([]))
     with pytest.raises(RayprepError, match="cannot be read"):  # The file is only a hole of that size.
         tokenize(tmp_path / name, out, **{"workers": None} | options)
     assert bool(pools) == uses_ray

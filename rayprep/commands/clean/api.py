@@ -29,7 +29,7 @@ from rayprep.options import (
     field_names,
 )
 from rayprep.storage import Location, storage_errors
-from rayprep.work.running import Corpora, derive, shard_ray_dataset, stored_corpora
+from rayprep.work.running import Corpora, derive, stored_corpora
 from rayprep.work.summary import folders_summary, token_summary, totals_summary
 
 
@@ -144,9 +144,7 @@ def decontaminate(
     DecontaminationOptions.among(arguments)
     names, stored = field_names("fields", fields), stored_corpus(corpus)
     with storage_errors():
-        benchmarks, ignored = read_benchmarks(
-            benchmark, names, FileOptions.among(arguments), root, shard_ray_dataset
-        )
+        benchmarks, ignored = read_benchmarks(benchmark, names, FileOptions.among(arguments), root)
     search = ContaminationSearch(stored, benchmarks, names, int(ngram), boilerplate and int(boilerplate))
     cleaned = _clean(search, root, arguments, started)
     cleaned.summary["passed_over"] = ignored

@@ -178,14 +178,7 @@ def _stream_input(source: Any, tokenizer: Any, options: RecordOptions, workers: 
     )
     if prepared.found.mixing:
         raise RayprepError(prepared.found.mixing)
-    if not is_ray_dataset(source):
-        return StreamInput.of_inputs(prepared)
-    from rayprep.commands.stream.session import DatasetReader
-    from rayprep.work.ray.datasets import rows_to_read
-
-    dataset = rows_to_read(source, prepared)
-    reader = DatasetReader(dataset, prepared.processor, 0 if prepared.options.ids_field else workers)
-    return StreamInput.of_inputs(prepared, reader)
+    return StreamInput.of_inputs(source, prepared, workers)
 
 
 def _is_stored(source: Any) -> bool:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Protocol, Self
+from itertools import chain
+from typing import Any, Self
 
 import msgspec
 
@@ -19,7 +20,7 @@ from rayprep.packing.stats import PackingStats, label_warnings
 from rayprep.records.processor import ChunkProcessor, nothing_left
 from rayprep.tokenizer.prepared import prepare_tokenizer
 from rayprep.tokenizer.spec import EncodingOptions
-from rayprep.work.inputs import PreparedInputs
+from rayprep.work.inputs import PreparedInputs, is_ray_dataset
 from rayprep.work.preflight import confirm_named_fields
 from rayprep.work.tasks import MAX_BLOCKS, Task, input_size, split
 
@@ -29,31 +30,9 @@ PART_BYTES = 16 << 20
 Chunks = Generator[tuple[Documents, Tally]]
 
 
-class DocumentReader(Protocol):
-    def read(self, task: Task) -> Chunks: ...
-
-
-@dataclass(frozen=True)
-class ShardReader:
-    processor: ChunkProcessor
-
-    def read(self, task: Task) -> Chunks:
-        assert task.shard
-        return ((chunk.documents, chunk.tally) for chunk in self.processor.chunks(task.shard))
-
-
-@dataclass(frozen=True)
-class CorpusReader:
-    corpus: StoredCorpus
-
-    def read(self, task: Task) -> Chunks:
-        chunks = CorpusScanner(self.corpus).chunks(range(self.corpus.manifest.total.num_documents))
-        return ((chunk.documents, Tally()) for chunk in chunks)
-
-
 @dataclass(frozen=True)
 class StreamInput:
-    reader: DocumentReader
+    read: Callable[[Task], Chunks]
     tasks: list[Task]
     tokenizer: TokenizerInfo
     has_masks: bool
@@ -64,17 +43,20 @@ class StreamInput:
     """Given a whole pass's tally, it raises an error if no record had a field that an option names."""
 
     @classmethod
-    def of_inputs(cls, inputs: PreparedInputs, dataset_reader: DocumentReader | None = None) -> Self:
-        """A Ray Dataset has no shards, so it comes with a reader of its own."""
+    def of_inputs(cls, source: Any, inputs: PreparedInputs, workers: int | None) -> Self:
         shards, processor = inputs.found.shards, inputs.processor
-        part_bytes = max(PART_BYTES, (input_size(shards) or 0) // MAX_BLOCKS)
-        parts = shards
-        if not inputs.options.limit:  # A part could not know how many records come before it.
-            parts = [task.input for shard in shards for task in split(shard, part_bytes)]
-        tasks = [replace(Task.of(part), number=number) for number, part in enumerate(parts)]
+        if is_ray_dataset(source):
+            tasks = [Task("dataset", 0)]
+            read = partial(_read_pipeline, source, processor, 0 if inputs.options.ids_field else workers)
+        else:
+            part_bytes = max(PART_BYTES, (input_size(shards) or 0) // MAX_BLOCKS)
+            # With a limit, a part could not know how many records come before it.
+            parts = ([Task.of(it)] if inputs.options.limit else split(it, part_bytes) for it in shards)
+            tasks = [replace(task, number=number) for number, task in enumerate(chain.from_iterable(parts))]
+            read = partial(_read_shard, processor)
         return cls(
-            dataset_reader or ShardReader(processor),
-            tasks or [Task("dataset", 0)],
+            read,
+            tasks,
             processor.spec.info,
             processor.encoder.kind.has_masks,
             inputs.warnings,
@@ -93,8 +75,8 @@ class StreamInput:
                 info.vocabulary_digest == manifest.tokenizer.vocabulary_digest,
                 f"{corpus.root} was made with {manifest.tokenizer.name}, not {info.name}",
             )
-        reader, tasks = CorpusReader(corpus), [Task(corpus.root.uri, 0)]
-        return cls(reader, tasks, manifest.tokenizer, manifest.has_masks, corpus.warnings, corpus.tallies)
+        read, tasks = partial(_read_corpus, corpus), [Task(corpus.root.uri, 0)]
+        return cls(read, tasks, manifest.tokenizer, manifest.has_masks, corpus.warnings, corpus.tallies)
 
     @property
     def is_parallel(self) -> bool:
@@ -118,3 +100,18 @@ class StreamInput:
         return (
             sum(shards.values(), Tally()).summary() | {"warnings": warnings} | msgspec.structs.asdict(stats)
         )
+
+
+def _read_shard(processor: ChunkProcessor, task: Task) -> Chunks:
+    return ((chunk.documents, chunk.tally) for chunk in processor.chunks(task.input))
+
+
+def _read_corpus(corpus: StoredCorpus, _: Task) -> Chunks:
+    chunks = CorpusScanner(corpus).chunks(range(corpus.manifest.total.num_documents))
+    return ((chunk.documents, Tally()) for chunk in chunks)
+
+
+def _read_pipeline(dataset: Any, processor: ChunkProcessor, workers: int | None, _: Task) -> Chunks:
+    from rayprep.work.ray.stages import documents_of
+
+    return documents_of(dataset, processor, workers)

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import pickle
 import threading
 import traceback
 import uuid
@@ -11,38 +10,29 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
 import ray
 import ray.data
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rayprep.commands.stream.input import Chunks, DocumentReader, StreamInput
+from rayprep.commands.stream.input import Chunks, StreamInput
 from rayprep.commands.stream.packer import BatchingOptions, Packer
 from rayprep.documents import Tally
 from rayprep.errors import RayprepError, require
 from rayprep.options import RunOptions
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
-from rayprep.records.processor import ChunkProcessor
 from rayprep.work.progress import Progress
-from rayprep.work.ray import compat
-from rayprep.work.ray.datasets import Stage, TablesShard, in_order, tables_of, with_stage
-from rayprep.work.ray.monitor import tagged, watchdog
+from rayprep.work.ray.monitor import watchdog
 from rayprep.work.ray.pool import Pool
-from rayprep.work.ray.session import cluster_cpus, connected, skip_restart_warning
+from rayprep.work.ray.session import connected, skip_restart_warning, stream_workers
 from rayprep.work.runner import Report, Runner, SerialRunner, Worker
 from rayprep.work.tasks import Task
 
-MAX_DEFAULT_WORKERS = 8  # They reserve no CPU, so they must not fill a large cluster.
 NAMESPACE = "rayprep"
 CLOSE_SECONDS = 10
 GONE = "the stream's packer is gone: the stream was closed or has ended, or its process or node died or froze"
 IMPORTED_BY = os.getpid()
-
-
-def default_workers() -> int:
-    return min(max(cluster_cpus(), 1), MAX_DEFAULT_WORKERS)
 
 
 @dataclass(frozen=True)
@@ -82,12 +72,12 @@ class PackerHandle:
 
 @dataclass(frozen=True)
 class StreamWorker(Worker[tuple[int, Tally]]):
-    reader: DocumentReader
+    read: Callable[[Task], Chunks]
     packer: Any
 
     def work(self, task: Task, report: Report) -> Callable[[], tuple[int, Tally]]:
         total, number, sent = Tally(), 0, None
-        with closing(self.reader.read(task)) as chunks:
+        with closing(self.read(task)) as chunks:
             for documents, tally in chunks:
                 self._confirm(sent)  # Waiting only now lets a chunk be encoded while the last one travels.
                 sent = self.packer.put.remote(task.number, number, documents)
@@ -113,7 +103,7 @@ class StreamSession:
             skip_restart_warning()
             context = ray.get_runtime_context()
             self.handle = PackerHandle(f"packer-{uuid.uuid4().hex}", context.gcs_address)
-            workers = run.workers or default_workers()
+            workers = stream_workers(run.workers)
             self._packer: Any = (
                 ray.remote(Packer)
                 .options(
@@ -148,7 +138,7 @@ class StreamSession:
         with watchdog(self.handle.name, lambda _: "the stream's packer"), suppress(RayError):
             try:
                 with closing(
-                    runner.run(StreamWorker(input.reader, packer), input.tasks, Progress())
+                    runner.run(StreamWorker(input.read, packer), input.tasks, Progress())
                 ) as results:
                     tallies = [tally for _, tally in sorted(results, key=lambda result: result[0])]
                 input.check(tallies)
@@ -163,48 +153,6 @@ class StreamSession:
                 stats = ray.get(packer.stats.remote())
                 self.result = None if tallies is None or stats is None else (tallies, stats)
                 ray.kill(packer)
-
-
-@dataclass(frozen=True)
-class DatasetReader:
-    """Reads a Dataset's documents in order. Each pass runs the pipeline again."""
-
-    dataset: ray.data.Dataset
-    processor: ChunkProcessor
-    workers: int | None
-
-    def read(self, task: Task) -> Chunks:
-        dataset = in_order(self.dataset)
-        compat.disable_no_progress_timeout(dataset)  # A trainer may pause for any time.
-        if self.workers == 0:
-            with closing(tables_of(dataset)) as tables:
-                for chunk in self.processor.chunks(TablesShard(tables)):
-                    yield chunk.documents, chunk.tally
-            return
-        pool = ray.data.ActorPoolStrategy(size=self.workers or default_workers())
-        tag = uuid.uuid4().hex
-        with (
-            watchdog(tag, lambda actor: f"a worker of the stream on {actor.host}"),
-            closing(
-                tables_of(with_stage(dataset, tagged(Encode, tag), self.processor, pool, num_cpus=0))
-            ) as tables,
-        ):
-            for table in tables:
-                for outcome in map(pickle.loads, table["outcome"].to_pylist()):
-                    if isinstance(outcome, RayprepError):
-                        raise outcome
-                    yield outcome
-
-
-class Encode(Stage):
-    """Returns only tokens and tallies. A user's error is returned too, since Ray would wrap and log it."""
-
-    def __call__(self, table: Any) -> Any:
-        try:
-            outcomes: list[Any] = [(chunk.documents, chunk.tally) for chunk in self._chunks(table)]
-        except RayprepError as error:
-            outcomes = [error]
-        return pa.table({"outcome": pa.array(map(pickle.dumps, outcomes), pa.large_binary())})
 
 
 def _get(reference: Any) -> Any:

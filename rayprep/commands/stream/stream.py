@@ -129,7 +129,7 @@ class Stream:
     def _rows_in_process(self, rank: int) -> Generator[Rows]:
         batcher, tallies = RankBatcher(self._batching), [Tally()] * len(self._input.tasks)
         for task in self._input.tasks:
-            for documents, tally in self._input.reader.read(task):
+            for documents, tally in self._input.read(task):
                 tallies[task.number] += tally
                 yield from batcher.add(documents)[rank : rank + 1]
         self._input.check(tallies)

@@ -34,7 +34,7 @@ from rayprep.storage import Draft, Location, storage_errors
 from rayprep.work.driver import run_job
 from rayprep.work.inputs import PreparedInputs, is_ray_dataset, prepare_inputs
 from rayprep.work.progress import Progress, displayed
-from rayprep.work.running import Runners, shard_ray_dataset
+from rayprep.work.running import Runners
 from rayprep.work.summary import token_summary
 
 if TYPE_CHECKING:
@@ -172,9 +172,8 @@ def tokenize(
             keep=field_names("keep", keep),
             fingerprint=fingerprint,
             output=root,
-            shard_ray_dataset=shard_ray_dataset,
             may_be_done=root.is_folder(),
-            start_ray_during=runners.start_during,
+            runners=runners,
         )
         job = TokenizeJob(prepared)
         with displayed(Progress("tokenizing"), progress) as state:
@@ -307,8 +306,7 @@ def count(
             finds_ids="always",
             only_counts=True,
             by=by,
-            shard_ray_dataset=shard_ray_dataset,
-            start_ray_during=runners.start_during,
+            runners=runners,
         )
         with displayed(Progress("counting"), progress) as state:
             totals = count_shards(prepared, runners.open, state, by)
@@ -424,11 +422,11 @@ def tokenize_dataset(
     require(
         workers is None or workers > 0, "`workers` must be 1 or more, since a Ray Data stage runs on actors"
     )
-    from rayprep.work.ray.datasets import add_tokens, rows_to_read
+    from rayprep.work.ray.stages import add_tokens
 
     prepared = prepare_inputs(dataset, tokenizer, options)
     warn(*prepared.warnings)
-    return add_tokens(rows_to_read(dataset, prepared), prepared.processor, workers)
+    return add_tokens(dataset, prepared.processor, workers)
 
 
 def _summary(inputs: PreparedInputs, totals: RunTotals, runner: str | None, started: float) -> dict[str, Any]:

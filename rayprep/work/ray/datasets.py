@@ -1,32 +1,21 @@
-"""Reads the user's own Ray Dataset as an input."""
+"""The user's own Ray Dataset as an input: run to its end and cut into shards, or sampled as a pipeline."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 import ray
 import ray.data
 
-from rayprep.documents import offsets_of
-from rayprep.errors import warn
-from rayprep.records.choice import named_fields
-from rayprep.records.id_masks import MASK_FIELD
-from rayprep.records.ids import IDS_FIELD
-from rayprep.records.processor import ChunkProcessor, TokenizedChunk
-from rayprep.sources.arrow import rows_digest, table_chunks
+from rayprep.records.id_masks import LABELS_FIELD
+from rayprep.sources.arrow import number_lists, rows_digest, table_chunks
 from rayprep.sources.shard import Chunk, ReadOptions
-from rayprep.work.inputs import PreparedInputs
-from rayprep.work.preflight import check_named_fields
 from rayprep.work.ray import compat
-from rayprep.work.ray.actor import use_one_thread
-from rayprep.work.ray.session import cluster_cpus, skip_restart_warning
-
-# MERGED runtime/datasets
+from rayprep.work.sampler import Sampler
 
 SHARD_ROWS = 100_000
+SAMPLED_ROWS = 100_000
 LABEL = "the Ray Dataset"
 
 BlockSlice = tuple[Any, range, int]
@@ -63,21 +52,21 @@ class BlocksShard:
         return self.first_row
 
     def contents(self) -> str:
-        return rows_digest(batch for table in self.tables_of() for batch in table.to_batches())
+        return rows_digest(batch for table in self._tables() for batch in table.to_batches())
 
     def read(self, options: ReadOptions) -> Iterator[Chunk]:
-        return _chunks(self.tables_of(), options)
+        return _chunks(self._tables(), options)
 
-    def tables_of(self) -> Iterator[Any]:
+    def _tables(self) -> Iterator[Any]:
         for block, rows, _ in self.slices:
             yield compat.block_to_arrow(ray.get(block)).slice(rows.start, len(rows))
 
 
 @dataclass(frozen=True)
 class TablesShard:
-    """A shard over Arrow tables that arrive one by one. It is read once, in the process that made it."""
+    """A shard over Arrow tables that arrive one by one. It is read in the process that made it."""
 
-    tables: Iterable[Any]
+    tables: Callable[[], Iterable[Any]]
     name: str = "dataset"
     label: str = LABEL
     unit = "row"
@@ -93,7 +82,41 @@ class TablesShard:
         return 0
 
     def read(self, options: ReadOptions) -> Iterator[Chunk]:
-        return _chunks(self.tables, options)
+        return _chunks(self.tables(), options)
+
+
+@dataclass(frozen=True)
+class PipelineSampler(Sampler):
+    """Samples a Dataset that has not been run. Where its schema can answer, the pipeline still is not."""
+
+    dataset: ray.data.Dataset
+
+    @classmethod
+    def of(cls, dataset: ray.data.Dataset, options: ReadOptions) -> Sampler:
+        start = TablesShard(lambda: tables_of(in_order(dataset).limit(SAMPLED_ROWS)))
+        return cls([start], options, dataset)
+
+    def known_fields(self) -> set[str]:
+        return set(self._types())
+
+    def first_records(self, *fields: str) -> Iterator[dict[str, Any]]:
+        """The types do not show nested fields, pandas's `object`, or whether labels are a mask."""
+        types = self._types()
+        stand_ins = {name: _stand_in(types[name]) for name in fields if name in types}
+        is_nested = any("." in name for name in fields)
+        if is_nested or LABELS_FIELD in stand_ins or not all(stand_ins.values()):
+            return super().first_records(*fields)
+        return iter([stand_ins])
+
+    def fields_beside(self, ids_field: str) -> list[str]:
+        types = self._types().items()
+        return list(
+            number_lists(pa.field(name, kind) for name, kind in types if isinstance(kind, pa.DataType))
+        )
+
+    def _types(self) -> dict[str, Any]:
+        schema = self.dataset.schema()
+        return dict(zip(schema.names, schema.types, strict=True)) if schema else {}
 
 
 def materialized_shards(dataset: ray.data.Dataset, fingerprint: str | None) -> list[BlocksShard]:
@@ -117,6 +140,17 @@ def in_order(dataset: ray.data.Dataset) -> ray.data.Dataset:
     return copied
 
 
+def tables_of(dataset: ray.data.Dataset) -> Generator[Any]:
+    """Close this after use. An error's traceback would keep it open, and it calls Ray when it ends."""
+    yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")
+
+
+def _stand_in(column_type: Any) -> str | list[int] | None:
+    if column_type in (pa.string(), pa.large_string()):
+        return "text"
+    return [0] if isinstance(column_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) else None
+
+
 def _cut(slices: list[BlockSlice], num_rows: int) -> list[tuple[int, list[BlockSlice]]]:
     """Regroup the slices into runs of `num_rows` rows. Return each run with the number of its first row."""
     runs: dict[int, list[BlockSlice]] = {0: []}
@@ -132,102 +166,9 @@ def _cut(slices: list[BlockSlice], num_rows: int) -> list[tuple[int, list[BlockS
 
 
 def _chunks(tables: Iterable[Any], options: ReadOptions) -> Iterator[Chunk]:
-    return table_chunks((batch for table in tables for batch in table.to_batches()), options, label=LABEL)
-
-
-# MERGED runtime/stages
-# Tokenizing stages in the user's own Ray Data pipeline: one adds a column, and one feeds a stream.
-
-SEARCHED_ROWS = 100_000
-
-
-def rows_to_read(dataset: ray.data.Dataset, inputs: PreparedInputs) -> ray.data.Dataset:
-    """Check the fields that the filters name, and apply `limit`. A pipeline counts as one shard."""
-    processor, limit = inputs.processor, inputs.options.limit
-    if named := named_fields(inputs.options, processor.filters):
-        columns = dataset.columns() or ()
-        doubtful = {name: option for name, option in named.items() if name not in columns}
-        if doubtful or any(path.steps for path in processor.named):
-            with closing(_Tables(in_order(dataset).limit(SEARCHED_ROWS))) as sample:
-                check_named_fields([TablesShard(sample)], processor.read_options, doubtful, processor.filters)
-    return in_order(dataset).limit(limit) if limit else dataset
-
-
-def add_tokens(dataset: ray.data.Dataset, processor: ChunkProcessor, workers: int | None) -> ray.data.Dataset:
-    """Add the stage, leaving some CPUs for the other stages. With only one or two CPUs, it reserves none."""
-    cpus = cluster_cpus()
-    skip_restart_warning()
-    if cpus in (1, 2):
-        pool = ray.data.ActorPoolStrategy(size=min(workers or cpus, cpus))
-        return with_stage(dataset, Tokenize, processor, pool, num_cpus=0)
-    first = max(min(cpus * 3 // 4, workers or cpus), 1)
-    pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=first, max_size=workers)
-    return with_stage(dataset, Tokenize, processor, pool, num_cpus=1)
-
-
-class Stage:
-    def __init__(self, processor: ChunkProcessor) -> None:
-        use_one_thread()
-        self._processor = processor
-
-    def _chunks(self, table: Any) -> Iterator[TokenizedChunk]:
-        name = f"{table.num_rows} {table.nbytes}"  # The name decides which documents are audited.
-        return self._processor.chunks(TablesShard([table], name, f"a block of {LABEL},"))
-
-
-class Tokenize(Stage):
-    def __call__(self, table: Any) -> Any:
-        documents = []
-        for chunk in self._chunks(table):
-            documents.append(chunk.documents)
-            for message in chunk.tally.warnings:  # A stage has no summary. Python shows each text once.
-                warn(message)
-        columns = {IDS_FIELD: _lists([(part.ids, part.lengths) for part in documents], np.int32)}
-        if self._processor.encoder.kind.has_masks:
-            columns[MASK_FIELD] = _lists([(part.mask, part.lengths) for part in documents], np.int8)
-        table = table.drop_columns([name for name in columns if name in table.column_names])
-        for name, column in columns.items():
-            table = table.append_column(name, column)
-        return table
-
-
-def with_stage(
-    dataset: ray.data.Dataset, stage: type, processor: ChunkProcessor, pool: Any, *, num_cpus: int
-) -> ray.data.Dataset:
-    return dataset.map_batches(
-        stage,
-        fn_constructor_args=(processor,),
-        batch_size=None,
-        batch_format="pyarrow",
-        num_cpus=num_cpus,
-        compute=pool,
-    )
-
-
-def tables_of(dataset: ray.data.Dataset) -> Generator[Any]:
-    """Close this after use. An error's traceback would keep it open, and it calls Ray when it ends."""
-    yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")
-
-
-@dataclass
-class _Tables:
-    """Runs the pipeline again for each pass, and only as far as that pass reads."""
-
-    dataset: ray.data.Dataset
-    _last_pass: Generator[Any] | None = None
-
-    def __iter__(self) -> Iterator[Any]:
-        self.close()  # The last pass may hold CPUs that this one needs.
-        self._last_pass = tables_of(self.dataset)
-        return self._last_pass
-
-    def close(self) -> None:
-        if self._last_pass:
-            self._last_pass.close()
-
-
-def _lists(parts: list[tuple[Any, Any]], dtype: Any) -> Any:
-    arrays = [
-        pa.LargeListArray.from_arrays(offsets_of(lengths), flat.astype(dtype)) for flat, lengths in parts
-    ]
-    return pa.chunked_array(arrays, pa.large_list(pa.from_numpy_dtype(dtype)))
+    batches = (batch for table in tables for batch in table.to_batches())
+    try:
+        yield from table_chunks(batches, options, label=LABEL)
+    finally:
+        if isinstance(tables, Generator):
+            tables.close()

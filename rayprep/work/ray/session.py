@@ -136,6 +136,7 @@ def quiet_ray_data() -> Iterator[None]:
 # MERGED runtime/session
 
 OLDEST_RAY = 2, 55
+MAX_STREAM_WORKERS = 8  # They reserve no CPU, so by default they must not fill a large cluster.
 
 _lock = threading.Lock()
 _num_users = 0
@@ -170,6 +171,10 @@ def connected(address: str | None = None, *, verbose: bool = False) -> Iterator[
 
 def cluster_cpus() -> int:
     return int(ray.cluster_resources().get("CPU", 0))
+
+
+def stream_workers(workers: int | None) -> int:
+    return workers or min(max(cluster_cpus(), 1), MAX_STREAM_WORKERS)
 
 
 def _connect(address: str | None, verbose: bool) -> None:

@@ -3,8 +3,8 @@
 import functools
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rayprep.commands.clean.decontaminate.items import Field, Item, Role
@@ -12,13 +12,13 @@ from rayprep.errors import RayprepError, require
 from rayprep.options import FileOptions
 from rayprep.records.encoder import TEXT_FIELD
 from rayprep.records.processor import FIX_OR_SKIP, record_error
-from rayprep.sources.discover import Inputs, discover, preview
 from rayprep.sources.fields import COMPLETIONS, PROMPTS, SPEAKER_KEYS
 from rayprep.sources.files import FileShard
 from rayprep.sources.limits import without_deep_values
 from rayprep.sources.shard import InputShard, ReadOptions
 from rayprep.storage import Location
-from rayprep.work.inputs import is_ray_dataset
+from rayprep.work.inputs import find_inputs
+from rayprep.work.sampler import Sampler
 
 MAX_CHARACTERS = 200_000_000  # Every worker holds the index, which takes about five bytes for each.
 TOO_LARGE = f"the benchmarks have more than {MAX_CHARACTERS:,} characters; split them among several runs"
@@ -41,18 +41,12 @@ def read_benchmarks(
     fields: tuple[str, ...],
     files: FileOptions,
     output: Location,
-    shard_ray_dataset: Callable[[Any, None], list[InputShard]],
 ) -> tuple[list[Benchmark], list[str]]:
     """Return a benchmark for each file, and the files that were ignored."""
     options = ReadOptions.of(files, fields=(), optional_fields=fields or (TEXT_FIELD,), field_type=None)
     groups = inputs if isinstance(inputs, list | tuple) else [inputs]
     require(groups, "give a `benchmark`")
-    found = [
-        Inputs(shard_ray_dataset(group, None), [])
-        if is_ray_dataset(group)
-        else discover(group, options, exclude=output)
-        for group in groups
-    ]
+    found = [find_inputs(group, options, exclude=output) for group in groups]
     shards = [shard for group in found for shard in group.shards]
     benchmarks, room = [], MAX_CHARACTERS
     for shard, name in zip(shards, _names(shards), strict=True):
@@ -153,9 +147,9 @@ def _check_fields(shards: list[InputShard], benchmarks: list[Benchmark], options
 
 def _has_other_text(shard: InputShard, options: ReadOptions) -> bool:
     others = tuple(name for name in (*PROMPTS, *COMPLETIONS) if name not in options.all_fields)
-    chunk = preview(shard, replace(options, optional_fields=others))
-    return chunk is not None and any(
-        isinstance(it, str) and it for name in others for it in chunk.values(name)
+    previews = Sampler([shard], options).reading(optional_fields=others).previews()
+    return any(
+        isinstance(it, str) and it for _, chunk in previews for name in others for it in chunk.values(name)
     )
 
 
@@ -164,10 +158,13 @@ def _missing(
 ) -> RayprepError:
     """A reader says which fields it found, if it is asked for one that it must have."""
     try:
-        chunk = preview(shard, replace(options, fields=(field,), optional_fields=()))
+        previews = Sampler([shard], options).reading(fields=(field,), optional_fields=()).previews()
     except RayprepError as error:
         return RayprepError(f"{error}\n{remedy}")
-    causes = [*(chunk.bad.values() if chunk else ()), f'no item has text in "{field}"']
+    causes = [
+        *(cause for _, chunk in previews for cause in chunk.bad.values()),
+        f'no item has text in "{field}"',
+    ]
     return RayprepError(f"{shard.label}: {causes[0]}\n{shard.advice or remedy}")
 
 

@@ -1,0 +1,121 @@
+"""Tokenizing as a stage of the user's own Ray Data pipeline, which adds a column or feeds a stream."""
+
+import pickle
+import uuid
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+
+from rayprep.documents import Documents, Tally, offsets_of
+from rayprep.errors import RayprepError, warn
+from rayprep.records.id_masks import MASK_FIELD
+from rayprep.records.ids import IDS_FIELD
+from rayprep.records.processor import ChunkProcessor, TokenizedChunk
+from rayprep.work.ray import compat
+from rayprep.work.ray.actor import use_one_thread
+from rayprep.work.ray.datasets import LABEL, TablesShard, in_order, tables_of
+from rayprep.work.ray.monitor import tagged, watchdog
+from rayprep.work.ray.session import cluster_cpus, skip_restart_warning, stream_workers
+
+
+def add_tokens(dataset: ray.data.Dataset, processor: ChunkProcessor, workers: int | None) -> ray.data.Dataset:
+    """Add the stage, leaving some CPUs for the other stages. With only one or two CPUs, it reserves none."""
+    dataset, cpus = _limited(dataset, processor), cluster_cpus()
+    skip_restart_warning()
+    if cpus in (1, 2):
+        pool = ray.data.ActorPoolStrategy(size=min(workers or cpus, cpus))
+        return _with_stage(dataset, Tokenize, processor, pool, num_cpus=0)
+    first = max(min(cpus * 3 // 4, workers or cpus), 1)
+    pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=first, max_size=workers)
+    return _with_stage(dataset, Tokenize, processor, pool, num_cpus=1)
+
+
+def documents_of(
+    dataset: ray.data.Dataset, processor: ChunkProcessor, workers: int | None
+) -> Generator[tuple[Documents, Tally]]:
+    """Run the pipeline, and yield its documents in order. With 0 `workers`, this process encodes them."""
+    dataset = in_order(_limited(dataset, processor))
+    compat.disable_no_progress_timeout(dataset)  # A trainer may pause for any time.
+    if workers == 0:
+        with closing(tables_of(dataset)) as tables:
+            for chunk in processor.chunks(TablesShard(lambda: tables)):
+                yield chunk.documents, chunk.tally
+        return
+    tag, pool = uuid.uuid4().hex, ray.data.ActorPoolStrategy(size=stream_workers(workers))
+    encoded = _with_stage(dataset, tagged(Encode, tag), processor, pool, num_cpus=0)
+    with (
+        watchdog(tag, lambda it: f"a worker of the stream on {it.host}"),
+        closing(tables_of(encoded)) as tables,
+    ):
+        for table in tables:
+            for outcome in map(pickle.loads, table["outcome"].to_pylist()):
+                if isinstance(outcome, RayprepError):
+                    raise outcome
+                yield outcome
+
+
+class Stage:
+    def __init__(self, processor: ChunkProcessor) -> None:
+        use_one_thread()
+        self._processor = processor
+
+    def _chunks(self, table: Any) -> Iterator[TokenizedChunk]:
+        name = f"{table.num_rows} {table.nbytes}"  # The name decides which documents are audited.
+        return self._processor.chunks(TablesShard(lambda: [table], name, f"a block of {LABEL},"))
+
+
+class Tokenize(Stage):
+    def __call__(self, table: Any) -> Any:
+        documents = []
+        for chunk in self._chunks(table):
+            documents.append(chunk.documents)
+            for message in chunk.tally.warnings:  # A stage has no summary. Python shows each text once.
+                warn(message)
+        columns = {IDS_FIELD: _lists([(part.ids, part.lengths) for part in documents], np.int32)}
+        if self._processor.encoder.kind.has_masks:
+            columns[MASK_FIELD] = _lists([(part.mask, part.lengths) for part in documents], np.int8)
+        table = table.drop_columns([name for name in columns if name in table.column_names])
+        for name, column in columns.items():
+            table = table.append_column(name, column)
+        return table
+
+
+class Encode(Stage):
+    """Returns only tokens and tallies. A user's error is returned too, since Ray would wrap and log it."""
+
+    def __call__(self, table: Any) -> Any:
+        try:
+            outcomes: list[Any] = [(chunk.documents, chunk.tally) for chunk in self._chunks(table)]
+        except RayprepError as error:
+            outcomes = [error]
+        return pa.table({"outcome": pa.array(map(pickle.dumps, outcomes), pa.large_binary())})
+
+
+def _limited(dataset: ray.data.Dataset, processor: ChunkProcessor) -> ray.data.Dataset:
+    """Apply `limit`. A pipeline counts as one shard."""
+    limit = processor.read_options.limit
+    return in_order(dataset).limit(limit) if limit else dataset
+
+
+def _with_stage(
+    dataset: ray.data.Dataset, stage: type, processor: ChunkProcessor, pool: Any, *, num_cpus: int
+) -> ray.data.Dataset:
+    return dataset.map_batches(
+        stage,
+        fn_constructor_args=(processor,),
+        batch_size=None,
+        batch_format="pyarrow",
+        num_cpus=num_cpus,
+        compute=pool,
+    )
+
+
+def _lists(parts: list[tuple[Any, Any]], dtype: Any) -> Any:
+    arrays = [
+        pa.LargeListArray.from_arrays(offsets_of(lengths), flat.astype(dtype)) for flat, lengths in parts
+    ]
+    return pa.chunked_array(arrays, pa.large_list(pa.from_numpy_dtype(dtype)))
