@@ -64,7 +64,7 @@ def encoding_options(options: RecordOptions) -> EncodingOptions:
 
 def make_filters(options: RecordOptions, keep: tuple[str, ...], fingerprint: str | None) -> Filters | None:
     """Return None if there is nothing to filter, so that such a run takes no extra step."""
-    where, template, transform = _condition(options), _template(options), None
+    where, template, transform = _condition(options.where), _template(options.text_template), None
     fields, optional = _encoder_fields(options)
     if options.transform is not None:
         main_fields = tuple(dict.fromkeys((*(template.fields if template else ()), *fields, *optional)))
@@ -163,7 +163,7 @@ def _prompt_parts(options: RecordOptions) -> tuple[str, ...]:
 
 def _neighbours(options: RecordOptions, names: tuple[str, ...]) -> tuple[str, ...]:
     """Return where these fields may be in a record, unless an option already says what becomes of them."""
-    template = _template(options)
+    template = _template(options.text_template)
     main = (
         options.ids_field or options.messages_field or options.prompt_field or options.completion_field or ""
     )
@@ -179,27 +179,23 @@ def _ignored_fields(options: RecordOptions) -> list[str]:
 
 
 def _filter_fields(options: RecordOptions) -> list[str]:
-    expressions = filter(None, [_template(options), _condition(options)])
+    expressions = filter(None, [_template(options.text_template), _condition(options.where)])
     return [*(name for parsed in expressions for name in parsed.fields), *(options.transform_fields or ())]
 
 
-def _condition(options: RecordOptions) -> "Condition | None":
-    return None if options.where is None else _compiled_condition(options.where)
-
-
-def _template(options: RecordOptions) -> "TextTemplate | None":
-    return None if options.text_template is None else _compiled_template(options.text_template)
-
-
 @functools.lru_cache(maxsize=1)  # Setting up a run asks for it many times, and it may be long.
-def _compiled_condition(source: str) -> "Condition":
+def _condition(source: str | None) -> "Condition | None":
+    if source is None:
+        return None
     from rayprep.records.expressions.condition import Condition  # Jinja is slow to import.
 
     return Condition(source)
 
 
 @functools.lru_cache(maxsize=1)
-def _compiled_template(source: str) -> "TextTemplate":
+def _template(source: str | None) -> "TextTemplate | None":
+    if source is None:
+        return None
     from rayprep.records.expressions.template import TextTemplate
 
     return TextTemplate(source)

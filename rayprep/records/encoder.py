@@ -35,7 +35,7 @@ class EncodedRecords:
     dropped: dict[int, str] = field(default_factory=dict)
     """The reason for each record that is left out on purpose. The caller empties their documents."""
     warnings: dict[str, list[int]] = field(default_factory=dict)
-    """For each warning, the records that are kept but look wrong."""
+    """For each warning, the records that are kept but look wrong. The run adds the count and first place."""
     texts: Sequence[str] = ()
     """The text of each record, if there was text. The caller takes the dropped ones out of `num_bytes`."""
 

@@ -286,12 +286,13 @@ def _has(path: NamedPath, as_read: Chunk, transformed: Chunk) -> bool:
 def _tally(chunk: Chunk, encoded: EncodedRecords, documents: Documents) -> Tally:
     dropped = Counter(reason for position, reason in encoded.dropped.items() if position not in encoded.bad)
     dropped_texts = [encoded.texts[position] for position in encoded.dropped] if encoded.texts else []
-    warnings = chunk.warnings | encoded.warnings
     return msgspec.structs.replace(
         Tally.of(documents),
         num_bytes=encoded.num_bytes - sum(len(text.encode()) for text in dropped_texts),
         num_empty=int((documents.lengths == 0).sum()) - len(encoded.bad) - dropped.total(),
         num_skipped=len(encoded.bad),
         dropped=dict(dropped),
-        warnings={message: Occurrences(len(found), min(found)) for message, found in warnings.items()},
+        warnings={
+            message: Occurrences(len(found), min(found)) for message, found in encoded.warnings.items()
+        },
     )

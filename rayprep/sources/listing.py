@@ -13,6 +13,7 @@ from rayprep.sources.folders import Folder
 from rayprep.sources.formats import megatron, parse_name
 from rayprep.sources.globs import BRACES, WILDCARD, Pattern, alternatives, glob_like, matches, rests
 from rayprep.storage import STATE, Entry, Location, concurrently
+from rayprep.terminal import plural, printable, some
 
 _NOT_DATA = re.compile(
     r"""
@@ -28,9 +29,7 @@ _NOT_DATA_FOLDER = re.compile(
     "_temporary|_delta_log|_spark_metadata|__MACOSX|__pycache__"
     r"|(GPT|BERT|T5)\w*Dataset_indices"  # Megatron caches its order of samples beside the data.
 )
-_UNSUPPORTED = re.compile(r"\.(lance|orc|avro|mds|xlsx?|pdf|docx|zip|7z|tgz|tar|tar\.\w+)$", re.IGNORECASE)
 _INSIDE_A_TABLE = re.compile(r".+=.*|data|snapshots")
-CONVERT = "unpack any archives, and convert other files to a format that rayprep reads, such as Parquet"
 NAME_THE_FORMAT = "for files whose suffix names no format, name one with `format`"
 BIN, IDX = ".bin", ".idx"
 
@@ -174,7 +173,8 @@ class Lister:
         )
         raise RayprepError(
             f"{source} holds no input (ignored: {ignored[0]}{' and others' * (len(ignored) > 1)}); "
-            + (CONVERT if any(map(_UNSUPPORTED.search, ignored)) else NAME_THE_FORMAT)
+            "unpack any archives, and convert other files to a format that rayprep reads, such as Parquet; "
+            + NAME_THE_FORMAT
             + f". Megatron's format needs both a {BIN} and an {IDX} of the same name" * bool(prefixes)
         )
 
@@ -228,6 +228,12 @@ class Lister:
 
     def _is_half(self, name: str) -> bool:
         return self.format in (None, megatron.NAME) and name.endswith((BIN, IDX))
+
+
+def about_files(names: list[str], sentence: str) -> list[str]:
+    """Return a warning that counts these files and names a few, if there are any."""
+    shown = printable(some(names, 3), keep="")
+    return [f"{sentence} ({plural(len(names), 'file')}: {shown})."] if names else []
 
 
 def files_below(files: list[Found], swept: Collection[Folder] = ()) -> dict[Folder, dict[str, Found]]:

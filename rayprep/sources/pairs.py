@@ -7,10 +7,9 @@ from rayprep.errors import require
 from rayprep.sources.folders import Folder
 from rayprep.sources.formats import parse_name
 from rayprep.sources.globs import quoted
-from rayprep.sources.listing import BIN, IDX, NAME_THE_FORMAT, Found, Prefix
+from rayprep.sources.listing import BIN, IDX, NAME_THE_FORMAT, Found, Prefix, about_files
 from rayprep.sources.series import incomplete
 from rayprep.storage import concurrently
-from rayprep.terminal import plural, printable, some
 
 # A corpus of rayprep's has these beside a pair.
 MASK, KEPT = ".mask", ".parquet"
@@ -29,8 +28,10 @@ def find_pairs(prefixes: list[Prefix], whole: Collection[Folder]) -> tuple[list[
         raise incomplete(pairs[0].root.rstrip("/"), missing, pairs[0])
     kept = [prefix.relative + KEPT for prefix, (_, has_columns) in examined if has_columns]
     warnings = [
-        *_about([it.relative for it in lone], "A .bin without its .idx, or the reverse, is ignored"),
-        *_about(kept, "Only the ids of Megatron's files are read, and not the Parquet files beside them"),
+        *about_files([it.relative for it in lone], "A .bin without its .idx, or the reverse, is ignored"),
+        *about_files(
+            kept, "Only the ids of Megatron's files are read, and not the Parquet files beside them"
+        ),
     ]
     return pairs, warnings
 
@@ -53,7 +54,7 @@ def passed_over(prefixes: Iterable[Prefix], files: list[Found], whole: Collectio
             f"{pairs[0].location(BIN)} holds Megatron's ids, and is too large to come from the text beside "
             f'it. To read the ids, give `format="megatron"`; for the text, give {quoted([files[0].glob])}',
         )
-    sentences = _about(
+    sentences = about_files(
         [prefix.relative + BIN for prefix in pairs],
         "Megatron's files are ignored, because other input lies beside them",
     )
@@ -77,7 +78,3 @@ def _examine(prefix: Prefix) -> tuple[Found | None, bool]:
     )
     found = Found(prefix.relative + BIN, location, prefix.folder, tokens, prefix.is_named, index)
     return found, prefix.entry(KEPT) is not None
-
-
-def _about(names: list[str], text: str) -> list[str]:
-    return [f"{text} ({plural(len(names), 'file')}: {printable(some(names, 3), keep='')})."] if names else []

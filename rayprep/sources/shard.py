@@ -127,12 +127,6 @@ class Chunk:
     """This chunk's share of the shard's `size`, for the progress bar."""
     bad: dict[int, str] = field(default_factory=dict)
     """The cause for each record that could not be read, by its position in the chunk."""
-    warnings: dict[str, list[int]] = field(default_factory=dict)
-    """For each warning, the positions of the records that were read but look wrong.
-
-    A warning is one or two sentences with the remedy. It names no file and no line, since the run adds
-    the count and the first place.
-    """
     has_only_text: bool = False
     """Whether the format has no types, as in CSV, where a null is written as an empty cell."""
 

@@ -12,7 +12,6 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,7 +53,8 @@ TIKTOKEN = Format(
 SENTENCEPIECE = Format(
     rb"(?s)\n.\n.*?\x15",  # the first piece and its score, in Protocol Buffers
     "a SentencePiece model",
-    _GIVE_FOLDER.format("this file", "LlamaTokenizer"),
+    _GIVE_FOLDER.format("this file", "LlamaTokenizer")
+    + ". It also needs `pip install sentencepiece protobuf`",
 )
 TEKKEN = Format(rb'(?s)\s*\{.*"default_vocab_size"', "a vocabulary in Mistral's Tekken format", _GIVE_JSON)
 FORMATS = [
@@ -175,11 +175,7 @@ def _diagnose(path: Path) -> str | None:
     if not found:
         return None
     format = min(found, key=FORMATS.index)
-    remedy = format.remedy
-    if format is SENTENCEPIECE and (packages := _missing_for_sentencepiece()):
-        install = f"To read it, run `pip install {packages}`"
-        remedy = install if (path / "tokenizer_config.json").exists() else f"{remedy}. {install}"
-    return f"{found[format].name} is {format.description}. {remedy}."
+    return f"{found[format].name} is {format.description}. {format.remedy}."
 
 
 def _converted_from(tokenizer: Any) -> Format | None:
@@ -215,14 +211,6 @@ def _format_of(file: Path) -> Format | None:
     except OSError:
         return None
     return next((format for format in FORMATS if re.match(format.start, start)), None)
-
-
-def _missing_for_sentencepiece() -> str:
-    installed = {
-        "sentencepiece": find_spec("sentencepiece"),
-        "protobuf": find_spec("google") and find_spec("google.protobuf"),
-    }
-    return " ".join(package for package, spec in installed.items() if not spec)
 
 
 def _noting_doubts(load: Callable[[], Any]) -> Any:

@@ -183,7 +183,7 @@ def test_columns_names_the_cells_of_a_file_without_a_header(tmp_path, delimiter,
 
 def test_a_file_without_a_header_is_refused_with_columns_that_read_it(tmp_path):
     path = write(tmp_path / "a.csv", "7,What is this?,x\n8,And this?,y\n")
-    with pytest.raises(RayprepError, match=r'looks like a row.*`columns="column1,text,column3"`') as error:
+    with pytest.raises(RayprepError, match=r"If the file has no header, .* with `columns`") as error:
         chunks(path)
     assert "text_field" not in str(error.value)
     assert column(path, columns=("column1", "text", "column3")) == ["What is this?", "And this?"]

@@ -56,7 +56,7 @@ def _without_optional_packages(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "write", "message"),
     [
-        ("tokenizer.model", write_sentencepiece, "SentencePiece.*config.json.*`pip install sentencepiece`"),
+        ("tokenizer.model", write_sentencepiece, "SentencePiece.*config.json.*`pip install sentencepiece"),
         ("spiece.model", write_sentencepiece, "SentencePiece"),
         ("tokenizer.model.v3", write_sentencepiece, "SentencePiece"),
         ("tokenizer.model", write_tiktoken, "tiktoken vocabulary.*tokenizer.json"),
@@ -109,7 +109,7 @@ def test_a_hub_model_that_has_only_a_sentencepiece_model(tmp_path, monkeypatch):
     write_sentencepiece(snapshot / "tokenizer.model")
     write_config(snapshot, "LlamaTokenizer")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    with pytest.raises(rayprep.RayprepError, match=r"model\. To read it, run `pip install sentencepiece`\.$"):
+    with pytest.raises(rayprep.RayprepError, match=r"SentencePiece.*`pip install sentencepiece"):
         load_tokenizer("someone/model")
 
 

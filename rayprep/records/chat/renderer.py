@@ -1,7 +1,6 @@
 """Load a tokenizer's chat templates, check them before any work starts, and render conversations."""
 
 import contextlib
-import difflib
 import itertools
 import json
 import os
@@ -15,7 +14,7 @@ import jinja2
 import xxhash
 
 from rayprep.errors import RayprepError, require
-from rayprep.options import PathLike
+from rayprep.options import RESERVED_VARIABLES, PathLike
 from rayprep.records.chat.completeness import Incomplete, Study
 from rayprep.records.chat.learning import learn_format
 from rayprep.records.chat.loss_mask import MaskError
@@ -231,10 +230,11 @@ def load_renderer(
     except BadConversation as error:
         raise RayprepError(f"not even a question and its answer can be rendered; {error}") from error
     for name in renderer.unused(variables):
-        close = difflib.get_close_matches(name, [n for own in templates for n in own.variable_names], 1)
-        remedy = f'did you mean "{close[0]}"?' if close else "leave it out"
+        used = {it for own in templates for it in own.variable_names}
+        found = ", ".join(sorted(used - RESERVED_VARIABLES - tokenizer.named_tokens.keys())) or "none"
         raise RayprepError(
-            f'`template_kwargs` sets "{name[:40]}", which the chat template does not use; {remedy}'
+            f'`template_kwargs` sets "{name[:40]}", which the chat template does not use (it uses: {found}); '
+            "correct the name, or leave it out"
         )
     return renderer
 

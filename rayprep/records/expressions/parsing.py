@@ -3,9 +3,7 @@
 Limits on its length and depth keep the time and the stack that it takes in proportion to its length.
 """
 
-import difflib
 import itertools
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,18 +19,7 @@ from rayprep.records.plain import NamedPath
 
 RECORD = "record"
 TEST_FOR_NULL = "to test for a null, write `x is none` or `x is not none`"
-QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
-SLIPS = {
-    r"(?i)\bis\s+(not\s+)?null\b": TEST_FOR_NULL,
-    r"(?<![=!<>])=(?!=)|===": "compare with ==, as in `lang == 'en'`",
-    r"\b(AND|OR|NOT|IN|IS)\b|&|\|\||!(?!=)": "write `and`, `or`, `not`, `in` and `is` as words in lower case",
-    r"<>": "write != in place of <>",
-    r"(?i)\bi?like\b": "there is no LIKE; write `'word' in title` or `url.startswith('https')`",
-    r"(?i)\bbetween\b": "there is no BETWEEN; write `1 <= score <= 3`",
-    r"\{\{": "write the condition without {{ and }}",
-    r"[‘’“”]": "use straight quotes",
-    r"`|\w\s+(?!(and|or|not|in|is|if|else)\b)\w": "write a field with an odd name as `record['a b']`",
-}
+EXAMPLE = "lang == 'en' and (1 <= score <= 3 or 'word' in title) and record['a b'] is not none"
 
 MAX_CHARACTERS = 1_000_000
 MAX_BRACKETS = 40  # Jinja's parser takes more than a dozen of Python's 1,000 frames for each.
@@ -62,9 +49,8 @@ def parse_condition(source: str) -> Parsed:
         if not parser.stream.eos:
             parser.fail(f"unexpected {parser.stream.current.value!r}")
     except TemplateSyntaxError as error:
-        bare = QUOTED.sub("''", source)
-        advice = [f"; {advice}" for slip, advice in SLIPS.items() if re.search(slip, bare)]
-        raise invalid("where", (error.message or "").rstrip(".") + "".join(advice[:1])) from None
+        cause = (error.message or "").rstrip(".")
+        raise invalid("where", f"{cause}; a condition is written like `{EXAMPLE}`") from None
     tree = nodes.Template([nodes.Output([expression])], lineno=1)
     return _with_fields(tree, "where", "score >= 3")
 
@@ -105,17 +91,13 @@ def _with_fields(tree: nodes.Template, option: str, example: str) -> Parsed:
 
 def _check_names(tree: nodes.Template, option: str) -> None:
     """Jinja would find some of these mistakes only at the first record that reaches them."""
-
-    def require_known(kind: str, name: str, known: Iterable[str]) -> None:
-        if name not in known:
-            guesses = [f"; did you mean {close}?" for close in difflib.get_close_matches(name, [*known], 1)]
-            advice = f"; {TEST_FOR_NULL}" if name.lower() in ("null", "none") else "".join(guesses)
-            raise invalid(option, f"there is no {kind} {name!r}{advice}")
-
-    for filter in tree.find_all(nodes.Filter):
-        require_known("filter", filter.name, sandbox().filters)
-    for test in tree.find_all(nodes.Test):
-        require_known("test", test.name, sandbox().tests)
+    for node in tree.find_all((nodes.Filter, nodes.Test)):
+        kind, known = (
+            ("test", sandbox().tests) if isinstance(node, nodes.Test) else ("filter", sandbox().filters)
+        )
+        if node.name not in known:
+            names = ", ".join(sorted(filter(str.isidentifier, known)))
+            raise invalid(option, f"there is no {kind} {node.name!r} (there are: {names})")
     if [*meta.find_referenced_templates(tree)]:
         raise invalid(option, "it cannot load other templates")
 

@@ -191,18 +191,8 @@ def _find_header(top: list[Line], usual: str, options: ReadOptions) -> Header | 
     if named := next((line for line in lines if not _missing(line, options)), None):
         cause += f". If line {named.line} is the header, remove the lines above it"
     elif is_data or not {name.lower() for name in names}.intersection(USUAL_NAMES):
-        cause += f". Line {header.line} looks like a row" * is_data
-        cause += f". If the file has no header, name its columns in their order: {_example(header, options)}"
+        cause += ". If the file has no header, name its columns in their order with `columns`"
     raise Unreadable(cause)
-
-
-def _example(row: Header, options: ReadOptions) -> str:
-    """Give an example of `columns`, in which the wanted fields are the row's longest cells."""
-    places = range(len(row.names))
-    longest = sorted(places, key=lambda place: -len(row.names[place]))[: len(options.required)]
-    wanted = dict(zip(sorted(longest), options.required, strict=False))
-    example = ",".join(wanted.get(place, f"column{place + 1}") for place in places)
-    return f'`columns="{example}"`'
 
 
 def _header_or_title(lone: Header, below: Header, usual: str, options: ReadOptions) -> Header:

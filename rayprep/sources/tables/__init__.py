@@ -7,18 +7,17 @@ records. To support another kind, write a function that recognizes its folder an
 from collections.abc import Collection
 from itertools import accumulate
 from operator import truediv
-from typing import NamedTuple
 
 import pyarrow as pa
 
 from rayprep.errors import RayprepError
 from rayprep.sources.folders import Folder
-from rayprep.sources.listing import Found, files_below
+from rayprep.sources.listing import Found, about_files, files_below
 from rayprep.sources.series import incomplete
 from rayprep.sources.tables import lakes
 from rayprep.sources.tables.saved import hub_cache, saved_dataset, streaming_index
 from rayprep.sources.tables.table import Table
-from rayprep.terminal import plural, printable, some
+from rayprep.terminal import printable
 
 # The first to recognize a folder decides, since a Delta table may carry Iceberg's metadata too.
 RECOGNIZERS = (
@@ -38,9 +37,8 @@ MISSING = "are listed in its metadata but missing, so their records are left out
 NOT_LISTED = "its metadata does not list them as current"
 
 
-class Selection(NamedTuple):
-    stale: set[Found]
-    warnings: list[str]
+Selection = tuple[set[Found], list[str]]
+"""The stale files, and the warnings."""
 
 
 def check_tables(files: list[Found], whole: Collection[Folder]) -> Selection:
@@ -56,15 +54,15 @@ def check_tables(files: list[Found], whole: Collection[Folder]) -> Selection:
         members = below.get(folder, {})
         if (members and stale.issuperset(members.values())) or not (table := _recognize(folder)):
             continue
-        selection = _select(folder, table, members)
-        stale |= selection.stale
-        warnings += selection.warnings
+        ignored, notes = _select(folder, table, members)
+        stale |= ignored
+        warnings += notes
         missing = sorted(path for path in table.current - members.keys() if not folder.may_hold(path))
         if needed := [path for path in missing if _is_in(whole, folder, path)]:
             like = next((members[path] for path in members if path in table.current), files[0])
             raise incomplete(f"{folder.location}, {table.kind},", needed, like)
-        warnings += _about(table, missing, MISSING)
-    return Selection(stale, list(dict.fromkeys(warnings)))
+        warnings += about_files(missing, f"Files of {table.kind} {MISSING}")
+    return stale, list(dict.fromkeys(warnings))
 
 
 def _recognize(folder: Folder) -> Table | None:
@@ -83,7 +81,7 @@ def _select(folder: Folder, table: Table, files: dict[str, Found]) -> Selection:
         raise RayprepError(f"{folder.location} is {table.kind}, and {table.problem or doubt}")
     if covered and doubt:
         warning = f"Files of {table.kind} were named and are read as they are, although {doubt}."
-        return Selection(set(), [warning])
+        return set(), [warning]
 
     # A shell's glob names a folder's current files together with the stale ones. Any other list of names is
     # the user's own choice, such as an earlier version of the table.
@@ -95,14 +93,10 @@ def _select(folder: Folder, table: Table, files: dict[str, Found]) -> Selection:
     old_data = [path for path in ignored if not path.endswith(("index.json", ".metadata.json"))]
     warnings = [
         *filter(None, [table.warning]),
-        *_about(
-            table,
-            sorted(chosen),
-            f"were named and are read, although {NOT_LISTED}",
-        ),
-        *_about(table, old_data, f"are ignored, because {NOT_LISTED}"),
+        *about_files(sorted(chosen), f"Files of {table.kind} were named and are read, although {NOT_LISTED}"),
+        *about_files(old_data, f"Files of {table.kind} are ignored, because {NOT_LISTED}"),
     ]
-    return Selection({files[path] for path in ignored}, warnings)
+    return {files[path] for path in ignored}, warnings
 
 
 def _are_chosen(files: list[Found]) -> bool:
@@ -114,8 +108,3 @@ def _are_chosen(files: list[Found]) -> bool:
 
 def _is_in(whole: Collection[Folder], folder: Folder, path: str) -> bool:
     return any(it in whole for it in accumulate(path.split("/")[:-1], truediv, initial=folder))
-
-
-def _about(table: Table, paths: list[str], sentence: str) -> list[str]:
-    names = printable(some(paths, 3), keep="")
-    return [f"Files of {table.kind} {sentence} ({plural(len(paths), 'file')}: {names})."] if paths else []

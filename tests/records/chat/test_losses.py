@@ -218,10 +218,7 @@ def test_a_template_that_needs_reasoning_in_every_reply(lacks_reasoning, takes_n
 
 
 def test_a_variable_that_the_template_does_not_use():
-    assert (
-        'did you mean "enable_thinking"?'
-        in ours("qwen3", HELLO, template_kwargs='{"enable_thinkng": 0}').refusal
-    )
+    assert ", enable_thinking, " in ours("qwen3", HELLO, template_kwargs='{"enable_thinkng": 0}').refusal
     assert "does not use" in ours("qwen3", HELLO, template_kwargs='{"message": 0}').refusal
     columns = {"messages": [HELLO], "chat_template_kwargs": [{"instructions": "Be brief."}]}
     assert 'sets "instructions", which' in outcome_of("qwen3", columns).refusal
