@@ -26,7 +26,6 @@ from rayprep.commands.tokenize.job import RunTotals, TokenizeJob
 from rayprep.corpus.counts import SparseCounts
 from rayprep.corpus.folder import Receipt
 from rayprep.documents import Tally
-from rayprep.work import tasks as work_tasks
 from rayprep.work.progress import Progress
 from rayprep.work.publishing import Outcome, merge_counts
 from rayprep.work.ray import compat
@@ -35,7 +34,7 @@ from rayprep.work.ray.monitor import CHECK_SECONDS, PoolMonitor
 from rayprep.work.ray.pool import Pool, beat_seconds
 from rayprep.work.ray.session import connected
 from rayprep.work.runner import Worker
-from rayprep.work.tasks import Task
+from rayprep.work.tasks import BLOCK_BYTES, MAX_BLOCKS, TASK_OVERHEAD_BYTES, Task
 
 TOKENIZER = "openai-community/gpt2"
 VOCAB_SIZE = 50_257
@@ -74,7 +73,7 @@ def dispatch(num_tasks: int, pool: Pool) -> float:
         for outcome in pool.run(IdleWorker(), list(tasks.values()), Progress()):
             totals.add(tasks[outcome.receipt.name], outcome)
 
-    with mock.patch.object(work_tasks, "MAX_BLOCKS", NUM_BLOCKS):
+    with mock.patch("rayprep.work.tasks.MAX_BLOCKS", NUM_BLOCKS):
         seconds = cpu_seconds(run)
     assert totals.per_id[0] == num_tasks
     return seconds
@@ -139,7 +138,7 @@ class Costs:
         """Return the number of cores at which the driver's work takes as long as the workers' does."""
         work = num_shards * shard_bytes / WORKER_BYTES_PER_SECOND
         for cores in range(100, num_shards, 100):
-            num_blocks = min(num_shards, max(work_tasks.MAX_BLOCKS, 4 * cores))
+            num_blocks = min(num_shards, max(MAX_BLOCKS, 4 * cores))
             watching = cores * (self.poll / beat_seconds(cores) + self.check / CHECK_SECONDS)
             if num_blocks * self.block + num_shards * self.shard > work / cores * (1 - watching):
                 return cores - 100
@@ -163,9 +162,7 @@ def main() -> None:
     print(f"A poll of {NUM_WORKERS:,} workers: {poll * NUM_WORKERS * 1e3:.0f} ms, every {every:g} s")
     print(f"The watchdog's check of them: {check * NUM_WORKERS * 1e3:.0f} ms")
     # The run's cost includes its own blocks. Its receipts were tiny, so a large receipt's cost is added.
-    num_blocks = min(
-        work_tasks.MAX_BLOCKS, num_shards * work_tasks.TASK_OVERHEAD_BYTES // work_tasks.BLOCK_BYTES
-    )
+    num_blocks = min(MAX_BLOCKS, num_shards * TASK_OVERHEAD_BYTES // BLOCK_BYTES)
     costs = Costs(block, (first - num_blocks * block) / num_shards + task, poll, check)
     for num_shards, megabytes in product((10_000, 100_000), (64, 256, 1000)):
         cores = costs.most_cores(num_shards, megabytes * 1e6)

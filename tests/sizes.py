@@ -17,3 +17,17 @@ def cut_up(patch, *, part_bytes, chunk_bytes=1 << 20):
         "rayprep.commands.tokenize.job.balanced_tasks",
         lambda shards, *_: [task for shard in shards for task in tasks.split(shard, part_bytes)],
     )
+
+
+def small_parts(patch, part_bytes):
+    """Let a job cut its files into parts of this size."""
+    patch.setattr(tasks, "MIN_PART_BYTES", part_bytes)
+
+
+def small_stream_parts(patch, part_bytes):
+    patch.setattr("rayprep.commands.stream.input.PART_BYTES", part_bytes)
+
+
+def small_scans(patch, chunk_tokens):
+    """Let a job read a corpus in chunks of this size."""
+    patch.setattr("rayprep.corpus.scanner.CHUNK_TOKENS", chunk_tokens)

@@ -20,6 +20,7 @@ from rayprep.work.ray.session import connected
 from rayprep.work.running import running_address
 from tests.cluster.nodes import IMPATIENT, ROOT, SHARDS, running
 from tests.s3 import CLIENT, KEYS
+from tests.sizes import small_parts
 from tests.texts import command, contents, write_jsonl
 from tests.tokenizers_used import GPT2
 from tests.waiting import wait_for
@@ -179,7 +180,7 @@ def test_s3_to_s3_with_a_kill_and_a_resume(cluster, store, prefix, local, tmp_pa
 
 
 def test_shards_on_s3_are_cut_for_the_workers_to_come(cluster, store, prefix, local, monkeypatch):
-    monkeypatch.setattr("rayprep.work.tasks.MIN_PART_BYTES", 20_000)
+    small_parts(monkeypatch, 20_000)
     store.upload(local.text, f"{prefix}/text")
 
     tokenize(cluster, f"{prefix}/text", f"{prefix}/tokens", workers=16)

@@ -5,6 +5,7 @@ import pytest
 import rayprep
 from rayprep import DamagedCorpusError
 from tests.commands.export.exporting import names_in
+from tests.sizes import small_scans
 from tests.texts import contents, write_jsonl
 from tests.tiny import flip, tokenize
 
@@ -46,7 +47,7 @@ def stored(tmp_path, **options):
 
 @pytest.mark.parametrize(("job", "suffix"), [(job, end) for job in JOBS for end in JOBS[job][1].split()])
 def test_a_flipped_bit_names_its_shard(tmp_path, out, monkeypatch, job, suffix):
-    monkeypatch.setattr("rayprep.corpus.scanner.CHUNK_TOKENS", 16)
+    small_scans(monkeypatch, 16)
     corpus = stored(
         tmp_path, **{"prompt_field": "id", "completion_field": "text"} if suffix == ".mask" else {}
     )

@@ -11,6 +11,7 @@ import rayprep
 from rayprep import DamagedCorpusError, Loader, PackedDataset
 from rayprep.corpus.pages import section_of
 from tests.corpora import write_corpus
+from tests.sizes import small_scans
 from tests.texts import contents
 from tests.tiny import documents, flip, tokenize
 
@@ -88,7 +89,7 @@ def delivered(batches, into):
 @pytest.mark.parametrize("reader", READERS)
 @pytest.mark.parametrize(("suffix", "page"), [(".bin", 280), (".mask", 140), (".idx", 3)])
 def test_nothing_from_a_zeroed_page_is_delivered(folder, monkeypatch, reader, suffix, page):
-    monkeypatch.setattr("rayprep.corpus.scanner.CHUNK_TOKENS", 50_000)
+    small_scans(monkeypatch, 50_000)
     expected, found = delivered(READERS[reader](folder), []), []
     zero(folder / f"a{suffix}", page)
     with pytest.raises(DamagedCorpusError, match=f"a{suffix} differs from its checksum"):

@@ -9,7 +9,7 @@ import rayprep
 from rayprep import RayprepError, cli
 from rayprep.work import runner, tasks
 from tests.records.filtering import INPUTS, SAMPLED, as_jsonl, as_parquet, kept_column, kept_positions
-from tests.sizes import cut_up
+from tests.sizes import cut_up, small_stream_parts
 from tests.texts import contents, real_texts, write_jsonl
 from tests.tiny import TINY, count, documents, ids_of, tokenize
 from tests.tokenizers_used import SMOLLM2, auto
@@ -177,7 +177,7 @@ def test_a_trial_of_a_huge_shard_is_not_split_and_needs_no_ray(tmp_path, out, mo
     inputs = write_jsonl(tmp_path / "a.jsonl", texts)
     monkeypatch.setattr(runner, "FAST_JOB_BYTES", tasks.TASK_OVERHEAD_BYTES + 50_000)
     monkeypatch.setattr(runner, "SLOW_JOB_BYTES", runner.FAST_JOB_BYTES)
-    monkeypatch.setattr("rayprep.commands.stream.input.PART_BYTES", 1000)
+    small_stream_parts(monkeypatch, 1000)
     cut_up(monkeypatch, part_bytes=1000)
     corpus = tokenize(inputs, out, limit=3, workers=None)
     assert (documents(corpus), corpus.summary["runner"]) == (ids_of(texts[:3]), "threads")

@@ -14,6 +14,7 @@ from rayprep import RayprepError
 from rayprep.sources.shard import ReadOptions
 from tests.commands.export.exporting import documents_of, random_shards
 from tests.commands.export.megatron_blend import blend
+from tests.sizes import small_parts
 from tests.sources.megatron_files import build, check_cleaning_and_blending
 from tests.sources.reading import POINTER, advised, column, names, shards, write
 from tests.texts import call_command, contents
@@ -138,7 +139,7 @@ def test_a_large_pair_is_split_and_gives_the_same_corpus(tmp_path, monkeypatch):
     assert parts[2].lines_before() == len(found[0]) + len(found[1])
 
     tokenize(prefix, tmp_path / "whole")
-    monkeypatch.setattr("rayprep.work.tasks.MIN_PART_BYTES", 100)
+    small_parts(monkeypatch, 100)
     monkeypatch.setattr("rayprep.work.runner.ThreadRunner.cpus", 2)
     tokenize(prefix, tmp_path / "split", workers=None)
     assert contents(tmp_path / "split") == contents(tmp_path / "whole")
@@ -277,6 +278,6 @@ def test_nothing_of_a_corpus_is_lost_in_silence(tmp_path):
 
 
 def test_actors_read_the_parts_of_a_pair(shared_ray, tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.work.tasks.MIN_PART_BYTES", 100)
+    small_parts(monkeypatch, 100)
     prefix = build(tmp_path / "a", RANDOM, sentence=4)
     assert documents(tokenize(prefix, tmp_path / "out", workers=2)) == RANDOM

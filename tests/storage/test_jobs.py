@@ -16,6 +16,7 @@ from rayprep import RayprepError
 from rayprep.commands.tokenize.worker import ShardWorker
 from rayprep.storage import Location
 from rayprep.work.runner import ThreadRunner
+from tests.sizes import small_parts
 from tests.storage.running import copied, tokenize
 from tests.texts import contents, real_texts, run_command, write_jsonl, write_shards
 from tests.tokenizers_used import GPT2, expected_ids
@@ -43,7 +44,7 @@ def test_each_format_and_odd_names_give_the_local_bytes(place, tmp_path, workers
 
 
 def test_large_files_are_cut_into_parts_and_joined(place, tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.work.tasks.MIN_PART_BYTES", 30_000)
+    small_parts(monkeypatch, 30_000)
     monkeypatch.setattr("rayprep.sources.input_file.SMALL_FILE_BYTES", 0)
     monkeypatch.setattr(ThreadRunner, "cpus", 4)
     records = [{"id": number, "text": text} for number, text in enumerate(real_texts()[:300])]

@@ -15,6 +15,7 @@ import rayprep
 from rayprep import RayprepError
 from rayprep.tokenizer import prepared
 from rayprep.work.runner import SerialRunner, ThreadRunner
+from tests.sizes import small_parts
 from tests.texts import contents, real_texts, write_jsonl
 from tests.tiny import TINY, count, documents, ids_of, tokenize
 from tests.tokenizers_used import T5
@@ -39,7 +40,7 @@ def test_many_threads_on_parts_write_the_bytes_of_one(tmp_path, monkeypatch, opt
     write_jsonl(tmp_path / "in" / "large.jsonl", [*records, {"q": "", "text": 5}])
     serial = tokenize(tmp_path / "in", tmp_path / "serial", on_error="skip", **options)
     monkeypatch.setattr(ThreadRunner, "cpus", 6)
-    monkeypatch.setattr("rayprep.work.tasks.MIN_PART_BYTES", 20_000)
+    small_parts(monkeypatch, 20_000)
     threaded = tokenize(tmp_path / "in", tmp_path / "threads", on_error="skip", workers=None, **options)
     assert contents(threaded.path) == contents(serial.path)
     assert (serial.summary["runner"], threaded.summary["runner"]) == ("serial", "threads")

@@ -1,6 +1,7 @@
 import pytest
 
 from rayprep.commands.blend import copies, drawing, shuffling, sources
+from tests.sizes import small_scans
 
 
 @pytest.fixture
@@ -11,5 +12,5 @@ def _small_tasks(monkeypatch):
     monkeypatch.setattr(drawing, "BUCKET_TICKETS", 16)
     monkeypatch.setattr(shuffling, "MAX_BUCKET_BYTES", 2000)
     monkeypatch.setattr(shuffling, "CHUNK_TOKENS", 100)
-    monkeypatch.setattr("rayprep.corpus.scanner.CHUNK_TOKENS", 100)
+    small_scans(monkeypatch, 100)
     monkeypatch.setattr(copies, "RUN_BYTES", 1000)

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from rayprep import RayprepError
-from rayprep.commands.clean.decontaminate import search as decontaminating
+from rayprep.commands.clean.decontaminate import search
 from tests.commands.clean.cleaning import decontaminate, emptied, lines_of, sentencepiece
 from tests.commands.clean.plain import CHINESE, ENGLISH, ngrams, prose, written
 from tests.sweeps import sweep
@@ -83,9 +83,9 @@ def test_a_benchmark_with_nothing_to_search_for_removes_nothing(corpus_of, out):
 
 @pytest.mark.parametrize("span_documents", [7, 1000])
 def test_boilerplate_is_kept_and_a_real_leak_beside_it_is_not(corpus_of, out, monkeypatch, span_documents):
-    monkeypatch.setattr(decontaminating, "SPAN_DOCUMENTS", span_documents)
-    monkeypatch.setattr(decontaminating, "BATCH_DOCUMENTS", 4)
-    monkeypatch.setattr(decontaminating, "BATCH_HITS", 20)
+    monkeypatch.setattr(search, "SPAN_DOCUMENTS", span_documents)
+    monkeypatch.setattr(search, "BATCH_DOCUMENTS", 4)
+    monkeypatch.setattr(search, "BATCH_HITS", 20)
     licence, task = prose(0, 40), prose(1, 20)
     texts = [around(licence * (n % 2) + task * (n in (8, 51, 99)), n) for n in range(100)]
     corpus = corpus_of(texts)

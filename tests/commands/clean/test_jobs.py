@@ -13,8 +13,6 @@ import pytest
 
 import rayprep
 from rayprep import DamagedCorpusError, RayprepError
-from rayprep.commands.clean.decontaminate import search as decontaminating
-from rayprep.commands.clean.dedup import search as deduplicating
 from rayprep.commands.inspect.removals import explain_removal
 from rayprep.corpus.reader import stored_corpus
 from rayprep.work import exchange
@@ -56,8 +54,8 @@ def clean(request, quiz):
 @pytest.fixture
 def _small_tasks(monkeypatch):
     monkeypatch.setattr(exchange, "SPAN_TOKENS", 15_000)
-    monkeypatch.setattr(deduplicating, "TASK_KEYS", 600)
-    monkeypatch.setattr(decontaminating, "SPAN_DOCUMENTS", 30)
+    monkeypatch.setattr("rayprep.commands.clean.dedup.search.TASK_KEYS", 600)
+    monkeypatch.setattr("rayprep.commands.clean.decontaminate.search.SPAN_DOCUMENTS", 30)
 
 
 def test_the_result_is_an_ordinary_corpus(clean, corpus, out, tmp_path):
@@ -187,7 +185,7 @@ def test_damage_to_the_other_corpus_or_to_a_phases_file_is_noticed(corpus, out, 
         dedup(corpus, tmp_path / "against", against=tmp_path / "other")
 
     with monkeypatch.context() as patch:
-        patch.setattr(deduplicating, "candidates", None)
+        patch.setattr("rayprep.commands.clean.dedup.search.candidates", None)
         with pytest.raises(TypeError):
             dedup(corpus, out)
     flip(next(out.rglob("*-sign-0.records")))

@@ -9,11 +9,10 @@ import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rayprep.commands.clean import words as vocabulary
 from rayprep.commands.clean.dedup.minhash import signatures_of
 from rayprep.commands.clean.dedup.similarity import run_hashes
 from rayprep.commands.clean.hashing import RunHasher
-from rayprep.commands.clean.words import words_in
+from rayprep.commands.clean.words import Vocabulary, words_in
 from rayprep.documents import Documents
 from rayprep.tokenizer.spans import token_bytes
 from tests.commands.clean import plain
@@ -42,7 +41,7 @@ TEXTS = st.lists(st.lists(st.sampled_from(PIECES[:-1]), max_size=30).map("".join
 def loaded(name):
     tokenizer = sentencepiece() if name == "sentencepiece" else auto(name)
     tokens = token_bytes(tokenizer.backend_tokenizer, len(tokenizer))
-    return tokenizer, vocabulary.Vocabulary(tokens)
+    return tokenizer, Vocabulary(tokens)
 
 
 def assert_words_are_those_of_the_text(name, rows):

@@ -11,6 +11,7 @@ from rayprep.commands.export.api import FORMATS, export_of
 from rayprep.storage import Location
 from tests.commands.export.exporting import export, names_in, random_shards
 from tests.corpora import write_corpus
+from tests.sizes import small_scans
 from tests.storing import store
 
 
@@ -78,7 +79,7 @@ def test_kept_columns_of_clashing_types_are_refused(tmp_path, to):
 
 @pytest.mark.parametrize("to", FORMATS)
 def test_a_shard_is_never_held_whole(tmp_path, monkeypatch, to):
-    monkeypatch.setattr("rayprep.corpus.scanner.CHUNK_TOKENS", 50_000)
+    small_scans(monkeypatch, 50_000)
     corpus = write_corpus(tmp_path / "c", [list(np.ones((100, 40_000), np.uint16))])
     export(corpus, tmp_path / "warm", to)  # imports take memory too
     tracemalloc.start()

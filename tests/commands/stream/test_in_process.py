@@ -13,6 +13,7 @@ from rayprep import RayprepError
 from tests.commands.stream.expected import assert_batches, batches
 from tests.corpora import write_corpus
 from tests.packing import reference
+from tests.sizes import small_scans, small_stream_parts
 from tests.texts import write_jsonl, write_shards
 from tests.tiny import TINY
 from tests.tokenizers_used import SMOLLM2, auto, expected_ids
@@ -25,7 +26,7 @@ def stream(source, **options):
 @pytest.mark.parametrize("seed", range(40))
 def test_each_rank_gets_the_stored_rows_from_any_batch_on(tmp_path, monkeypatch, seed):
     random = Random(seed)
-    monkeypatch.setattr("rayprep.corpus.scanner.CHUNK_TOKENS", random.randint(1, 60))
+    small_scans(monkeypatch, random.randint(1, 60))
     documents, cut = reference.random_documents(random, random.randint(0, 45), 20), random.randint(0, 15)
     corpus = write_corpus(tmp_path, [documents[:cut], documents[cut:20], documents[20:]])
     seq_len, size, world = random.randint(1, 12), random.randint(1, 3), random.randint(1, 3)
@@ -48,7 +49,7 @@ def test_each_rank_gets_the_stored_rows_from_any_batch_on(tmp_path, monkeypatch,
 
 
 def test_files_give_the_batches_of_their_corpus(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.commands.stream.input.PART_BYTES", 5000)
+    small_stream_parts(monkeypatch, 5000)
     texts = write_shards(tmp_path / "in", per_shard=10)
     (tmp_path / "in/counts.npy").touch()  # as `count --save` may leave it
     expected = batches(expected_ids(TINY, texts), 64, 2)

@@ -16,6 +16,7 @@ import rayprep
 from rayprep import RayprepError
 from tests.commands.stream.expected import EOS, assert_batches, batches
 from tests.corpora import write_corpus
+from tests.sizes import small_stream_parts
 from tests.texts import real_texts, write_shards
 from tests.tokenizers_used import GPT2, expected_ids
 from tests.waiting import wait_for
@@ -35,7 +36,7 @@ def ends_with_no_actors(shared_ray):
 
 
 def test_one_worker_reads_files_in_parts_from_a_given_batch(ends_with_no_actors, tmp_path, monkeypatch):
-    monkeypatch.setattr("rayprep.commands.stream.input.PART_BYTES", 10_000)
+    small_stream_parts(monkeypatch, 10_000)
     ids = expected_ids(GPT2, write_shards(tmp_path))
     stream = rayprep.stream(tmp_path, tokenizer=GPT2, seq_len=64, batch_size=4, start_batch=5, workers=1)
     assert_batches(stream, batches(ids, 64, 4, pad_id=EOS)[5:])

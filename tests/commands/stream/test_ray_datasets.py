@@ -12,6 +12,7 @@ import ray.data
 import rayprep
 from rayprep import RayprepError
 from tests.commands.stream.expected import EOS, assert_batches, batches
+from tests.sizes import small_parts
 from tests.texts import real_texts
 from tests.tokenizers_used import GPT2, expected_ids
 
@@ -85,7 +86,7 @@ def test_an_error_that_is_kept_holds_no_pipeline_open(shared_ray, monkeypatch, o
 
 def test_tokenize_cuts_a_dataset_by_rows_and_resumes_under_a_fingerprint(shared_ray, tmp_path, monkeypatch):
     monkeypatch.setattr("rayprep.work.ray.datasets.SHARD_ROWS", 20)
-    monkeypatch.setattr("rayprep.work.tasks.MIN_PART_BYTES", 1000)
+    small_parts(monkeypatch, 1000)
     options = {"tokenizer": GPT2, "keep": "id", "fingerprint": "first"}
     corpus = rayprep.tokenize(read_texts(), tmp_path, **options)
     assert [ids.tolist() for ids in corpus] == expected_ids(GPT2, TEXTS)

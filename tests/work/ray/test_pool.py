@@ -10,13 +10,13 @@ import ray
 import ray.data
 
 import rayprep
-from rayprep.work import tasks
 from rayprep.work.progress import Progress
 from rayprep.work.ray.pool import Pool
 from rayprep.work.runner import Worker
 from rayprep.work.tasks import Task
 from tests import tiny
 from tests.commands.stream.expected import EOS, assert_batches, batches
+from tests.sizes import small_parts
 from tests.texts import contents, real_texts, write_jsonl, write_shards
 from tests.tokenizers_used import GPT2, expected_ids
 from tests.waiting import wait_for
@@ -34,7 +34,7 @@ def test_a_folder_with_an_ideographic_space_in_its_name_is_read(tmp_path):
 
 
 def test_the_bytes_do_not_depend_on_the_workers(tmp_path, monkeypatch):
-    monkeypatch.setattr(tasks, "MIN_PART_BYTES", 50_000)
+    small_parts(monkeypatch, 50_000)
     texts = write_shards(tmp_path / "in")
     write_jsonl(tmp_path / "in" / "very" / "large.jsonl", real_texts())
     for workers in 0, 1, 2:
