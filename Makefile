@@ -11,7 +11,7 @@ OLDEST_RAY_TESTS ?= $(addprefix tests/work/ray/,test_compat.py test_pool.py test
 # One process for each core. A file's tests stay in one process, so its cluster or server starts only once.
 PYTEST := $(BIN)/python -m pytest -n auto --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo check test test-oldest-ray lint bench setup oldest-ray-setup bench-setup
+.PHONY: generated demo check test test-oldest-ray lint bench setup oldest-ray-setup bench-setup
 
 demo: .venv/installed
 	$(BIN)/python jobs/demo.py .demo
@@ -83,3 +83,7 @@ MINHASH_PACKAGES := blis==1.3.4 catalogue==2.0.10 cloudpathlib==0.26.0 confectio
 .venv/minhash/installed: .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(@D) $(MINHASH_PACKAGES)
 	@touch $@
+
+# The type stub and the reference follow from the source. A test fails if they are out of date.
+generated: setup
+	$(BIN)/python -m tools.generate

@@ -4,37 +4,12 @@ The names below are the public interface. Every module inside the package is pri
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rayprep.errors import RayprepError, RayprepWarning
 from rayprep.version import __version__ as __version__
 
-if TYPE_CHECKING:
-    from rayprep.commands.blend.api import blend as blend
-    from rayprep.commands.clean.api import decontaminate as decontaminate
-    from rayprep.commands.clean.api import dedup as dedup
-    from rayprep.commands.export.api import export as export
-    from rayprep.commands.export.api import pack as pack
-    from rayprep.commands.inspect.report import report as report
-    from rayprep.commands.inspect.verify import verify as verify
-    from rayprep.commands.stream.api import stream as stream
-    from rayprep.commands.stream.stream import Stream as Stream
-    from rayprep.commands.tokenize.api import count as count
-    from rayprep.commands.tokenize.api import tokenize as tokenize
-    from rayprep.commands.tokenize.api import tokenize_dataset as tokenize_dataset
-    from rayprep.commands.untrained.api import UntrainedToken as UntrainedToken
-    from rayprep.commands.untrained.api import untrained as untrained
-    from rayprep.corpus.counts import TokenCounts as TokenCounts
-    from rayprep.corpus.reader import Corpus as Corpus
-    from rayprep.corpus.reader import load as load
-    from rayprep.corpus.snapshot import DamagedCorpusError as DamagedCorpusError
-    from rayprep.training.dataset import PackedDataset as PackedDataset
-    from rayprep.training.loader import Loader as Loader
-    from rayprep.training.mixture import Mixture as Mixture
-    from rayprep.training.mixture import mix as mix
-    from rayprep.training.models import check_model as check_model
-
-# Each name is loaded on first use, so that `import rayprep` costs nothing.
+# Each name is loaded on first use, so that `import rayprep` costs nothing. `__init__.pyi` has their types.
 _MODULES = {
     "tokenize": "commands.tokenize.api",
     "count": "commands.tokenize.api",

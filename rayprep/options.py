@@ -1,6 +1,8 @@
-"""The options that several functions and commands share, each with its type and its one default.
+"""The options that several commands share. Those of one command are in its package's `__init__.py`.
 
-A field's name is the Python keyword and, with dashes, the flag. The functions' docstrings describe them.
+An option is declared once, as a field with its type, its `Help` and its default. Its name is the Python
+keyword and, with dashes, the flag. `arguments.py` and `cli/flags.py` make both from it.
+
 This module imports nothing heavy, so that `rayprep --help` is quick.
 """
 
@@ -11,11 +13,27 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 from rayprep.errors import RayprepError, require, whole_number
 
+
+class RayDataset(Protocol):
+    """A `ray.data.Dataset`."""
+
+    def materialize(self) -> Any: ...
+
+
+class TokenizerObject(Protocol):
+    """A tokenizer of the transformers or the tokenizers library."""
+
+    def get_vocab(self) -> dict[str, int]: ...
+
+
 PathLike = str | os.PathLike[str]
+InputsLike = PathLike | Iterable[Any] | RayDataset
+TokenizerLike = PathLike | TokenizerObject
+Corpora = PathLike | Iterable[Any]
 FieldNames = str | Iterable[str]
 RecordFunction = Callable[[dict[str, Any]], Mapping[str, Any] | None]
 Variables = Mapping[str, Any] | str
@@ -26,7 +44,6 @@ TextUnit = Literal["file", "line", "paragraph"]
 TrainOn = Literal["all", "last"]
 OnError = Literal["fail", "skip"]
 EngineChoice = Literal["auto", "reference"]
-ExportFormat = Literal["parquet", "datatrove", "megatron", "llmc", "olmo"]
 
 TOOLS_FIELD = "tools"
 SYSTEM_FIELD = "system"
@@ -90,13 +107,50 @@ def template_variables(given: Variables | None) -> dict[str, Any]:
     return dict(variables)
 
 
+@dataclass(frozen=True)
+class Help:
+    """What an option means. The text names other options as messages do."""
+
+    text: str
+    placeholder: str = ""
+    """What stands for the flag's value. One that ends in "..." may be repeated, and SIZE may be 10M or 2B."""
+    is_flag: bool = True
+
+
+@dataclass(frozen=True)
+class Without:
+    """A function that annotates a class of options with this takes all of them but these."""
+
+    names: tuple[str, ...]
+
+
+CORPUS = Help("A corpus, or its folder.", "CORPUS")
+INPUTS = Help(
+    "Files, folders, globs or URIs. Python also takes a Hugging Face or Ray dataset, or a dict "
+    "of functions, each of which yields the texts or records of one shard.",
+    "INPUT...",
+)
+TOKENIZER = Help(
+    "A hub name, a folder or a tokenizer.json. Python also takes a tokenizer object.", "NAME_OR_PATH"
+)
+Inputs = Annotated[InputsLike, INPUTS]
+Tokenizer = Annotated[TokenizerLike, TOKENIZER]
+Output = Annotated[
+    PathLike,
+    Help("The folder to write, as a path or a URI. It must be new, empty or an earlier output.", "PATH"),
+]
+Ignore = Annotated[
+    FieldNames | None,
+    Help('"splits" says that train and test are ordinary names here, so both are used.', "splits"),
+]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """Pick this class's options out of all the arguments of a call."""
-        names = {field.name for field in dataclasses.fields(cls)}
-        return cls(**{name: value for name, value in arguments.items() if name in names})
+    """A field without `Help` is neither a keyword nor a flag."""
+
+    title: ClassVar[str] = "Options"
+    """The heading of a class's own fields in the help."""
 
     def given(self) -> list[str]:
         """The names of the options that differ from their defaults."""
@@ -108,15 +162,39 @@ class Options:
 class FileOptions(Options):
     """How files are read as records."""
 
-    format: Format | None = None
-    compression: Compression | None = None
-    encoding: str = "utf-8"
-    text_unit: TextUnit = "file"
-    records_field: str | None = None
-    columns: FieldNames | None = None
-    no_quoting: bool = False
-    max_record_mb: float = 64
-    on_error: OnError = "fail"
+    title = "Files"
+
+    format: Annotated[
+        Format | None,
+        Help(
+            "The format of every file: jsonl, json, parquet, arrow, csv, tsv, text or megatron. By "
+            "default, each file's suffix says.",
+            "FORMAT",
+        ),
+    ] = None
+    compression: Annotated[
+        Compression | None,
+        Help(
+            "The compression of every file: gzip, zstd, bzip2, xz or none. By default, each file's "
+            "suffix says.",
+            "NAME",
+        ),
+    ] = None
+    encoding: Annotated[str, Help("The character encoding of text files.", "NAME")] = "utf-8"
+    text_unit: Annotated[TextUnit, Help("What a document of a plain text file is.")] = "file"
+    records_field: Annotated[
+        str | None, Help("The field of a JSON file that holds the list of records.", "FIELD")
+    ] = None
+    columns: Annotated[
+        FieldNames | None, Help("The names of the columns, for CSV and TSV files that have no header.", "A,B")
+    ] = None
+    no_quoting: Annotated[bool, Help("Read the quotes in CSV and TSV files as ordinary characters.")] = False
+    max_record_mb: Annotated[float, Help("Refuse a record that is larger than this many megabytes.", "N")] = (
+        64
+    )
+    on_error: Annotated[OnError, Help("Stop at a bad record, or count it and leave its document empty.")] = (
+        "fail"
+    )
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", field_names("columns", self.columns) or None)
@@ -134,39 +212,121 @@ class FileOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecordOptions(FileOptions):
+class DocumentOptions(Options):
+    title = "Documents"
+
+    text_field: Annotated[
+        str | None,
+        Help('The field that holds the text, or "a.b" for a nested one. The default is "text".', "FIELD"),
+    ] = None
+    text_template: Annotated[
+        str | None, Help('Make the text from several fields, as in "{{ title }}: {{ body }}".', "TEMPLATE")
+    ] = None
+    ids_field: Annotated[
+        str | None, Help("Take ready-made token ids from this field, and add nothing to them.", "FIELD")
+    ] = None
+    mask_field: Annotated[
+        str | None,
+        Help(
+            'The field with those ids\' loss mask or labels, several as "a,b", or "none". By default, '
+            '"labels", "completion_mask" and "assistant_masks" are read. A function\'s records need it '
+            "named.",
+            "FIELD",
+        ),
+    ] = None
+    ignore: Annotated[
+        FieldNames | None,
+        Help(
+            'What a record may lose, such as "reasoning", "tools", "system" or a field\'s name. "splits" '
+            "says that train and test are ordinary names here.",
+            "A,B",
+        ),
+    ] = None
+    no_eos: Annotated[bool, Help("Do not end each document with the EOS token.")] = False
+    eos_token: Annotated[
+        str | None, Help("End each document with this token instead of the tokenizer's EOS.", "TOKEN")
+    ] = None
+    split_special_tokens: Annotated[
+        bool, Help("Encode text that spells a special token as ordinary text.")
+    ] = False
+    engine: Annotated[EngineChoice, Help("Use the fastest exact engine, or only the tokenizers library.")] = (
+        "auto"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FineTuningOptions(Options):
+    title = "Fine-tuning data"
+
+    messages_field: Annotated[
+        str | None,
+        Help("Take a conversation from this field, and put the loss on the assistant's replies.", "FIELD"),
+    ] = None
+    tools_field: Annotated[str | None, Help("The field that holds a conversation's tools.", "FIELD")] = (
+        TOOLS_FIELD
+    )
+    system_field: Annotated[
+        str | None, Help("The field that holds its system prompt, unless that has a usual name.", "FIELD")
+    ] = None
+    chat_template: Annotated[
+        PathLike | None, Help("A Jinja file to use in place of the tokenizer's chat template.", "FILE")
+    ] = None
+    template_kwargs: Annotated[
+        Variables | None, Help('Variables for the chat template, such as {"enable_thinking": false}.', "JSON")
+    ] = None
+    train_on: Annotated[TrainOn, Help("Put the loss on all replies, or only on the last.")] = "all"
+    prompt_field: Annotated[str | None, Help("Take a prompt from this field. It gets no loss.", "FIELD")] = (
+        None
+    )
+    completion_field: Annotated[
+        str | None,
+        Help(
+            "Take the text that follows the prompt from this field. It gets the loss. With it, "
+            "`text_template` builds the prompt.",
+            "FIELD",
+        ),
+    ] = None
+    as_chat: Annotated[bool, Help("Put the prompt and the completion in the chat template.")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilterOptions(Options):
+    title = "Filtering"
+
+    where: Annotated[
+        str | None,
+        Help("Keep only the records that match, as in \"score >= 3 and meta.lang == 'en'\".", "CONDITION"),
+    ] = None
+    min_tokens: Annotated[
+        int | None, Help("Drop the documents that have fewer tokens, counting the BOS and EOS.", "N")
+    ] = None
+    max_tokens: Annotated[int | None, Help("Drop the documents that have more tokens.", "N")] = None
+    limit: Annotated[
+        int | None, Help("Read only this many records from the start of each shard, for a trial.", "N")
+    ] = None
+    transform: Annotated[
+        RecordFunction | None,
+        Help(
+            "A function that gets a record as a dict, and returns a record, or None to drop it.",
+            is_flag=False,
+        ),
+    ] = None
+    transform_fields: Annotated[
+        FieldNames | None,
+        Help(
+            "The fields that `transform` needs, besides those that the document is made from.", is_flag=False
+        ),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordOptions(DocumentOptions, FineTuningOptions, FilterOptions, FileOptions):
     """How records are read and turned into documents."""
 
-    text_field: str | None = None
-    text_template: str | None = None
-    ids_field: str | None = None
-    mask_field: str | None = None
-    messages_field: str | None = None
-    tools_field: str | None = TOOLS_FIELD
-    system_field: str | None = None
-    chat_template: PathLike | None = None
-    template_kwargs: Variables | None = None
-    train_on: TrainOn = "all"
-    prompt_field: str | None = None
-    completion_field: str | None = None
-    as_chat: bool = False
     pairs_hold_messages: bool = False
-    """This is no keyword. It is set once the first prompt or completion is found to be messages."""
+    """This is set once the first prompt or completion is found to be messages."""
     sampled_fields: tuple[str, ...] = ()
-    """This is no keyword. It has the fields that a sample of ready-made ids shows to be worth reading."""
-
-    where: str | None = None
-    min_tokens: int | None = None
-    max_tokens: int | None = None
-    limit: int | None = None
-    transform: RecordFunction | None = None
-    transform_fields: FieldNames | None = None
-    ignore: FieldNames | None = None
-
-    no_eos: bool = False
-    eos_token: str | None = None
-    split_special_tokens: bool = False
-    engine: EngineChoice = "auto"
+    """The fields that a sample of ready-made ids shows to be worth reading."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -231,58 +391,25 @@ class RecordOptions(FileOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CountOptions(Options):
-    """What `count` reports beyond its totals."""
-
-    by: str | None = None
-
-    def __post_init__(self) -> None:
-        require(self.by != "", "`by` is empty")
-
-
-@dataclass(frozen=True, kw_only=True)
-class DedupOptions(Options):
-    exact: bool = False
-    threshold: float = 0.8
-
-    def __post_init__(self) -> None:
-        require(len(self.given()) < 2, "`exact` and `threshold` contradict each other; give only one")
-        require(0.1 <= self.threshold <= 1, f"`threshold` must be from 0.1 to 1, not {self.threshold:g}")
-
-
-@dataclass(frozen=True, kw_only=True)
-class DecontaminationOptions(Options):
-    ngram: int = 13
-    boilerplate: int | None = None
-
-    def __post_init__(self) -> None:
-        require(whole_number("ngram", self.ngram, minimum=1) <= 1000, "`ngram` must be at most 1000")
-        if self.boilerplate is not None:
-            whole_number("boilerplate", self.boilerplate, minimum=1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class BlendOptions(Options):
-    weights: Iterable[float] | None = None
-    tokens: int | None = None
-    seed: int = 0
-    no_shuffle: bool = False
-    shard_tokens: int | None = None
-
-    def __post_init__(self) -> None:
-        for name, minimum in ("tokens", 1), ("seed", 0), ("shard_tokens", 1):
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, whole_number(name, value, minimum=minimum))
-
-
-@dataclass(frozen=True, kw_only=True)
 class RunOptions(Options):
     """Where a job runs, and what it prints meanwhile."""
 
-    workers: int | None = None
-    address: str | None = None
-    progress: bool = True
-    verbose: bool = False
+    title = "Running"
+
+    workers: Annotated[
+        int | None,
+        Help(
+            "Use at most this many Ray actors, or with 0 only the calling thread. By default, a small "
+            "job runs on threads, and any other on one actor for each CPU.",
+            "N",
+        ),
+    ] = None
+    address: Annotated[
+        str | None,
+        Help("The Ray cluster to use. The default is a Ray that is running, or this machine.", "HOST:PORT"),
+    ] = None
+    progress: Annotated[bool, Help("Show progress on stderr.")] = True
+    verbose: Annotated[bool, Help("Show Ray's own messages.")] = False
 
     def __post_init__(self) -> None:
         if self.workers is not None:
@@ -293,27 +420,27 @@ class RunOptions(Options):
 class ResumeOptions(Options):
     """What a run may do to the output of an earlier one."""
 
-    overwrite: bool = False
-    prune: bool = False
-    repair: bool = False
+    title = "Resuming"
+
+    overwrite: Annotated[
+        bool, Help("Start again from nothing. Only the files that rayprep wrote are deleted.")
+    ] = False
+    prune: Annotated[bool, Help("Delete the shards whose inputs are gone, instead of refusing to run.")] = (
+        False
+    )
+    repair: Annotated[
+        bool, Help("Check the finished files against their checksums, and write the damaged ones again.")
+    ] = False
 
 
 DESTRUCTIVE = ("overwrite", "prune")
 """These options delete data, so they are never suggested in place of a mistyped one."""
 
-_FLAGS = [
-    *(
-        field.name
-        for group in (RecordOptions, CountOptions, RunOptions, ResumeOptions)
-        for field in dataclasses.fields(group)
-        if field.name not in ("transform", "transform_fields")  # Only Python has these.
-    ),
-    *("tokenizer", "keep", "save", "to", "shard_tokens", "seq_len", "strategy", "long_documents"),
-    *("drop_unlabeled", "model", "fix", "tokenizer_name"),
-    *("threshold", "exact", "against", "benchmark", "fields", "ngram", "boilerplate"),
-    *("weights", "tokens", "exclude", "seed", "no_shuffle"),
-]
-_MENTION = re.compile(rf'`({"|".join(_FLAGS)})(?:=True|="(.*?)"|=(\d+))?`')
+_MENTION = re.compile(r'`(\w+)(?:=True|="(.*?)"|=(\d+))?`')
+
+
+def help_of(annotation: Any) -> Help | None:
+    return next((note for note in getattr(annotation, "__metadata__", ()) if isinstance(note, Help)), None)
 
 
 def as_flags(message: str) -> str:
@@ -323,8 +450,15 @@ def as_flags(message: str) -> str:
     both `prune=True` and `prune` become --prune.
     """
 
+    groups = [Options]
+    for group in groups:
+        groups.extend(group.__subclasses__())
+    helps = {field.name: help_of(field.type) for group in groups for field in dataclasses.fields(group)}
+    flags = {"tokenizer", *(name for name, help in helps.items() if help and help.is_flag)}
+
     def as_flag(mention: re.Match[str]) -> str:
         name, value = mention[1], mention[2] or mention[3]
-        return f"--{name.replace('_', '-')}" + (f" {shlex.quote(value)}" if value else "")
+        flag = f"--{name.replace('_', '-')}" + (f" {shlex.quote(value)}" if value else "")
+        return flag if name in flags else mention[0]
 
     return _MENTION.sub(as_flag, message)

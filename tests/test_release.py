@@ -1,4 +1,4 @@
-"""A program written against a release keeps working. `surface.json` lists what the first one offered."""
+"""A program that follows the release's user docs keeps working. `documented.json` lists what they show."""
 
 import inspect
 import json
@@ -16,7 +16,7 @@ from rayprep.cli.commands import app
 from tests.tiny import TINY
 
 STORED = Path(__file__).parent / "corpus" / "version1"
-RELEASED = json.loads((STORED / "surface.json").read_text())
+RELEASED = json.loads(Path(__file__).with_name("documented.json").read_text())
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import signal
 import sys
 from types import FrameType
 
-from rayprep.cli.summaries import warnings_held_back
+from rayprep.cli.printing import warnings_held_back
 from rayprep.errors import RayprepError
 from rayprep.options import as_flags
 from rayprep.terminal import printable

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any, Self
+from typing import Annotated, Any, Self
 from weakref import WeakValueDictionary
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.arguments import checks_arguments
+from rayprep.arguments import public
 from rayprep.corpus.cache import Cache
 from rayprep.corpus.counts import SparseCounts, TokenCounts, add_counts
 from rayprep.corpus.folder import DONE, JOB, read_receipt, receipt_path
@@ -29,7 +29,7 @@ from rayprep.corpus.snapshot import Snapshot
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.documents import Ids, Tally
 from rayprep.errors import RayprepError, require
-from rayprep.options import PathLike
+from rayprep.options import CORPUS, PathLike
 from rayprep.sources.globs import alternatives, matches
 from rayprep.storage import Location, default_cache_dir, storage_errors
 
@@ -92,7 +92,10 @@ class Corpus:
         return self._stored.counts
 
 
-@checks_arguments
+CorpusLike = Annotated[Corpus | PathLike, CORPUS]
+
+
+@public
 def load(path: PathLike, *, cache_dir: PathLike | None = None, cache_limit: float | None = None) -> Corpus:
     """Open a finished corpus. No token is read until it is needed.
 

@@ -1,13 +1,10 @@
-"""These options say how documents become rows, and how rows become a batch.
-
-A field's name is also the public keyword. The docstrings of `PackedDataset` and `Loader` describe them.
-"""
+"""These options say how documents become rows, and how rows become a batch."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from rayprep.errors import require, require_flag, whole_number
-from rayprep.options import Options
+from rayprep.options import Help, Options, Without
 
 Strategy = Literal["concat", "best-fit"]
 LongDocuments = Literal["split", "truncate", "drop"]
@@ -32,10 +29,32 @@ def check_batch(batch_size: int, seq_len: int, world_size: int) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class PackingOptions(Options):
-    seq_len: int
-    strategy: Strategy | None = None
-    long_documents: LongDocuments | None = None
-    drop_unlabeled: bool | None = None
+    """The order of these fields is in the digest of saved loader states."""
+
+    title = "Packing"
+
+    seq_len: Annotated[int, Help("The number of tokens in a row.", "N")]
+    strategy: Annotated[
+        Strategy | None,
+        Help(
+            '"concat" joins all documents and cuts them into rows, and is the default for text. '
+            '"best-fit" cuts no document that fits in a row, and is the default for fine-tuning data.'
+        ),
+    ] = None
+    long_documents: Annotated[
+        LongDocuments | None,
+        Help(
+            "What best-fit does with a document that is longer than a row. By default, text is split "
+            "and fine-tuning data is truncated."
+        ),
+    ] = None
+    drop_unlabeled: Annotated[
+        bool | None,
+        Help(
+            "Drop each document of fine-tuning data that would have no label in its row. By default, "
+            "they are dropped only if a whole row would otherwise have no label."
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seq_len", whole_number("seq_len", self.seq_len, minimum=1))
@@ -80,10 +99,28 @@ class PackingOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class BatchFormat(Options):
-    return_tensors: Tensors = "np"
-    reset_positions: bool = True
-    segment_ids: bool = False
-    flatten: bool = False
+    title = "Batches"
+
+    return_tensors: Annotated[
+        Tensors,
+        Help('"np" gives NumPy arrays, and "pt" gives torch tensors for `model(**batch)`.', is_flag=False),
+    ] = "np"
+    reset_positions: Annotated[
+        bool, Help("Start the positions again at each document, instead of only at each row.")
+    ] = True
+    segment_ids: Annotated[
+        bool, Help("Add a field that numbers a row's documents from 1, with 0 on padding.")
+    ] = False
+    flatten: Annotated[
+        bool,
+        Help(
+            "Join each batch into one row, and add the `cu_seq_lens` that FlashAttention takes.",
+            is_flag=False,
+        ),
+    ] = False
 
     def __post_init__(self) -> None:
         require_flag("reset_positions", self.reset_positions)
+
+
+RowFormat = Annotated[BatchFormat, Without(("return_tensors", "flatten"))]

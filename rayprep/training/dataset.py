@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Self
 
-from rayprep.arguments import checks_arguments
-from rayprep.corpus.reader import Corpus, stored_corpus
+from rayprep.arguments import public_class
+from rayprep.corpus.reader import CorpusLike, stored_corpus
 from rayprep.corpus.splits import require_unmixed
 from rayprep.documents import TokenizerInfo, place_of
 from rayprep.errors import require, warn, whole_number
-from rayprep.options import FieldNames, PathLike
-from rayprep.packing.options import BatchFormat, LongDocuments, PackingOptions, Strategy
+from rayprep.options import (
+    Ignore,
+)
+from rayprep.packing.options import BatchFormat, PackingOptions, RowFormat
 from rayprep.packing.rows import Batch, Rows, to_batch
 from rayprep.packing.stats import PackingStats, label_warnings
 from rayprep.storage import Checksum, Location, RequestPool, digest
@@ -103,6 +105,7 @@ class PackedRows(ABC):
 WINDOW_TOKENS = 1 << 31
 
 
+@public_class
 class PackedDataset(PackedRows):
     """A corpus as rows of one length. It has a length, can be indexed, and is the same on every rank.
 
@@ -111,20 +114,8 @@ class PackedDataset(PackedRows):
     there is a warning if supervised tokens are lost.
 
     Args:
-        corpus: A corpus, or its folder.
-        seq_len: The number of tokens in a row.
-        strategy: "concat" joins all documents and cuts them into rows, which needs no set-up. It is the
-            default for text. "best-fit" cuts no document that fits in a row; it first reads every index to
-            make a plan, which the processes of a machine share. It is the default for fine-tuning data.
-        long_documents: What best-fit does with a document that is longer than a row: "split" (the default
-            for text), "truncate" (the default for fine-tuning data) or "drop".
-        drop_unlabeled: Drop each document of fine-tuning data that would have no label in its row. By
-            default, they are dropped only if a whole row would otherwise have no label.
-        reset_positions: Start `position_ids` again at each document, instead of only at each row.
-        segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
         start_token: Leave out this many tokens at the start, to go on where an earlier phase of training
             stopped. Best-fit also leaves out the rest of a document that this cuts.
-        ignore: "splits" says that train and test are ordinary names here, so both are trained on.
 
     Example:
         >>> rows = rayprep.PackedDataset("tokens", seq_len=128)
@@ -135,22 +126,16 @@ class PackedDataset(PackedRows):
     stats: PackingStats
     _plan: SharedPlan | None
 
-    @checks_arguments
     def __init__(
         self,
-        corpus: Corpus | PathLike,
+        corpus: CorpusLike,
         *,
-        seq_len: int,
-        strategy: Strategy | None = PackingOptions.strategy,
-        long_documents: LongDocuments | None = PackingOptions.long_documents,
-        drop_unlabeled: bool | None = PackingOptions.drop_unlabeled,
-        reset_positions: bool = BatchFormat.reset_positions,
-        segment_ids: bool = BatchFormat.segment_ids,
+        packing: PackingOptions,
+        row_format: RowFormat,
         start_token: int = 0,
-        ignore: FieldNames | None = None,
+        ignore: Ignore = None,
     ) -> None:
-        packing = PackingOptions.among(locals())
-        self._format = BatchFormat(reset_positions=reset_positions, segment_ids=segment_ids)
+        self._format = row_format
         stored = stored_corpus(corpus)
         require_unmixed([stored], ignore)
         self.seq_len = packing.seq_len

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
-from rayprep.arguments import checks_arguments
+from rayprep.arguments import public_class
 from rayprep.errors import require, require_flag, whole_number
-from rayprep.packing.options import BatchFormat, Tensors, check_batch
+from rayprep.options import Without
+from rayprep.packing.options import BatchFormat, check_batch
 from rayprep.packing.rows import Batch, Rows, to_batch
 from rayprep.storage import RequestPool
 from rayprep.training import callers
@@ -39,6 +40,7 @@ class Cursor:
     """The place just after the last batch that was delivered."""
 
 
+@public_class
 class Loader(IterableForTorch):
     """One rank's batches of packed rows. Each rank gets the same number, and together they see each row once.
 
@@ -56,8 +58,6 @@ class Loader(IterableForTorch):
             "drop" leaves the step out, and "wrap" takes the epoch's first rows again.
         prefetch: Read this many batches ahead, in a thread. Rows in an object store are requested ahead
             whatever this says.
-        return_tensors: "np" gives NumPy arrays, and "pt" gives torch tensors for `model(**batch)`.
-        flatten: Join each batch into one row, and add the `cu_seq_lens` that FlashAttention takes.
 
     Example:
         >>> loader = rayprep.Loader(rayprep.PackedDataset("tokens", seq_len=128), batch_size=4)
@@ -65,7 +65,6 @@ class Loader(IterableForTorch):
         (4, 128)
     """
 
-    @checks_arguments
     def __init__(
         self,
         rows: PackedDataset | Mixture,
@@ -77,8 +76,7 @@ class Loader(IterableForTorch):
         seed: int = 0,
         tail: Tail = "pad",
         prefetch: int = 0,
-        return_tensors: Tensors = BatchFormat.return_tensors,
-        flatten: bool = BatchFormat.flatten,
+        tensors: Annotated[BatchFormat, Without(("reset_positions", "segment_ids"))],
     ) -> None:
         require_flag("shuffle", shuffle)
         self._rows, self._ranks = rows, Ranks.find(rank, world_size)
@@ -89,7 +87,7 @@ class Loader(IterableForTorch):
         check_batch(self._schedule.batch_size, rows.seq_len, self._schedule.world_size)
         self._seed = whole_number("seed", seed, minimum=0) if shuffle else None
         self._prefetch = whole_number("prefetch", prefetch, minimum=0)
-        self._format = replace(rows._format, return_tensors=return_tensors, flatten=flatten)
+        self._format = replace(rows._format, return_tensors=tensors.return_tensors, flatten=tensors.flatten)
         self._shared = SharedLoaderState()
         self._history: list[Stretch] = []
         self._loaded_epoch = 0

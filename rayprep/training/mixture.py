@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 from operator import itemgetter
 
-from rayprep.arguments import checks_arguments
+from rayprep.arguments import public
 from rayprep.corpus.draws import apportion, shares_of
 from rayprep.errors import require, whole_number
 from rayprep.packing.rows import Rows
@@ -103,7 +103,7 @@ class Mixture(PackedRows):
         return low, passes, self._orders[low][turn]
 
 
-@checks_arguments
+@public
 def mix(
     datasets: Iterable[PackedRows], *, weights: Iterable[float], num_rows: int | None = None, seed: int = 0
 ) -> Mixture:

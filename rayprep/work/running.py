@@ -7,7 +7,7 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, Self, TypeVar
@@ -15,12 +15,14 @@ from typing import Any, Self, TypeVar
 from rayprep.corpus.reader import Corpus, load, stored_corpus
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.errors import require, warn
-from rayprep.options import PathLike, ResumeOptions, RunOptions
+from rayprep.options import Corpora, ResumeOptions, RunOptions
+from rayprep.sources.shard import InputShard
 from rayprep.storage import Location, storage_errors
 from rayprep.work.driver import Job, run_job
 from rayprep.work.progress import Progress, displayed
 from rayprep.work.ray import compat
 from rayprep.work.runner import Runner, SerialRunner, ThreadRunner
+from rayprep.work.summary import token_summary, totals_summary
 
 # MERGED runtime/address
 # Finding a running Ray without importing it, which takes longer than a small job does.
@@ -106,8 +108,6 @@ class Runners:
 # MERGED api/deriving
 # What the functions share that make one corpus from others.
 
-Corpora = Corpus | PathLike | Iterable[Corpus | PathLike]
-
 
 def stored_corpora(corpora: Corpora | None) -> list[StoredCorpus]:
     listed = [corpora] if isinstance(corpora, Corpus | str | os.PathLike) else list(corpora or ())
@@ -115,22 +115,21 @@ def stored_corpora(corpora: Corpora | None) -> list[StoredCorpus]:
 
 
 def derive(
-    job: Job,
-    corpora: list[StoredCorpus],
-    root: Location,
-    arguments: dict[str, Any],
-    started: float,
-    summarize: Callable[[Corpus], dict[str, Any]],
+    job: Job, corpora: list[StoredCorpus], root: Location, resume: ResumeOptions, run: RunOptions
 ) -> Corpus:
-    """Run a job that reads these corpora, and return its result with the run's summary."""
-    resume, run = ResumeOptions.among(arguments), RunOptions.among(arguments)
+    """Run a job that reads these corpora, and return its result with the summary that all such jobs have."""
+    started = time.monotonic()
     for corpus in corpora:
         inner, outer = sorted((f"{it.resolved()}/" for it in (root, corpus.root)), key=len, reverse=True)
         require(not inner.startswith(outer), f"the output must be a folder apart from {corpus.root}")
     with storage_errors(), Runners(run) as runners, displayed(Progress("starting"), run.progress) as state:
         _, num_reused = run_job(job, root, resume, runners.open, state)
     result = load(root.uri)
-    result.summary = summarize(result) | {
+    manifest = stored_corpus(result).manifest
+    result.summary = {
+        **totals_summary(result),
+        **token_summary(result.counts.per_id, manifest.total, manifest.tokenizer, manifest.kind),
+        "output": result.path,
         "num_shards_reused": num_reused,
         "runner": runners.name,
         "seconds": round(time.monotonic() - started, 2),

@@ -1,5 +1,6 @@
 """The public functions as an editor shows them, and what a slip in a call is told."""
 
+import ast
 import doctest
 import inspect
 import re
@@ -9,11 +10,13 @@ import pytest
 
 import rayprep
 from rayprep import RayprepError
+from rayprep.arguments import arguments_of
 from rayprep.options import as_flags
 from tests.corpora import write_corpus
 from tests.texts import write_shards
 from tests.tiny import count, tokenize
 from tests.tokenizers_used import GPT2
+from tools import generate
 
 FUNCTIONS = [name for name in rayprep.__all__ if inspect.isfunction(getattr(rayprep, name))]
 
@@ -42,7 +45,7 @@ SLIPS = {
         c, c, text_feild="a"
     ),
     "tokenize() has no argument `dry_run`. It takes inputs, ": lambda c: tokenize(c, c, dry_run=True),
-    "stream() has no argument `shuffle`. It takes source, seq_len": lambda c: stream(c, shuffle=True),
+    "stream() has no argument `shuffle`. It takes source, batch_size": lambda c: stream(c, shuffle=True),
     "pack() has no argument `shuffle`": lambda c: rayprep.pack(c, c, seq_len=2, shuffle=True),
     "PackedDataset() has no argument `seq_length`. Did you mean `seq_len`?": lambda c: rows(c, seq_length=2),
     "`text_field` must be a string or None, not a value of type list": lambda c: count(
@@ -117,3 +120,27 @@ def test_the_example_runs(name, shared_ray, tmp_path, monkeypatch):
     example = doctest.DocTestParser().get_doctest(text, {"rayprep": rayprep, "ray": ray}, name, None, 0)
     assert example.examples
     assert not doctest.DocTestRunner().run(example).failed
+
+
+def test_the_generated_files_are_up_to_date():
+    assert generate.STUB.read_text() == generate.stub(), "run `make generated`"
+    assert generate.REFERENCE.read_text() == generate.reference(), "run `make generated`"
+
+
+@pytest.mark.parametrize("name", [*FUNCTIONS, "PackedDataset", "Loader"])
+def test_the_stub_has_every_keyword(name):
+    item, stub = getattr(rayprep, name), ast.parse(generate.STUB.read_text())
+    if generate.declared(item):
+        (node,) = (node for node in stub.body if getattr(node, "name", None) == name)
+        names = [it.arg for it in ast.walk(node) if isinstance(it, ast.arg) and it.arg != "self"]
+        assert names == list(inspect.signature(item).parameters)
+    else:
+        assert f"import {name} as {name}" in ast.unparse(stub)
+
+
+@pytest.mark.parametrize("name", sorted(generate.COMMANDS.keys() & FUNCTIONS))
+def test_a_command_has_the_keywords_of_its_function(name):
+    arguments = arguments_of(generate.declared(getattr(rayprep, name)))
+    keywords = {it.parameter.name for it in arguments if it.help and it.help.is_flag}
+    flags = {flag.name for flag in generate.COMMANDS[name].params}
+    assert keywords | {"corpus", "as_json"} == flags | {"corpus", "as_json"}

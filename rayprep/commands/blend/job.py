@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rayprep.commands.blend import BlendOptions
 from rayprep.commands.blend.drawing import Drawing, Exclusion, Quota
 from rayprep.commands.blend.shuffling import Shuffle
 from rayprep.commands.blend.sources import Sources, distinct_names
@@ -36,7 +37,6 @@ from rayprep.corpus.splits import mixed_splits
 from rayprep.corpus.writer import ShardDrafts, finish_corpus
 from rayprep.documents import Tally, offsets_of
 from rayprep.errors import require
-from rayprep.options import BlendOptions
 from rayprep.sources.splits import TRAIN
 from rayprep.storage import Location, digest
 from rayprep.terminal import plural, some

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from rayprep.arguments import checks_arguments
+from rayprep.arguments import public
+from rayprep.commands.export import ExportFormat, ExportOptions, ExportResuming
 from rayprep.commands.export.datatrove import DatatroveExport
 from rayprep.commands.export.export import Export, OutputShard
 from rayprep.commands.export.llmc import LlmcExport
@@ -16,21 +17,20 @@ from rayprep.commands.export.olmo import OlmoExport
 from rayprep.commands.export.parquet import TRAINERS_COLUMNS, PackedExport, ParquetExport
 from rayprep.corpus.folder import DONE, JobRecord, OutputFolder, Receipt
 from rayprep.corpus.manifest import MANIFEST, ShardEntry, Versioned, to_json
-from rayprep.corpus.reader import Corpus, load, stored_corpus
+from rayprep.corpus.reader import Corpus, CorpusLike, load, stored_corpus
 from rayprep.corpus.splits import require_unmixed
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.errors import require, warn, whole_number
 from rayprep.options import (
-    ExportFormat,
-    FieldNames,
-    PathLike,
+    Ignore,
+    Output,
     ResumeOptions,
     RunOptions,
     field_names,
     ignored_names,
 )
-from rayprep.packing.options import BatchFormat, LongDocuments, PackingOptions, Strategy
+from rayprep.packing.options import PackingOptions, RowFormat
 from rayprep.storage import Location, storage_errors
 from rayprep.training.dataset import PackedDataset
 from rayprep.work.driver import Job, Phase, run_job
@@ -123,45 +123,13 @@ class ExportJob(Job):
         folder.publish_last(DONE, to_json(ExportManifest(shards=shards)))
 
 
-# MERGED api/exporting
-
-
-@checks_arguments
+@public
 def export(
-    corpus: Corpus | PathLike,
-    output: PathLike,
-    *,
-    to: ExportFormat,
-    shard_tokens: int | None = None,
-    tokenizer_name: str | None = None,
-    ignore: FieldNames | None = None,
-    overwrite: bool = ResumeOptions.overwrite,
-    workers: int | None = RunOptions.workers,
-    address: str | None = RunOptions.address,
-    progress: bool = RunOptions.progress,
-    verbose: bool = RunOptions.verbose,
+    corpus: CorpusLike, output: Output, *, options: ExportOptions, resume: ExportResuming, run: RunOptions
 ) -> dict[str, Any]:
     """Write a corpus in another trainer's format, and return the summary that `--json` prints.
 
     The same call, made again, resumes. The summary's "read_with" has the settings that the trainer needs.
-
-    Args:
-        corpus: A corpus, or its folder.
-        output: The folder to write, as a path or a URI.
-        to: "parquet" for `datasets` and TRL, "datatrove" for nanotron, "megatron" for Megatron-LM,
-            "llmc" for llm.c and modded-nanogpt, or "olmo" for OLMo-core.
-        shard_tokens: The most tokens in a file. The default is a billion for "megatron" and "olmo", and
-            100 million for "datatrove" and "llmc". Parquet keeps the corpus's shards.
-        tokenizer_name: For "datatrove", the name or path from which nanotron will load the tokenizer. The
-            default is its name on the hub, or else the path of a copy in `output`.
-        ignore: "splits" says that train and test are ordinary names here, so both are exported as one.
-            For Parquet, it also names kept columns to leave out because a trainer would act on them.
-        overwrite: Start again from nothing. Only the files that rayprep wrote are deleted.
-        workers: Use at most this many Ray actors, or with 0 only the calling thread. By default, a small
-            job on files runs on threads, and any other on one actor for each CPU.
-        address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or this machine.
-        progress: Show progress on stderr.
-        verbose: Show Ray's own messages.
 
     Raises:
         DamagedCorpusError: A shard of the corpus does not match its checksums.
@@ -170,63 +138,41 @@ def export(
         >>> rayprep.export("tokens", "tokens-parquet", to="parquet")["num_shards"]
         3
     """
-    run, root = RunOptions.among(locals()), Location.of_output(output)
+    root, to = Location.of_output(output), options.to
     with storage_errors():
-        stored, ignore = stored_corpus(corpus), field_names("ignore", ignore)
+        stored, ignore = stored_corpus(corpus), field_names("ignore", options.ignore)
         splits = ignored_names([name for name in ignore if to != "parquet" or name not in TRAINERS_COLUMNS])
         if (
             to != "parquet" or stored.manifest.sources
         ):  # Only Parquet keeps shards apart, and a blend mixed them.
             require_unmixed([stored], splits)
         exported = export_of(
-            stored, root, to=to, shard_tokens=shard_tokens, tokenizer_name=tokenizer_name, ignore=ignore
+            stored,
+            root,
+            to=to,
+            shard_tokens=options.shard_tokens,
+            tokenizer_name=options.tokenizer_name,
+            ignore=ignore,
         )
-    summary = _write(exported, root, overwrite, run) | {"to": to}
+    summary = _write(exported, root, resume.overwrite, run) | {"to": to}
     warn(*summary["warnings"])
     return summary
 
 
-@checks_arguments
+@public
 def pack(
-    corpus: Corpus | PathLike,
-    output: PathLike,
+    corpus: CorpusLike,
+    output: Output,
     *,
-    seq_len: int,
-    strategy: Strategy | None = PackingOptions.strategy,
-    long_documents: LongDocuments | None = PackingOptions.long_documents,
-    drop_unlabeled: bool | None = PackingOptions.drop_unlabeled,
-    reset_positions: bool = BatchFormat.reset_positions,
-    segment_ids: bool = BatchFormat.segment_ids,
-    ignore: FieldNames | None = None,
-    overwrite: bool = ResumeOptions.overwrite,
-    workers: int | None = RunOptions.workers,
-    address: str | None = RunOptions.address,
-    progress: bool = RunOptions.progress,
-    verbose: bool = RunOptions.verbose,
+    packing: PackingOptions,
+    row_format: RowFormat,
+    ignore: Ignore = None,
+    resume: ExportResuming,
+    run: RunOptions,
 ) -> dict[str, Any]:
     """Write the rows of a `PackedDataset` as Parquet, and return the summary that `--json` prints.
 
     The same call, made again, resumes.
-
-    Args:
-        corpus: A corpus, or its folder.
-        output: The folder to write, as a path or a URI.
-        seq_len: The number of tokens in a row.
-        strategy: "concat" joins all documents and cuts them into rows. It is the default for text.
-            "best-fit" cuts no document that fits in a row. It is the default for fine-tuning data.
-        long_documents: What best-fit does with a document that is longer than a row: "split" (the default
-            for text), "truncate" (the default for fine-tuning data) or "drop".
-        drop_unlabeled: Drop each document of fine-tuning data that would have no label in its row. By
-            default, they are dropped only if a whole row would otherwise have no label.
-        reset_positions: Start `position_ids` again at each document, instead of only at each row.
-        segment_ids: Add a field that numbers a row's documents from 1, with 0 on padding.
-        ignore: "splits" says that train and test are ordinary names here, so both are packed.
-        overwrite: Start again from nothing. Only the files that rayprep wrote are deleted.
-        workers: Use at most this many Ray actors, or with 0 only the calling thread. By default, a small
-            job on files runs on threads, and any other on one actor for each CPU.
-        address: The HOST:PORT of a Ray cluster. The default is a Ray that is running, or this machine.
-        progress: Show progress on stderr.
-        verbose: Show Ray's own messages.
 
     Raises:
         DamagedCorpusError: A shard of the corpus does not match its checksums.
@@ -235,20 +181,14 @@ def pack(
         >>> rayprep.pack("tokens", "packed", seq_len=2048)["truncated_tokens"]
         0
     """
-    run, corpus = RunOptions.among(locals()), corpus if isinstance(corpus, Corpus) else load(corpus)
+    corpus = corpus if isinstance(corpus, Corpus) else load(corpus)
+    shape = {"reset_positions": row_format.reset_positions, "segment_ids": row_format.segment_ids}
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # They are raised with the summary.
-        rows = PackedDataset(
-            corpus,
-            seq_len=seq_len,
-            strategy=strategy,
-            long_documents=long_documents,
-            drop_unlabeled=drop_unlabeled,
-            reset_positions=reset_positions,
-            segment_ids=segment_ids,
-            ignore=ignore,
-        )
+        rows = PackedDataset(corpus, **vars(packing), **shape, ignore=ignore)  # type: ignore[arg-type]
     require(len(rows), " ".join(["there are no tokens to pack", *(f"({text})" for text in rows._warnings)]))
-    summary = _write(PackedExport(stored_corpus(corpus), rows), Location.of_output(output), overwrite, run)
+    summary = _write(
+        PackedExport(stored_corpus(corpus), rows), Location.of_output(output), resume.overwrite, run
+    )
     warn(*summary["warnings"])
     return (
         summary | msgspec.structs.asdict(rows.stats) | {"num_documents": len(corpus), "seq_len": rows.seq_len}

@@ -11,14 +11,15 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.arguments import checks_arguments
+from rayprep.arguments import public
+from rayprep.commands.inspect import Page
 from rayprep.commands.inspect.lengths import Lengths, survey
 from rayprep.commands.inspect.removals import item_hits, largest, largest_clusters, removed_by_source
 from rayprep.corpus.manifest import ShardEntry
-from rayprep.corpus.reader import Corpus, stored_corpus
+from rayprep.corpus.reader import CorpusLike, stored_corpus
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.errors import require, warn
-from rayprep.options import PathLike, as_flags
+from rayprep.options import as_flags
 from rayprep.storage import Draft, Location, storage_errors
 from rayprep.terminal import describe_reason, plural, printable, quantity
 from rayprep.work.summary import folder_totals, spelled_special_tokens
@@ -131,13 +132,9 @@ NUM_UNUSED = 60
 MAX_TOKEN_CHARACTERS = 32
 
 
-@checks_arguments
-def report(corpus: Corpus | PathLike, output: PathLike) -> None:
+@public
+def report(corpus: CorpusLike, output: Page) -> None:
     """Write a self-contained HTML page about a corpus. It reads the counts, indexes and masks, and few ids.
-
-    Args:
-        corpus: A corpus, or its folder.
-        output: The file to write, as a path or a URI.
 
     Example:
         >>> rayprep.report("tokens", "report.html")

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayprep.arguments import checks_arguments
+from rayprep.arguments import public
 from rayprep.corpus.counts import SparseCounts, add_counts
 from rayprep.corpus.manifest import BIN, COUNTS, IDX, MANIFEST, MASK, ShardEntry
-from rayprep.corpus.reader import Corpus, load, stored_corpus
+from rayprep.corpus.reader import Corpus, CorpusLike, load, stored_corpus
 from rayprep.corpus.scanner import CorpusScanner
 from rayprep.corpus.snapshot import DamagedCorpusError
 from rayprep.corpus.stored import StoredCorpus
-from rayprep.options import PathLike, RunOptions
+from rayprep.options import RunOptions
 from rayprep.storage import SMALL_FILE_BYTES
 from rayprep.work.progress import Progress, displayed
 from rayprep.work.runner import Report, Runner, ThreadRunner, Worker
@@ -88,28 +88,11 @@ def find_problems(corpus: StoredCorpus, runner: Runner, progress: Progress) -> P
     return dict(sorted(problems.items()))
 
 
-# MERGED api/verifying
-
-
-@checks_arguments
-def verify(
-    corpus: Corpus | PathLike,
-    *,
-    workers: int | None = RunOptions.workers,
-    address: str | None = RunOptions.address,
-    progress: bool = RunOptions.progress,
-    verbose: bool = RunOptions.verbose,
-) -> Corpus:
+@public
+def verify(corpus: CorpusLike, *, run: RunOptions) -> Corpus:
     """Read every byte of a corpus, check its sizes, checksums, indexes and counts, and return the corpus.
 
     It runs on threads of this process, unless `workers` or `address` is given.
-
-    Args:
-        corpus: A corpus, or its folder.
-        workers: Use at most N Ray actors. With 0, use only the calling thread.
-        address: The HOST:PORT of a Ray cluster to run on, or "auto" for the one that is running.
-        progress: Show progress on stderr.
-        verbose: Show Ray's own messages.
 
     Raises:
         DamagedCorpusError: Something is damaged. Its `problems` names every damaged shard.
@@ -117,9 +100,11 @@ def verify(
     Example:
         >>> corpus = rayprep.verify("tokens")
     """
-    run, corpus = RunOptions.among(locals()), corpus if isinstance(corpus, Corpus) else load(corpus)
-    with Runners(run) as runners, displayed(Progress("verifying"), progress) as state:
-        runner = ThreadRunner() if workers is None and address is None else runners.open(is_small=False)
+    corpus = corpus if isinstance(corpus, Corpus) else load(corpus)
+    with Runners(run) as runners, displayed(Progress("verifying"), run.progress) as state:
+        runner = (
+            ThreadRunner() if run.workers is None and run.address is None else runners.open(is_small=False)
+        )
         problems = find_problems(stored_corpus(corpus), runner, state)
     if problems:
         raise DamagedCorpusError(corpus.path, problems)

@@ -1,1 +1,37 @@
-"""`tokenize`, `count` and `tokenize_dataset`: from records to ids."""
+"""`tokenize`, `count` and `tokenize_dataset`: from records to ids.
+
+`job.py` plans the shards and adds up their receipts, and `worker.py` reads, encodes, counts and writes each.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from rayprep.errors import require
+from rayprep.options import FieldNames, Help, Options, PathLike
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizeOptions(Options):
+    keep: Annotated[
+        FieldNames | None,
+        Help('The fields to store in a Parquet file beside each shard, such as "id,meta.url".', "A,B"),
+    ] = None
+    fingerprint: Annotated[
+        str | None,
+        Help(
+            "A string that you change whenever a dataset's or function's contents change, or "
+            "`transform` does. A run with any of those resumes only if it has one.",
+            is_flag=False,
+        ),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountOptions(Options):
+    by: Annotated[
+        str | None, Help("Also count the documents and tokens for each value of this field.", "FIELD")
+    ] = None
+    save: Annotated[PathLike | None, Help("Also store the count of each id in this file.", "FILE.npy")] = None
+
+    def __post_init__(self) -> None:
+        require(self.by != "", "`by` is empty")

@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from rayprep.arguments import checks_arguments
+from rayprep.arguments import public
+from rayprep.commands.untrained import UntrainedOptions
 from rayprep.commands.untrained.embeddings import Findings, untrained_rows
 from rayprep.commands.untrained.reset import free_folder, reset_rows, write_reset_copy
 from rayprep.commands.untrained.weights import Matrix, ModelFiles, embedding_matrices
 from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.reader import Corpus, stored_corpus
 from rayprep.errors import RayprepError, warn
-from rayprep.options import PathLike
+from rayprep.options import (
+    PathLike,
+)
 from rayprep.storage import storage_errors
 from rayprep.terminal import plural, some
 from rayprep.tokenizer.loading import VOCABULARIES, load_tokenizer
@@ -127,10 +130,8 @@ class UntrainedToken:
     is_reset: bool = False
 
 
-@checks_arguments
-def untrained(
-    data: Corpus | TokenCounts | PathLike, *, model: PathLike, fix: PathLike | None = None
-) -> list[UntrainedToken]:
+@public
+def untrained(data: Corpus | TokenCounts | PathLike, *, options: UntrainedOptions) -> list[UntrainedToken]:
     """List the ids in the data whose input or output embedding looks untrained, in the order of their ids.
 
     An embedding looks untrained if it is missing, not finite, near zero, near the mean of all embeddings,
@@ -139,9 +140,6 @@ def untrained(
 
     Args:
         data: A corpus or its folder, or the result of `count`.
-        model: A hub name, a folder or a safetensors file.
-        fix: A new or empty local folder. It gets a copy of the model in which the listed embeddings start
-            from the mean of the trained ones. The result then describes that copy.
 
     Example:
         >>> for token in rayprep.untrained("tokens", model="distilbert/distilgpt2"):
@@ -150,8 +148,8 @@ def untrained(
     counts = data if isinstance(data, TokenCounts) else stored_corpus(data).counts
     used = np.flatnonzero(counts.per_id).tolist()
     with storage_errors():
-        target = None if fix is None else free_folder(fix)
-        files = ModelFiles(os.path.expanduser(model))
+        target = None if options.fix is None else free_folder(options.fix)
+        files = ModelFiles(os.path.expanduser(options.model))
         matrices = embedding_matrices(files)
         vocabulary = shared_vocabulary(counts, files, used)
         if target:
