@@ -18,7 +18,6 @@ from rayprep.training.dataset import PackedDataset as _PackedDataset
 from rayprep.training.dataset import PackedRows
 from rayprep.training.loader import Loader as _Loader
 from rayprep.training.mixture import Mixture as Mixture
-from rayprep.training.models import check_model as check_model
 from rayprep.version import __version__ as __version__
 
 __all__ = [
@@ -919,4 +918,19 @@ def mix(
         >>> rows = rayprep.PackedDataset("tokens", seq_len=128)
         >>> rayprep.mix([rows, rows], weights=[3, 1], num_rows=100).counts
         (75, 25)
+    """
+
+def check_model(model: Any, *, flatten: bool = False) -> None:
+    """Raise a `RayprepError` if this transformers model would let packed documents see one another.
+
+    It runs the model on a few tokens, so load the model as you will train it, and move it to its device.
+
+    Args:
+        model: A causal language model.
+        flatten: Whether the batches have only one row, as with the `Loader` option of this name.
+            FlashAttention needs that.
+
+    Example:
+        >>> from transformers import AutoModelForCausalLM, GPT2Config
+        >>> rayprep.check_model(AutoModelForCausalLM.from_config(GPT2Config(n_layer=1, n_embd=12)))
     """

@@ -17,6 +17,7 @@ from tests.tiny import TINY
 
 STORED = Path(__file__).parent / "corpus" / "version1"
 RELEASED = json.loads(Path(__file__).with_name("documented.json").read_text())
+CHANGED = {"drop_unlabeled": "None", "world_size": "None"}  # CHANGELOG.md has their upgrade steps.
 
 
 @pytest.fixture(scope="module")
@@ -74,8 +75,7 @@ def test_every_call_is_accepted_with_the_same_defaults(name, objects):
     owner, _, method = name.partition(".")
     released = RELEASED["parameters"][name]
     current = described(getattr(objects[owner], method) if method else getattr(rayprep, name))
-    if name == "stream":  # Its default is still one rank, except under a launcher.
-        released = released | {"world_size": "None"}
+    released = released | {key: CHANGED[key] for key in released.keys() & CHANGED}
     assert {key: current.get(key) for key in released} == released
     assert [key for key in current if key not in released and current[key] == "required"] == []
     positional = [key for key in released if released[key] == "positional"]

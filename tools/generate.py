@@ -26,9 +26,9 @@ DOTTED = re.compile(r"\b((?:[a-z_]+\.)+)([A-Z]\w*)")
 INTRODUCTION = """# Reference
 
 This page is generated from the source. A function that is also a command takes its keywords as flags, so
-`text_field="body"` is `--text-field body`. A switch that is on by default is turned off as in `--no-progress`.
-A list of names is written `a,b`, a flag that takes corpora or paths may be repeated, and a number of tokens
-may be written `10M` or `20B`. `--json` prints a command's summary as one JSON object.
+`text_field="body"` is `--text-field body`. A switch that is on by default is turned off as in
+`--no-progress`. A list of names is written `a,b`, a flag that takes corpora or paths may be repeated,
+and a number of tokens may be written `10M` or `20B`. `--json` prints a command's summary as one JSON object.
 """
 
 

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+from rayprep.arguments import public
 from rayprep.errors import require
 
 # The last row differs in its first document. The ids are small, so that any vocabulary has them.
@@ -12,6 +13,7 @@ SECOND_DOCUMENT = 4
 ROUNDING = 4  # A difference of this many times the least rounding error may still be one.
 
 
+@public
 def check_model(model: Any, *, flatten: bool = False) -> None:
     """Raise a `RayprepError` if this transformers model would let packed documents see one another.
 

@@ -10,13 +10,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from rayprep.corpus.reader import Corpus, load, stored_corpus
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.errors import require, warn
 from rayprep.options import Corpora, ResumeOptions, RunOptions
-from rayprep.sources.shard import InputShard
 from rayprep.storage import Location, storage_errors
 from rayprep.work.driver import Job, run_job
 from rayprep.work.progress import Progress, displayed
