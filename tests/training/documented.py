@@ -1,9 +1,9 @@
-"""The tests take the snippets of docs/distributed.md from the page itself, so they test what users copy."""
+"""The tests take the snippets of docs/training.md from the page itself, so they test what users copy."""
 
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs/distributed.md"
+PAGE = Path(__file__).parents[2] / "docs/training.md"
 
 
 def snippet(containing):

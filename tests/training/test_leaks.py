@@ -1,4 +1,4 @@
-"""These tests check the table of models in docs/distributed.md, on tiny models with random weights."""
+"""These tests check the table of models in docs/training.md, on tiny models with random weights."""
 
 import pytest
 import torch

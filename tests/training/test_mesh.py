@@ -1,4 +1,4 @@
-"""This test runs the model-parallel snippets of docs/distributed.md on real gloo ranks, over 127.0.0.1."""
+"""This test runs the model-parallel snippets of docs/training.md on real gloo ranks, over 127.0.0.1."""
 
 import json
 import os

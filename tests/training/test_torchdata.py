@@ -1,4 +1,4 @@
-"""These tests resume a `Loader` through a `StatefulDataLoader`, as docs/distributed.md describes."""
+"""These tests resume a `Loader` through a `StatefulDataLoader`, as docs/training.md describes."""
 
 import pickle
 from itertools import islice
