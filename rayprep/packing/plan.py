@@ -1,4 +1,7 @@
-"""A plan says which pieces go in each best-fit row. It is computed without reading any id."""
+"""A plan says which pieces go in each best-fit row. It is computed without reading any id.
+
+The rule is best-fit decreasing. Saved loader states depend on every tie-break here.
+"""
 
 from bisect import bisect_left, insort
 from dataclasses import dataclass
@@ -10,9 +13,6 @@ from numpy.typing import NDArray
 from rayprep.documents import offsets_of
 from rayprep.packing.options import PackingOptions
 from rayprep.packing.stats import PackingStats, Supervision
-
-# MERGED packing/best_fit
-# Best-fit decreasing chooses a row for each piece. Saved loader states depend on every tie-break here.
 
 
 def ranges(firsts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -73,9 +73,6 @@ def _place(sizes: list[int], counts: list[int], seq_len: int) -> list[tuple[int,
             if room - each * size >= sizes[-1]:
                 insort(runs, (room - each * size, first, width))
     return moves
-
-
-# MERGED packing/plan
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""`Rows` holds packed rows compactly, so that they are cheap to send between processes."""
+"""`Rows` holds packed rows in a form that is cheap to send, and `to_batch` expands them for a model."""
 
 import functools
 from collections.abc import Sequence
@@ -13,7 +13,10 @@ from rayprep.documents import Ids, offsets_of
 from rayprep.errors import RayprepError
 from rayprep.packing.options import BatchFormat
 
-# MERGED packing/rows
+Batch = dict[str, Any]
+
+IGNORE = -100  # torch's cross-entropy ignores this label.
+LONG_PIECE = 200  # From this length on, copying each piece's positions is quicker than arithmetic.
 
 
 @dataclass(frozen=True)
@@ -86,15 +89,6 @@ class Rows:
         if self.mask is None:
             return (np.arange(self.seq_len) < self.filled[:, None]).view(np.uint8)
         return self.mask
-
-
-# MERGED packing/batch
-# `to_batch` expands compact rows into the fields that a model takes.
-
-Batch = dict[str, Any]
-
-IGNORE = -100  # torch's cross-entropy ignores this label.
-LONG_PIECE = 200  # From this length on, copying each piece's positions is quicker than arithmetic.
 
 
 def to_batch(rows: Rows, batch_size: int, batch_format: BatchFormat) -> Batch:

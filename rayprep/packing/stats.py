@@ -1,4 +1,4 @@
-"""`PackingStats` accounts for every token that was packed."""
+"""Accounts for every token that was packed, and warns when supervised tokens are lost."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 
 from rayprep.packing.options import PackingOptions
 from rayprep.terminal import plural
-
-# MERGED packing/stats
 
 FIRSTS = ("first_losing_document", "first_unlabeled_document")
 
@@ -54,10 +52,6 @@ class PackingStats(msgspec.Struct, frozen=True, kw_only=True):
         mine, theirs = msgspec.structs.asdict(self), msgspec.structs.asdict(other)
         firsts = {name: theirs[name] if mine[name] is None else mine[name] for name in FIRSTS}
         return type(self)(**{name: mine[name] + theirs[name] for name in mine.keys() - FIRSTS}, **firsts)
-
-
-# MERGED packing/labels
-# What packing does to the supervised tokens of fine-tuning data, and the warnings about that.
 
 
 @dataclass(frozen=True)

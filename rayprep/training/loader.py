@@ -7,14 +7,15 @@ from typing import Annotated, Any
 from rayprep.arguments import public_class
 from rayprep.errors import require, require_flag, whole_number
 from rayprep.options import Without
-from rayprep.packing.options import BatchFormat, check_batch
+from rayprep.packing.options import BatchFormat
 from rayprep.packing.rows import Batch, Rows, to_batch
 from rayprep.storage import RequestPool
 from rayprep.training import callers
 from rayprep.training.dataset import PackedDataset
 from rayprep.training.mixture import Mixture
+from rayprep.training.order import Permutation
 from rayprep.training.ranks import Ranks
-from rayprep.training.schedule import Permutation, Schedule, Stretch, Tail, continued, places_at
+from rayprep.training.schedule import Schedule, Stretch, Tail, continued, places_at
 from rayprep.training.state import LoaderState, join_workers, read_state
 from rayprep.training.workers import (
     IterableForTorch,
@@ -82,9 +83,13 @@ class Loader(IterableForTorch):
         self._rows, self._ranks = rows, Ranks.find(rank, world_size)
         rank, world_size = self._ranks.rank, self._ranks.world_size
         self._schedule = Schedule(
-            num_rows=len(rows), batch_size=batch_size, rank=rank, world_size=world_size, tail=tail
+            num_rows=len(rows),
+            seq_len=rows.seq_len,
+            batch_size=batch_size,
+            rank=rank,
+            world_size=world_size,
+            tail=tail,
         )
-        check_batch(self._schedule.batch_size, rows.seq_len, self._schedule.world_size)
         self._seed = whole_number("seed", seed, minimum=0) if shuffle else None
         self._prefetch = whole_number("prefetch", prefetch, minimum=0)
         self._format = replace(rows._format, return_tensors=tensors.return_tensors, flatten=tensors.flatten)

@@ -11,7 +11,7 @@ from rayprep.packing.rows import Rows
 from rayprep.storage import RequestPool, digest
 from rayprep.training.callers import sampler_epoch
 from rayprep.training.dataset import DocumentPath, PackedRows
-from rayprep.training.schedule import Permutation
+from rayprep.training.order import Permutation
 from rayprep.training.workers import SharedLoaderState
 
 

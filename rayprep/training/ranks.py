@@ -1,4 +1,8 @@
-"""Which share of the rows is this process's, if the user does not say. A wrong guess would go unnoticed."""
+"""Which share of the rows is this process's, if the user does not say. A wrong guess would go unnoticed.
+
+So a guess is refused if a device mesh has a dimension that is not named for data, as `dp` and `shard` are, or
+if the processes form smaller groups without a mesh.
+"""
 
 import multiprocessing.context
 import os

@@ -1,18 +1,21 @@
-"""A schedule says which places of an epoch's order a rank takes at each step."""
+"""Which places of an order each rank takes at each step, for a `Loader` and for a stream alike.
+
+A resume may change the batch size and the ranks, so a history says how an epoch's steps were taken.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import isqrt
 from typing import Annotated, Literal
 
 import msgspec
-from xxhash import xxh64_intdigest
 
 from rayprep.errors import require, whole_number
-
-# MERGED training/schedule
+from rayprep.packing.options import check_batch
 
 Tail = Literal["pad", "drop", "wrap"]
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Size = Annotated[int, msgspec.Meta(ge=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +27,7 @@ class Schedule:
     """
 
     num_rows: int
+    seq_len: int
     batch_size: int
     rank: int
     world_size: int
@@ -33,6 +37,7 @@ class Schedule:
         for name, minimum in (("batch_size", 1), ("world_size", 1), ("rank", 0)):
             object.__setattr__(self, name, whole_number(name, getattr(self, name), minimum=minimum))
         require(self.rank < self.world_size, f"rank {self.rank} is not below world_size {self.world_size}")
+        check_batch(self.batch_size, self.seq_len, self.world_size)
 
     @property
     def rows_per_step(self) -> int:
@@ -42,6 +47,11 @@ class Schedule:
         """Return the number of steps from place `start` to the end of the epoch."""
         whole, rest = divmod(self.num_rows - start, self.rows_per_step)
         return whole + (rest > 0 and self.tail != "drop")
+
+    def num_settled(self) -> int:
+        """Return the number of places whose steps would be the same if more rows were to come."""
+        spare = self.world_size if self.world_size > 1 else 0  # The last step may need these; see `place`.
+        return max(self.num_rows - spare, 0) // self.rows_per_step * self.rows_per_step
 
     def place(self, start: int, num_steps: int) -> int:
         """Return the place that is reached from `start` after this many steps."""
@@ -62,13 +72,6 @@ class Schedule:
         first += self.rank * self.batch_size
         places = range(first, first + self.batch_size)
         return places if places.stop <= self.num_rows else [place % self.num_rows for place in places]
-
-
-# MERGED training/history
-# A history says how an epoch's steps were taken, since a resume may change the batch size and the ranks.
-
-Count = Annotated[int, msgspec.Meta(ge=0)]
-Size = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class Stretch(msgspec.Struct, frozen=True):
@@ -117,35 +120,3 @@ def places_at(history: Sequence[Stretch], step: int, schedule: Schedule) -> Sequ
     return schedule.share(
         schedule.place(then.position, count), next(ends, schedule.place(then.position, count + 1))
     )
-
-
-# MERGED training/order
-# The shuffle is computed from a seed, and never stored. Saved loader states depend on its exact order.
-
-ROUNDS = 6
-MIN_SIDE = 8  # A smaller square would shuffle poorly.
-
-
-class Permutation:
-    """`Permutation(n, key)[i]` is the number at index i in a random order of the numbers 0 to n - 1.
-
-    A look-up takes about the same short time for any n and i. The permutation is a Feistel network on the
-    smallest square that holds n numbers, with xxHash as its round function.
-    """
-
-    def __init__(self, size: int, key: str) -> None:
-        self._size = size
-        self._side = max(isqrt(max(size - 1, 0)) + 1, MIN_SIDE)
-        self._keys = [f"{key} {number}".encode() for number in range(ROUNDS)]
-
-    def __getitem__(self, index: int) -> int:
-        if not 0 <= index < self._size:
-            raise IndexError(index)
-        side = self._side
-        while True:  # A result that is out of range is permuted again. Its cycle must return to the range.
-            left, right = divmod(index, side)
-            for key in self._keys:
-                left, right = right, (left + xxh64_intdigest(key, right)) % side
-            index = left * side + right
-            if index < self._size:
-                return index

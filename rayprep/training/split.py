@@ -15,13 +15,14 @@ from rayprep.corpus.provenance import read_origins
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.documents import Ids
 from rayprep.errors import require
-from rayprep.training.schedule import Permutation
+from rayprep.training.order import Permutation
 from rayprep.training.token_view import Span, TokenView
 
 Sides = tuple[TokenView, TokenView]
 """The training and the validation documents, each in their stored order."""
 
 # A shard's first records are drawn alone. Later ones are drawn in groups, so that memory stays small.
+# A group holds at most a thousandth of its shard.
 ALONE = 1 << 12
 GROUPS_PER_DOUBLING = 1 << 10
 MAX_RUNS = 1 << 22

@@ -20,28 +20,7 @@ from rayprep.packing.rows import Rows
 from rayprep.packing.stats import Supervision
 from rayprep.storage import WHOLE, Checksum, RequestPool, digest
 
-# MERGED training/supervision
-# Reads a stored corpus's loss masks, to find what packing does to its supervised tokens.
-
 READ_TOKENS = 1 << 22
-
-
-def read_supervision(
-    files: ShardFiles, shard: ShardEntry, first_document: int, lengths: Ids, seq_lens: Sequence[int]
-) -> list[Supervision]:
-    """Read a shard's mask, and count in it for each of these lengths of a row."""
-    offsets = offsets_of(lengths)
-    parts: list[list[Supervision]] = [[] for _ in seq_lens]
-    with files.open(shard, MASK, WHOLE) as file:
-        for batch in batches_of(lengths, READ_TOKENS):
-            start, bounds = int(offsets[batch.start]), offsets_of(lengths[batch])
-            mask = np.frombuffer(file.view(start, int(bounds[-1])), np.uint8)
-            for found, seq_len in zip(parts, seq_lens, strict=True):
-                found.append(Supervision.of(mask, bounds, seq_len, first_document + batch.start))
-    return list(map(Supervision.join, parts))
-
-
-# MERGED training/token_view
 
 Span = tuple[int, int]
 RowSpans = Sequence[Sequence[Span]]
@@ -241,6 +220,21 @@ class TokenView:
         """Return the first of its shard's documents that start in an extent, and the byte offsets of all."""
         extent, width = self.extents[number], self.files.dtype.itemsize
         return self._offsets(number).between(extent.start * width, extent.stop * width)
+
+
+def read_supervision(
+    files: ShardFiles, shard: ShardEntry, first_document: int, lengths: Ids, seq_lens: Sequence[int]
+) -> list[Supervision]:
+    """Read a shard's mask, and count in it for each of these lengths of a row."""
+    offsets = offsets_of(lengths)
+    parts: list[list[Supervision]] = [[] for _ in seq_lens]
+    with files.open(shard, MASK, WHOLE) as file:
+        for batch in batches_of(lengths, READ_TOKENS):
+            start, bounds = int(offsets[batch.start]), offsets_of(lengths[batch])
+            mask = np.frombuffer(file.view(start, int(bounds[-1])), np.uint8)
+            for found, seq_len in zip(parts, seq_lens, strict=True):
+                found.append(Supervision.of(mask, bounds, seq_len, first_document + batch.start))
+    return list(map(Supervision.join, parts))
 
 
 def _slicers(slicer: Callable[[ShardEntry, str], Slicer], shard: ShardEntry) -> Slicers:

@@ -1,4 +1,7 @@
-"""These helpers let torch's DataLoader read in its workers. They use torch only if the caller imported it."""
+"""Reading ahead of training: in a DataLoader's workers, in a thread, or by requesting remote rows early.
+
+torch is used only if the caller has imported it.
+"""
 
 import ctypes
 import multiprocessing.context
@@ -12,8 +15,6 @@ from multiprocessing.sharedctypes import RawValue
 from typing import Any
 
 from rayprep.storage.concurrency import Item, Result
-
-# MERGED training/workers
 
 MAX_WORKERS = 256
 
@@ -105,10 +106,6 @@ class SharedLoaderState:
         cells.has_workers = True
         is_new, self._serial_seen = cells.serial != self._serial_seen, cells.serial
         return (cells.epoch, cells.start) if is_new else None
-
-
-# MERGED training/read_ahead
-# A loader reads ahead in two ways: it requests remote rows early, and it can make batches in a thread.
 
 
 def drawn_early(items: Iterator[Item], depth: int) -> Iterator[Item]:

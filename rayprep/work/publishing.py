@@ -47,7 +47,7 @@ def _signed(receipt: Receipt, task: Task) -> Receipt:
 
 def recognized(receipt: Receipt, task: Task, contents: str | None) -> Receipt | None:
     """If the input is the same, give its receipt the new identity, so that the next run need not read it."""
-    # A receipt of an earlier release has no identity, and is trusted by its revision this once.
+    # A receipt of an earlier release has no identity, and is trusted by size and time this once.
     is_trusted = task.input.identity and not receipt.identity
     is_same = is_trusted or (contents and contents == receipt.contents)
     return msgspec.structs.replace(receipt, identity=task.input.identity) if is_same else None

@@ -10,14 +10,11 @@ from rayprep.corpus.reader import Corpus, stored_corpus
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.documents import Kind, Tally, TokenizerInfo, totals_by_source
 
-# MERGED analysis/spelled
-# A text can spell a special token, such as `<|endoftext|>`. This module counts how often that happened.
-
 
 def spelled_special_tokens(
     per_id: NDArray[np.int64], tally: Tally, info: TokenizerInfo, kind: Kind
 ) -> dict[str, int] | None:
-    """Return how often the texts spell each special token, the commonest first, leaving out counts of 0.
+    """Return how often the texts spell each special token, such as `<|endoftext|>`, the commonest first.
 
     That is a token's count, less the copies that were put around each document. It is None where it cannot
     be known: ready-made ids come without their text, and a chat template writes special tokens itself.
@@ -30,9 +27,6 @@ def spelled_special_tokens(
         for token, id_ in info.special_tokens.items()
     }
     return {token: count for token, count in sorted(found.items(), key=lambda item: -item[1]) if count > 0}
-
-
-# MERGED api/summary
 
 
 def totals_summary(corpus: Corpus) -> dict[str, Any]:

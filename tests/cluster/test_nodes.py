@@ -16,8 +16,8 @@ import rayprep
 from cluster.local import LOOPBACK, RAY, LocalCluster, free_port
 from rayprep import RayprepError
 from rayprep.work.ray import compat
+from rayprep.work.ray.address import running_address
 from rayprep.work.ray.session import connected
-from rayprep.work.running import running_address
 from tests.cluster.nodes import IMPATIENT, ROOT, SHARDS, running
 from tests.s3 import CLIENT, KEYS
 from tests.sizes import small_parts

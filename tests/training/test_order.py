@@ -10,7 +10,7 @@ import pytest
 from rayprep import Loader, PackedDataset, RayprepError, mix
 from rayprep.commands.stream import row_packer
 from rayprep.training import dataset, split
-from rayprep.training.schedule import Permutation
+from rayprep.training.order import Permutation
 from tests.corpora import write_corpus
 from tests.training.batches import numbers
 

@@ -22,6 +22,7 @@ from rayprep.options import (
 )
 from rayprep.packing.options import BatchFormat, PackingOptions
 from rayprep.storage import Location, storage_errors
+from rayprep.training.schedule import Schedule
 from rayprep.work.inputs import is_ray_dataset, prepare_inputs
 
 
@@ -59,7 +60,10 @@ def stream(
     with storage_errors():
         input = _stream_input(source, tokenizer, options, run.workers)
     num_ranks = 1 if world_size is None else world_size
-    batching = BatchingOptions(packing, input.tokenizer, input.has_masks, batch_size, num_ranks, start_batch)
+    schedule = Schedule(
+        num_rows=0, seq_len=packing.seq_len, batch_size=batch_size, rank=0, world_size=num_ranks, tail="pad"
+    )
+    batching = BatchingOptions(packing, input.tokenizer, input.has_masks, schedule, start_batch)
     start_session = None
     if run.workers != 0:
         from rayprep.commands.stream.session import StreamSession

@@ -1,20 +1,21 @@
-"""The packer actor: tokens come in from many workers, and go out in order, as rows for each rank."""
+"""Packing a stream: tokens come in from many workers, and go out in order, as whole batches for each rank."""
 
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rayprep.commands.stream.row_packer import RowPacker
 from rayprep.documents import Documents, TokenizerInfo
 from rayprep.errors import whole_number
-from rayprep.packing.options import PackingOptions, check_batch
+from rayprep.packing.options import PackingOptions
 from rayprep.packing.rows import Rows
 from rayprep.packing.stats import PackingStats
 from rayprep.training.schedule import Schedule
 
-# MERGED streaming/batching
-# Packing a stream's documents into rows, and sharing the rows out among the ranks.
+INBOX_BYTES = 128 << 20
+OUTBOX_BYTES = 64 << 20
+DELIVERY_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,13 @@ class BatchingOptions:
     packing: PackingOptions
     tokenizer: TokenizerInfo
     has_masks: bool
-    batch_size: int
-    world_size: int
+    schedule: Schedule
+    """Rank 0's. It has no rows, since their number is not known."""
     start_batch: int
 
     def __post_init__(self) -> None:
         self.packing.resolved(has_masks=self.has_masks)
-        for name, minimum in ("batch_size", 1), ("world_size", 1), ("start_batch", 0):
-            object.__setattr__(self, name, whole_number(name, getattr(self, name), minimum=minimum))
-        check_batch(self.batch_size, self.packing.seq_len, self.world_size)
+        object.__setattr__(self, "start_batch", whole_number("start_batch", self.start_batch, minimum=0))
 
 
 class RankBatcher:
@@ -41,36 +40,30 @@ class RankBatcher:
         self.packer = RowPacker(
             batching.packing, dtype=info.dtype, pad_id=info.pad_id, has_masks=batching.has_masks
         )
-        self._batch_size, self._world_size = batching.batch_size, batching.world_size
-        self._step_rows = batching.batch_size * batching.world_size
-        self._steps_to_skip = batching.start_batch
+        self._schedule, self._steps_to_skip = batching.schedule, batching.start_batch
         self._held: list[Rows] = []
 
     def add(self, documents: Documents) -> list[Rows]:
         """Return each rank's rows for the steps that are now complete, or an empty list if there are none."""
-        rows = self._hold(self.packer.add(documents))
-        # The last step may need some rows of the one before it, until each rank is sure to have one.
-        spare = self._world_size if self._world_size > 1 else 0
-        num_rows = max(rows - spare, 0) // self._step_rows * self._step_rows
-        return self._distribute(num_rows) if num_rows else []
+        return self._distribute(self._hold(self.packer.add(documents)).num_settled())
 
     def finish(self) -> list[Rows]:
         """Return each rank's rows for the last steps, which are padded."""
-        num_rows = self._hold(self.packer.finish())
-        return self._distribute(num_rows) if num_rows else []
+        return self._distribute(self._hold(self.packer.finish()).num_rows)
 
-    def _hold(self, new: Rows) -> int:
+    def _hold(self, new: Rows) -> Schedule:
+        """Return the schedule of all the rows that are held."""
         if len(new):
             self._held.append(new)
-        return sum(map(len, self._held))
+        return replace(self._schedule, num_rows=sum(map(len, self._held)))
 
     def _distribute(self, num_rows: int) -> list[Rows]:
-        rows, size = Rows.join(self._held), self._batch_size
+        if not num_rows:
+            return []
+        rows, size = Rows.join(self._held), self._schedule.batch_size
         self._held = [rows[num_rows:]] if num_rows < len(rows) else []
-        schedules = [
-            Schedule(num_rows=num_rows, batch_size=size, rank=rank, world_size=self._world_size, tail="pad")
-            for rank in range(self._world_size)
-        ]
+        ranks = range(self._schedule.world_size)
+        schedules = [replace(self._schedule, num_rows=num_rows, rank=rank) for rank in ranks]
         steps = range(schedules[0].num_steps(0))
         steps, self._steps_to_skip = steps[self._steps_to_skip :], max(self._steps_to_skip - len(steps), 0)
 
@@ -82,13 +75,6 @@ class RankBatcher:
         return [Rows.join([batch(it.places(0, step)) for step in steps]) for it in schedules] if steps else []
 
 
-# MERGED streaming/packer
-
-INBOX_BYTES = 128 << 20
-OUTBOX_BYTES = 64 << 20
-DELIVERY_BYTES = 8 << 20
-
-
 @dataclass
 class Inbox:
     chunks: deque[Documents] = field(default_factory=deque)
@@ -97,7 +83,7 @@ class Inbox:
 
 
 class Packer:
-    """Only the earliest unfinished task's tokens can be packed; later ones wait in the inboxes.
+    """The actor. Only the earliest unfinished task's tokens can be packed; later ones wait in the inboxes.
 
     A worker waits while the inboxes are full. The earliest task waits only for the ranks, never for other
     workers, so this back-pressure cannot deadlock.
@@ -108,7 +94,9 @@ class Packer:
         self._num_tasks = num_tasks
         self._current = 0
         self._inboxes: defaultdict[int, Inbox] = defaultdict(Inbox)
-        self._outboxes: dict[int, deque[Rows]] = {rank: deque() for rank in range(batching.world_size)}
+        self._outboxes: dict[int, deque[Rows]] = {
+            rank: deque() for rank in range(batching.schedule.world_size)
+        }
         self._inbox_bytes = self._outbox_bytes = 0
         self._joined: set[int] = set()
         self._failure: Exception | None = None

@@ -111,7 +111,7 @@ class StreamSession:
                     namespace=NAMESPACE,
                     num_cpus=0,
                     scheduling_strategy=NodeAffinitySchedulingStrategy(context.get_node_id(), soft=False),
-                    max_concurrency=2 * (batching.world_size + workers) + 16,
+                    max_concurrency=2 * (batching.schedule.world_size + workers) + 16,
                 )
                 .remote(batching, len(input.tasks) + 1)  # The last task is the driver's check.
             )

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from rayprep.commands.stream.input import StreamInput
 from rayprep.commands.stream.packer import BatchingOptions, RankBatcher
 from rayprep.documents import Tally
-from rayprep.errors import RayprepError, require, warn, whole_number
+from rayprep.errors import RayprepError, require, warn
 from rayprep.packing.options import BatchFormat
 from rayprep.packing.rows import Batch, Rows, to_batch
 from rayprep.packing.stats import PackingStats
@@ -68,7 +68,9 @@ class Stream:
         self.close()
 
     def __iter__(self) -> Iterator[Batch]:
-        require(self._batching.world_size == 1, "a stream for several ranks is read through .shard(rank)")
+        require(
+            self._batching.schedule.world_size == 1, "a stream for several ranks is read through .shard(rank)"
+        )
         self._require_known_ranks()
         if self._start_session is None:
             yield from self.shard(0)
@@ -80,9 +82,8 @@ class Stream:
 
     def shard(self, rank: int) -> RankBatches:
         """Return this rank's batches. The first call starts a pass over the input that all ranks share."""
-        rank, world_size = whole_number("rank", rank, minimum=0), self._batching.world_size
+        rank = replace(self._batching.schedule, rank=rank).rank  # The schedule checks it.
         self._require_known_ranks()
-        require(rank < world_size, f"rank {rank} is not below world_size {world_size}")
         if self._start_session is None:
             return self._batches(partial(self._rows_in_process, rank))
         self._shared = self._shared or self._start_session()
@@ -124,7 +125,7 @@ class Stream:
         )
 
     def _batches(self, rows: Callable[[], Generator[Rows]]) -> RankBatches:
-        return RankBatches(rows, self._batching.batch_size, self._format)
+        return RankBatches(rows, self._batching.schedule.batch_size, self._format)
 
     def _rows_in_process(self, rank: int) -> Generator[Rows]:
         batcher, tallies = RankBatcher(self._batching), [Tally()] * len(self._input.tasks)

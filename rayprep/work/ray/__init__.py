@@ -1,4 +1,4 @@
-"""Runs rayprep's work on Ray. No other package imports Ray.
+"""Runs rayprep's work on Ray. Elsewhere, only a stream's session imports Ray.
 
     driver                            each actor of the pool
     +----------+   block of tasks     +-------------+   reads and writes
@@ -14,11 +14,10 @@
 - A *block* is a Ray Data block. In the pool, it stands for consecutive tasks that run and retry together.
 - The *pool* (`pool.py`) is a set of Ray Data actors. An *actor* (`actor.py`) is a process that runs one block
   at a time. Progress lines and the `workers` option count actors.
-- The *status store* (`status.py`) says what each running block is doing. The *monitor* (`monitor.py`) reads
-  it for the progress lines.
-- The *watchdog* (`watchdog.py`) kills an actor whose process is frozen, so that Ray runs its block again.
+- The *status store* (`status.py`) says what each running block is doing.
+- The *monitor* (`monitor.py`) reads it for the progress lines. Its *watchdog* kills an actor whose process is
+  frozen, so that Ray runs its block again.
 
-`settings.py` has the settings that rayprep gives Ray, `quiet.py` hides Ray's own messages, and `compat.py`
-holds every use of Ray's internals. `streaming.py` runs a stream. `datasets.py` reads a user's Ray Dataset,
-and `stages.py` adds a tokenizing stage to one.
+`datasets.py` reads a user's Ray Dataset, and `stages.py` adds a tokenizing stage to one. `compat.py` holds
+every use of Ray's internals.
 """

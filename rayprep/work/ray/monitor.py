@@ -1,4 +1,9 @@
-"""The driver's view of a running pool: how far its blocks are, and which workers have stopped reporting."""
+"""The driver's view of its actors: how far their blocks are, and which of them are silent or frozen.
+
+Ray itself notices only a process or a node that has died. Silence does not show that an actor is frozen,
+because a long native call can hold Python's global lock and stop its reports. So the watchdog connects to the
+actor's port, which Ray serves without that lock. A process that gets any time to run answers there.
+"""
 
 import logging
 import socket
@@ -13,18 +18,11 @@ import ray
 from rayprep.terminal import plural, some
 from rayprep.work.progress import Progress
 from rayprep.work.ray import compat
-from rayprep.work.ray.actor import GRACE_SECONDS, BlockResult, TaskStatus, TaskStatusStore
+from rayprep.work.ray.actor import GRACE_SECONDS, BlockResult
 from rayprep.work.ray.compat import ActorProcess
 from rayprep.work.ray.session import cluster_cpus
+from rayprep.work.ray.status import TaskStatus, TaskStatusStore
 from rayprep.work.tasks import Task
-
-# MERGED runtime/watchdog
-# Kills actors whose process is frozen. Ray itself notices only a process or a node that has died.
-#
-# Silence does not show that an actor is frozen, because a long native call can hold Python's global lock and
-# stop its reports. So the watchdog connects to the actor's port, which Ray serves without that lock. A
-# process
-# that gets any time to run answers there, whatever its Python code is doing.
 
 CHECK_SECONDS = 5.0
 """The pause between two checks."""
@@ -36,6 +34,10 @@ CONNECTIONS = 64
 HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 logger = logging.getLogger("rayprep")
+
+SILENT_SECONDS = 15.0
+"""A worker is named in the progress lines once it has not reported for this long."""
+MIN_SILENT_POLLS = 3  # On a large cluster, reports are seconds apart.
 
 
 @contextmanager
@@ -98,13 +100,6 @@ def is_unresponsive(actor: ActorProcess) -> bool:
         # A refusal means that the process has died, and Ray deals with that.
         return isinstance(error, TimeoutError)
     return False
-
-
-# MERGED runtime/monitor
-
-SILENT_SECONDS = 15.0
-"""A worker is named in the progress lines once it has not reported for this long."""
-MIN_SILENT_POLLS = 3  # On a large cluster, reports are seconds apart.
 
 
 class PoolMonitor:

@@ -1,5 +1,10 @@
-"""Runs tasks on a pool of Ray Data actors. Only tasks and their results pass through Ray, never text."""
+"""Runs tasks on a pool of Ray Data actors. Only tasks and their results pass through Ray, never text.
 
+Ray runs the tasks of a lost actor or node again. That is safe because a file appears whole or not at all, and
+its bytes depend only on the input and the settings.
+"""
+
+import logging
 import pickle
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -15,15 +20,10 @@ from rayprep.storage import service_settings
 from rayprep.version import __version__
 from rayprep.work.progress import Progress
 from rayprep.work.ray import compat
-from rayprep.work.ray.actor import BlockResult, BlockRunner, TaskStatusStore
+from rayprep.work.ray.actor import BlockResult, BlockRunner
 from rayprep.work.ray.monitor import PoolMonitor, tagged
-from rayprep.work.ray.session import (
-    cluster_cpus,
-    configure_pool,
-    connected,
-    quiet_ray_data,
-    skip_restart_warning,
-)
+from rayprep.work.ray.session import cluster_cpus, connected, skip_restart_warning
+from rayprep.work.ray.status import TaskStatusStore
 from rayprep.work.runner import Result, Worker
 from rayprep.work.tasks import Task, blocks_of
 
@@ -33,6 +33,11 @@ BEATS_PER_SECOND = 500
 """The limit on the reports of all actors together, which protects Ray's key-value store."""
 GUESSED_CPUS = 256
 """The number of CPUs to plan for on a cluster that has none yet."""
+ACTOR_START_FAILURES = 3
+"""How many actors in a row may die as they start. By default, the first one would end the job."""
+GROW_AT_UTILIZATION = 1.0
+"""The pool grows when every actor is busy. An actor takes one block at a time, so Ray's default, which is
+above 1, would never be reached."""
 
 
 @dataclass
@@ -69,7 +74,7 @@ class Pool:
                 "inside each shard's function and inside `transform`, or pass `workers=0`"
             ) from error
         monitor = PoolMonitor(statuses, blocks, progress)
-        with nullcontext() if self.verbose else quiet_ray_data(), monitor.watching():
+        with nullcontext() if self.verbose else _quiet_ray_data(), monitor.watching():
             for reference, _, _ in compat.iter_blocks(self._dataset(runner, len(blocks), statuses.run)):
                 for outcome in ray.get(reference)["outcome"]:
                     block = _unpack(outcome.as_buffer())
@@ -109,6 +114,30 @@ def open_pool(address: str | None, workers: int | None, verbose: bool) -> Iterat
 def beat_seconds(num_actors: int) -> float:
     """Return the time between each actor's reports, in a pool of this size."""
     return max(BEAT_SECONDS, num_actors / BEATS_PER_SECOND)
+
+
+def configure_pool(dataset: ray.data.Dataset, *, verbose: bool) -> None:
+    """Apply the pool's settings. A new dataset has its own copy of the context, so the caller's is safe."""
+    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = verbose
+    compat.disable_no_progress_timeout(dataset)  # It would also end a long shard, or a wait for nodes.
+    compat.set_actor_pool_limits(dataset, start_failures=ACTOR_START_FAILURES, grow_at=GROW_AT_UTILIZATION)
+
+
+@contextmanager
+def _quiet_ray_data() -> Iterator[None]:
+    """Hide Ray Data's log from the terminal. Its log files still get every line."""
+
+    def silence(_: logging.LogRecord) -> bool:
+        return False
+
+    handlers = compat.ray_data_console_handlers()
+    for handler in handlers:
+        handler.addFilter(silence)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(silence)
 
 
 def _entry_point() -> type:

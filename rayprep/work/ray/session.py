@@ -1,4 +1,7 @@
-"""Finds a Ray to run on: the caller's own, a running cluster, or a local one that lasts for the job."""
+"""Finds a Ray to run on: the caller's own, a running cluster, or a local one that lasts for the job.
+
+Ray's own messages are kept off the terminal meanwhile.
+"""
 
 import logging
 import os
@@ -18,10 +21,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from rayprep.errors import RayprepError, require
 from rayprep.terminal import some
 from rayprep.work.ray import compat
-from rayprep.work.running import answers, running_address
-
-# MERGED runtime/settings
-# The settings that rayprep gives Ray and Ray Data. Those that need Ray's internals go through compat.py.
+from rayprep.work.ray.address import answers, running_address
 
 LOCAL_RAY_ENVIRONMENT = {
     "RAY_enable_metrics_collection": "0",
@@ -36,108 +36,16 @@ LOCAL_RAY_ENVIRONMENT = {
 }
 """The variables of a Ray that rayprep starts itself. They do not apply to a Ray that it joins."""
 
-ACTOR_START_FAILURES = 3
-"""How many actors in a row may die as they start. By default, the first one would end the job."""
-
-GROW_AT_UTILIZATION = 1.0
-"""The pool grows when every actor is busy. An actor takes one block at a time, so Ray's default, which is
-above 1, would never be reached."""
-
-
-@contextmanager
-def environment(variables: dict[str, str]) -> Iterator[None]:
-    """Set these variables for a while. The others are not touched, as a thread may be reading them."""
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)
-
-
-def configure_pool(dataset: ray.data.Dataset, *, verbose: bool) -> None:
-    """Apply the pool's settings. A new dataset has its own copy of the context, so the caller's is safe."""
-    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = verbose
-    compat.disable_no_progress_timeout(dataset)  # It would also end a long shard, or a wait for nodes.
-    compat.set_actor_pool_limits(dataset, start_failures=ACTOR_START_FAILURES, grow_at=GROW_AT_UTILIZATION)
-
-
-# MERGED runtime/quiet
-# Keeps Ray's own messages off the terminal.
 
 STDERR = 2
 CORE_NOTICE = re.compile(rb"\[[^]\n]* I \d+ \d+\] .*\n")
 RESTART_WARNING = re.compile(rb".*has constructor arguments in the object store and max_restarts > 0.*\n")
 
-_stderr_lock = threading.Lock()
-
-
-@contextmanager
-def quiet_core() -> Iterator[None]:
-    """Hide the notices that Ray prints during `ray.init`. Its C++ core announces even a new log level."""
-    level = os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
-    with environment({"RAY_BACKEND_LOG_LEVEL": level}), _stderr_without(CORE_NOTICE):
-        warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)
-        yield
-
-
-def skip_restart_warning() -> None:
-    """Keep Ray from warning that the restart of rayprep's actors may fail.
-
-    Ray warns about every pool of Ray Data, because the actors' arguments are in the object store. The driver
-    holds them for as long as the pool runs, so the warning is wrong. It cannot be turned off, but Ray gives
-    it only once in a process. So this function provokes it while stderr is filtered.
-    """
-
-    class NeverStarted:
-        def __init__(self, _: object) -> None:
-            pass
-
-    nowhere = NodeAffinitySchedulingStrategy(ray.NodeID.from_random().hex(), soft=False)
-    actor_class: Any = ray.remote(NeverStarted)
-    with _stderr_without(RESTART_WARNING):
-        actor_class.options(max_restarts=1, scheduling_strategy=nowhere).remote(ray.put(None))
-
-
-@contextmanager
-def _stderr_without(unwanted: re.Pattern[bytes]) -> Iterator[None]:
-    """Hold stderr in a file, and print the wanted part afterwards. Ray's core bypasses `sys.stderr`."""
-    with _stderr_lock, tempfile.TemporaryFile() as held:
-        original = os.dup(STDERR)
-        os.dup2(held.fileno(), STDERR)
-        try:
-            yield
-        finally:
-            os.dup2(original, STDERR)
-            os.close(original)
-            held.seek(0)
-            os.write(STDERR, unwanted.sub(b"", held.read()))
-
-
-@contextmanager
-def quiet_ray_data() -> Iterator[None]:
-    """Hide Ray Data's log from the terminal. Its log files still get every line."""
-
-    def silence(_: logging.LogRecord) -> bool:
-        return False
-
-    handlers = compat.ray_data_console_handlers()
-    for handler in handlers:
-        handler.addFilter(silence)
-    try:
-        yield
-    finally:
-        for handler in handlers:
-            handler.removeFilter(silence)
-
-
-# MERGED runtime/session
 
 OLDEST_RAY = 2, 55
 MAX_STREAM_WORKERS = 8  # They reserve no CPU, so by default they must not fill a large cluster.
 
+_stderr_lock = threading.Lock()
 _lock = threading.Lock()
 _num_users = 0
 _cleanup = ExitStack()
@@ -177,6 +85,37 @@ def stream_workers(workers: int | None) -> int:
     return workers or min(max(cluster_cpus(), 1), MAX_STREAM_WORKERS)
 
 
+@contextmanager
+def environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set these variables for a while. The others are not touched, as a thread may be reading them."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def skip_restart_warning() -> None:
+    """Keep Ray from warning that the restart of rayprep's actors may fail.
+
+    Ray warns about every pool of Ray Data, because the actors' arguments are in the object store. The driver
+    holds them for as long as the pool runs, so the warning is wrong. It cannot be turned off, but Ray gives
+    it only once in a process. So this function provokes it while stderr is filtered.
+    """
+
+    class NeverStarted:
+        def __init__(self, _: object) -> None:
+            pass
+
+    nowhere = NodeAffinitySchedulingStrategy(ray.NodeID.from_random().hex(), soft=False)
+    actor_class: Any = ray.remote(NeverStarted)
+    with _stderr_without(RESTART_WARNING):
+        actor_class.options(max_restarts=1, scheduling_strategy=nowhere).remote(ray.put(None))
+
+
 def _connect(address: str | None, verbose: bool) -> None:
     address = _find_cluster(address or os.environ.get("RAY_ADDRESS"))
     with ExitStack() as cleanup:
@@ -185,10 +124,10 @@ def _connect(address: str | None, verbose: bool) -> None:
         level = logging.INFO if verbose else logging.ERROR
         handler = signal.getsignal(signal.SIGTERM)
         try:
-            with (
-                nullcontext() if verbose else quiet_core(),
-                _local_settings() if address == "local" else nullcontext(),
-            ):
+            with nullcontext() if verbose else _quiet_core(), ExitStack() as settings:
+                if address == "local":
+                    settings.enter_context(environment(LOCAL_RAY_ENVIRONMENT))
+                    settings.enter_context(compat.private_local_node())
                 ray.init(address, logging_level=level, log_to_driver=verbose)
         except ray.exceptions.AuthenticationError as error:
             raise RayprepError(
@@ -227,12 +166,6 @@ def _only_running_cluster() -> str:
 
 
 @contextmanager
-def _local_settings() -> Iterator[None]:
-    with environment(LOCAL_RAY_ENVIRONMENT), compat.private_local_node():
-        yield
-
-
-@contextmanager
 def _sigterm_handler_kept() -> Iterator[None]:
     """Restore the SIGTERM handler at the end. Ray installs its own, and leaves it in place on shutdown."""
     handler = signal.getsignal(signal.SIGTERM)
@@ -245,3 +178,27 @@ def _sigterm_handler_kept() -> Iterator[None]:
 def _set_sigterm_handler(handler: "signal._HANDLER") -> None:
     if threading.current_thread() is threading.main_thread() and handler is not None:
         signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _quiet_core() -> Iterator[None]:
+    """Hide the notices that Ray prints during `ray.init`. Its C++ core announces even a new log level."""
+    level = os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
+    with environment({"RAY_BACKEND_LOG_LEVEL": level}), _stderr_without(CORE_NOTICE):
+        warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)
+        yield
+
+
+@contextmanager
+def _stderr_without(unwanted: re.Pattern[bytes]) -> Iterator[None]:
+    """Hold stderr in a file, and print the wanted part afterwards. Ray's core bypasses `sys.stderr`."""
+    with _stderr_lock, tempfile.TemporaryFile() as held:
+        original = os.dup(STDERR)
+        os.dup2(held.fileno(), STDERR)
+        try:
+            yield
+        finally:
+            os.dup2(original, STDERR)
+            os.close(original)
+            held.seek(0)
+            os.write(STDERR, unwanted.sub(b"", held.read()))

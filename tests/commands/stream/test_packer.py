@@ -10,6 +10,7 @@ from rayprep.commands.stream.packer import BatchingOptions, Packer
 from rayprep.documents import Documents
 from rayprep.packing.options import PackingOptions
 from rayprep.tokenizer.spec import unnamed_tokenizer
+from rayprep.training.schedule import Schedule
 from tests.commands.stream.expected import batches
 from tests.corpora import flat
 from tests.packing.reference import random_documents
@@ -23,8 +24,9 @@ def test_no_order_of_events_or_retry_changes_the_rows_or_blocks_them(monkeypatch
     documents, world = random_documents(random, 60, 9), random.randint(1, 3)
     cuts = [0, *sorted(random.choices(range(61), k=8)), 60]
     tasks = [documents[cuts[number] : cuts[number + 1]] for number in range(9)]
+    schedule = Schedule(num_rows=0, seq_len=5, batch_size=2, rank=0, world_size=world, tail="pad")
     packer = Packer(
-        BatchingOptions(PackingOptions(seq_len=5), unnamed_tokenizer().info, False, 2, world, 0), len(tasks)
+        BatchingOptions(PackingOptions(seq_len=5), unnamed_tokenizer().info, False, schedule, 0), len(tasks)
     )
     queue, leaver = enumerate(tasks), random.randint(1, 3)
 

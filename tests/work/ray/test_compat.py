@@ -14,7 +14,7 @@ from ray._private import ray_constants, services
 
 import rayprep
 from rayprep.work.ray import compat, session
-from rayprep.work.ray.session import configure_pool
+from rayprep.work.ray.pool import configure_pool
 from tests.tokenizers_used import GPT2
 
 PACKAGE = Path(rayprep.__file__).parent
