@@ -1,4 +1,4 @@
-"""`PackedDataset` presents a stored corpus as rows of one length, without copying it."""
+"""`PackedDataset` presents a stored corpus as rows of one length. It shares a base class with `Mixture`."""
 
 import copy
 import operator
@@ -25,11 +25,12 @@ from rayprep.training.shared_plan import SharedPlan
 from rayprep.training.split import split_by_origin, split_by_position, without_trained
 from rayprep.training.token_view import Span, TokenView
 
-# MERGED training/rows
-# `PackedRows` is the base class of `PackedDataset` and `Mixture`.
-
 DocumentPath = tuple[int, ...]
 """A document's number in its corpus, after the index of its dataset in each mixture that it is in."""
+
+# Best-fit packs this many tokens at a time. That is enough to pack tightly, and it bounds the memory
+# that sorting needs.
+WINDOW_TOKENS = 1 << 31
 
 
 class PackedRows(ABC):
@@ -96,13 +97,6 @@ class PackedRows(ABC):
             wanted[view.files.cache.folder] |= view.checksums
         for files in (view.files for view in remote):
             files.copies.expect_random_reads(sum(checksum.size for checksum in wanted[files.cache.folder]))
-
-
-# MERGED training/dataset
-
-# Best-fit packs this many tokens at a time. That is enough to pack tightly, and it bounds the memory
-# that sorting needs.
-WINDOW_TOKENS = 1 << 31
 
 
 @public_class

@@ -1,4 +1,4 @@
-"""Deciding where a job runs: in the calling thread, on several threads, or on Ray.
+"""Running a job in the calling thread, on several threads or on Ray, whichever suits it.
 
 Ray takes seconds to import, so that waits until a job needs it.
 """
@@ -20,8 +20,6 @@ from rayprep.work.progress import Progress, displayed
 from rayprep.work.ray.address import wants_cluster
 from rayprep.work.runner import Runner, SerialRunner, ThreadRunner
 from rayprep.work.summary import token_summary, totals_summary
-
-# MERGED api/running
 
 Result = TypeVar("Result")
 
@@ -70,10 +68,6 @@ class Runners:
         if self._run.workers is not None:
             return self._run.workers > 0
         return not is_small or wants_cluster(self._run.address)
-
-
-# MERGED api/deriving
-# What the functions share that make one corpus from others.
 
 
 def stored_corpora(corpora: Corpora | None) -> list[StoredCorpus]:
