@@ -1,5 +1,12 @@
 """An output folder and rayprep's bookkeeping in it, for corpora and exports alike.
 
+`__rayprep__/` holds `job.json`, each finished shard's receipt, the `parts` that one phase hands to the next,
+the files of an `update`, the run's marker and drafts in `scratch`, and a local `lock`.
+
+A run can be killed at any point, because it writes in this order. It deletes the receipt, and then the files,
+of each shard that it will redo. It writes `job.json`. It publishes each shard's files, and then their
+receipt. It checks the size of every file, and writes the manifest last.
+
 A run over a finished folder is an *update*. It stages its files, so that the folder stays as it is unless the
 run succeeds. Once all is staged, deleting the old manifest commits the update. From then on the staged
 manifest counts, and each of its files is either staged or in place. If the run is killed, the next one moves

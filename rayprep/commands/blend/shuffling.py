@@ -1,6 +1,7 @@
 """The two passes of a blend: each span scatters its copies into buckets, and each shard gathers its own.
 
-Buckets are ranges of keys, so sorting each bucket puts the whole blend in order.
+Buckets are ranges of keys, so sorting each bucket puts the whole blend in order. Each bucket is read from
+every span's file. At a trillion tokens that is about 16,000 buckets by 1,000 files.
 """
 
 from collections.abc import Iterator

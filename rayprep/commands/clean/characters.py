@@ -1,4 +1,8 @@
-"""What each character is to a word, and which characters are other spellings of the same."""
+"""What each character is to a word, and which characters are other spellings of the same.
+
+Case does not matter. Composed and decomposed characters, ligatures and full-width forms are the same, and so
+are the kinds of quotation mark and of dash.
+"""
 
 import functools
 import unicodedata

@@ -21,15 +21,35 @@ from rayprep.work.runner import Report, Runner, ThreadRunner, Worker
 from rayprep.work.running import Runners
 from rayprep.work.tasks import Task, largest_first, total_size
 
-# MERGED work/verifying
-# The job of `verify`: checking a whole corpus against its manifest.
-
 Problems = dict[str, str]
 Findings = tuple[SparseCounts, Problems]
 
 
+@public
+def verify(corpus: CorpusLike, *, run: RunOptions) -> Corpus:
+    """Read every byte of a corpus, check its sizes, checksums, indexes and counts, and return the corpus.
+
+    It runs on threads of this process, unless `workers` or `address` is given.
+
+    Raises:
+        DamagedCorpusError: Something is damaged. Its `problems` names every damaged shard.
+
+    Example:
+        >>> corpus = rayprep.verify("tokens")
+    """
+    corpus = corpus if isinstance(corpus, Corpus) else load(corpus)
+    with Runners(run) as runners, displayed(Progress("verifying"), run.progress) as state:
+        runner = (
+            ThreadRunner() if run.workers is None and run.address is None else runners.open(is_small=False)
+        )
+        problems = _find_problems(stored_corpus(corpus), runner, state)
+    if problems:
+        raise DamagedCorpusError(corpus.path, problems)
+    return corpus
+
+
 @dataclass(frozen=True)
-class ShardVerifier(Worker[Findings]):
+class _ShardVerifier(Worker[Findings]):
     corpus: StoredCorpus
 
     def needs(self, task: Task) -> list[str]:
@@ -69,12 +89,12 @@ class ShardVerifier(Worker[Findings]):
         return SparseCounts.of(per_id), problems
 
 
-def find_problems(corpus: StoredCorpus, runner: Runner, progress: Progress) -> Problems:
+def _find_problems(corpus: StoredCorpus, runner: Runner, progress: Progress) -> Problems:
     """Return the cause for each damaged shard or file, by name."""
     per_id, problems = np.zeros(corpus.manifest.tokenizer.vocab_size, np.int64), Problems()
     tasks = [Task(shard.name, shard.size, number) for number, shard in enumerate(corpus.shards)]
     progress.start("verifying", total_size(tasks))
-    with closing(runner.run(ShardVerifier(corpus), largest_first(tasks), progress)) as findings:
+    with closing(runner.run(_ShardVerifier(corpus), largest_first(tasks), progress)) as findings:
         for counts, found in findings:
             counts.add_to(per_id)
             problems |= found
@@ -86,26 +106,3 @@ def find_problems(corpus: StoredCorpus, runner: Runner, progress: Progress) -> P
     if not problems and not np.array_equal(per_id, corpus.read_counts()):
         problems[COUNTS] = "differs from a count of the tokens"
     return dict(sorted(problems.items()))
-
-
-@public
-def verify(corpus: CorpusLike, *, run: RunOptions) -> Corpus:
-    """Read every byte of a corpus, check its sizes, checksums, indexes and counts, and return the corpus.
-
-    It runs on threads of this process, unless `workers` or `address` is given.
-
-    Raises:
-        DamagedCorpusError: Something is damaged. Its `problems` names every damaged shard.
-
-    Example:
-        >>> corpus = rayprep.verify("tokens")
-    """
-    corpus = corpus if isinstance(corpus, Corpus) else load(corpus)
-    with Runners(run) as runners, displayed(Progress("verifying"), run.progress) as state:
-        runner = (
-            ThreadRunner() if run.workers is None and run.address is None else runners.open(is_small=False)
-        )
-        problems = find_problems(stored_corpus(corpus), runner, state)
-    if problems:
-        raise DamagedCorpusError(corpus.path, problems)
-    return corpus

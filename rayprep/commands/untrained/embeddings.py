@@ -16,6 +16,7 @@ NEAR_ZERO = 0.1  # This is a share of the median length of a row.
 NEAR_MEAN = 0.1  # This is a share of the spread, which is the rows' median distance from their mean.
 NEAR_COPY = 0.01  # This is a share of the spread too.
 NEAR_DEAD = 0.1  # And so is this, which is measured from the centre of a dead cluster.
+# A seed is a row that is a copy of another, or whose id no text can produce.
 # A dead cluster has at least this many seeds. A smaller group may be a trained row and its copies.
 MIN_SEEDS = 8
 

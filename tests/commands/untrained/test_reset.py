@@ -211,7 +211,7 @@ def test_a_model_on_the_hub_is_copied_whole_from_one_commit(tmp_path, monkeypatc
         for name in filter_repo_objects(contents(hub), allow_patterns=allow_patterns):
             download(repository, name, revision)
 
-    monkeypatch.setattr("rayprep.commands.untrained.api.load_tokenizer", lambda name: TOKENIZER)
+    monkeypatch.setattr("rayprep.commands.untrained.vocabularies.load_tokenizer", lambda name: TOKENIZER)
     monkeypatch.setattr("huggingface_hub.is_offline_mode", lambda: False)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)

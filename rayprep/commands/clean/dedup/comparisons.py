@@ -64,6 +64,7 @@ class NearComparison:
 
     @property
     def num_keys(self) -> int:
+        """That is 18 at the default threshold and 44 at 0.5, or about twice as many with masks."""
         return 2 + BINS // self._band_size * (1 + self.has_masks)
 
     def keys(self, documents: Documents) -> tuple[Hashes, Hashes]:

@@ -5,6 +5,9 @@ who stays. Keys and pairs go through storage, so no task holds more than a span 
 
 A document must match one that stays, and in a large family its first candidates may all go. So the last three
 steps are repeated a few times, among the documents that are left.
+
+Every partition reads from every span. At a billion documents that is about 4,000 by 4,000, or 70 million
+requests in the first round and 35 million in each later one. Each process holds a few bits for each document.
 """
 
 from collections import Counter
