@@ -1,6 +1,6 @@
 """Turn text corpora into training-ready tokens, on Ray Data.
 
-The names below are the public interface. Every module inside the package is private.
+The names below are the public interface. Every module inside the package but `exports` is private.
 """
 
 from importlib import import_module
@@ -36,10 +36,12 @@ _MODULES = {
     "check_model": "training.models",
 }
 
-__all__ = ["RayprepError", "RayprepWarning", *_MODULES]
+__all__ = ["RayprepError", "RayprepWarning", *_MODULES, "exports"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "exports":
+        return import_module("rayprep.exports")
     if name not in _MODULES:
         raise AttributeError(f"module 'rayprep' has no attribute {name!r}")
     return getattr(import_module(f"rayprep.{_MODULES[name]}"), name)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from ray.data import Dataset
 
+from rayprep import exports as exports
 from rayprep.commands.stream.stream import Stream as Stream
 from rayprep.commands.untrained.api import UntrainedToken as UntrainedToken
 from rayprep.corpus.counts import TokenCounts as TokenCounts
@@ -13,6 +14,7 @@ from rayprep.corpus.reader import Corpus as Corpus
 from rayprep.corpus.snapshot import DamagedCorpusError as DamagedCorpusError
 from rayprep.errors import RayprepError as RayprepError
 from rayprep.errors import RayprepWarning as RayprepWarning
+from rayprep.exports import Export
 from rayprep.options import RayDataset, TokenizerObject
 from rayprep.training.dataset import PackedDataset as _PackedDataset
 from rayprep.training.dataset import PackedRows
@@ -37,6 +39,7 @@ __all__ = [
     "decontaminate",
     "dedup",
     "export",
+    "exports",
     "load",
     "mix",
     "pack",
@@ -644,7 +647,7 @@ def export(
     corpus: Corpus | str | PathLike[str],
     output: str | PathLike[str],
     *,
-    to: Literal["parquet", "datatrove", "megatron", "llmc", "olmo"],
+    to: Literal["parquet", "datatrove", "megatron", "llmc", "olmo"] | Export,
     shard_tokens: int | None = None,
     tokenizer_name: str | None = None,
     ignore: str | Iterable[str] | None = None,
@@ -662,7 +665,8 @@ def export(
         corpus: A corpus, or its folder.
         output: The folder to write, as a path or a URI. It must be new, empty or an earlier output.
         to: "parquet" for datasets and TRL, "datatrove" for nanotron, "megatron" for Megatron-LM, "llmc"
-            for llm.c and modded-nanogpt, or "olmo" for OLMo-core.
+            for llm.c and modded-nanogpt, or "olmo" for OLMo-core. In Python, also an instance of a
+            class in rayprep.exports, or of your own.
         shard_tokens: The most tokens in a file. The default is a billion for "megatron" and "olmo", and
             100 million for "datatrove" and "llmc". Parquet keeps the corpus's shards.
         tokenizer_name: For "datatrove", the name or path from which nanotron will load the tokenizer.

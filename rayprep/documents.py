@@ -55,6 +55,9 @@ class Documents:
             return self
         return self._select(kept.repeat(self.lengths), self.lengths * kept)
 
+    def without_empty(self) -> "Documents":
+        return Documents(self.ids, self.lengths[self.lengths > 0], self.mask)
+
     def with_tokens(self, kept: NDArray[np.bool_]) -> "Documents":
         """Return these documents with only the kept tokens."""
         return self._select(kept, np.diff(offsets_of(kept)[self.offsets]))

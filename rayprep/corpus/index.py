@@ -14,6 +14,8 @@ HEADER = struct.Struct("<9sQBQQ")
 MAGIC = b"MMIDIDX\0\0"
 DTYPE_CODES = {np.dtype("<u2"): 8, np.dtype("<i4"): 4}
 MAX_DOCUMENT_TOKENS = 2**31 - 1
+MAX_FILES = 32_766
+"""The most files that Megatron blends."""
 
 
 def index_sections(lengths: Ids, dtype: np.dtype[Any]) -> Iterator[Any]:

@@ -38,7 +38,7 @@ def test_reading_a_corpus_imports_nothing_heavy(out):
 
 
 def test_every_public_name_exists():
-    assert all(callable(getattr(rayprep, name)) for name in rayprep.__all__)
+    assert all(getattr(rayprep, name) for name in rayprep.__all__)
     assert run_command("--version").stdout == f"rayprep {rayprep.__version__}\n"
 
 

@@ -1,24 +1,29 @@
 """`export` and `pack`: a corpus, rewritten in the formats of other trainers.
 
-Each format is a subclass of `Export` in a file of its own.
+A format's options are the fields of its class in `rayprep.exports`. Its *writer* is a subclass of `Writer` in
+a file of its own here, and `custom.py` has the one for users' classes. `job.py` runs a writer.
 """
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from rayprep.errors import require
+from rayprep.exports import Datatrove, Export, Llmc, Megatron, Olmo, Parquet
 from rayprep.options import FieldNames, Help, Options, ResumeOptions, Without
 
 ExportFormat = Literal["parquet", "datatrove", "megatron", "llmc", "olmo"]
+FORMATS = {format_.__name__.lower(): format_ for format_ in (Parquet, Datatrove, Megatron, Llmc, Olmo)}
 ExportResuming = Annotated[ResumeOptions, Without(("prune", "repair"))]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions(Options):
     to: Annotated[
-        ExportFormat,
+        ExportFormat | Export,
         Help(
             '"parquet" for datasets and TRL, "datatrove" for nanotron, "megatron" for Megatron-LM, '
-            '"llmc" for llm.c and modded-nanogpt, or "olmo" for OLMo-core.',
+            '"llmc" for llm.c and modded-nanogpt, or "olmo" for OLMo-core. In Python, also an instance '
+            "of a class in rayprep.exports, or of your own.",
             "FORMAT",
         ),
     ]
@@ -46,3 +51,23 @@ class ExportOptions(Options):
             "A,B",
         ),
     ] = None
+
+    def __post_init__(self) -> None:
+        require(
+            isinstance(self.to, Export) or self.to in FORMATS,
+            f"`to` must be one of {', '.join(FORMATS)}, not {self.to!r}",
+        )
+
+    def export(self) -> Export:
+        """Return the instance that `to` is, or else the one that its name and the keywords beside it make."""
+        given = {
+            name: it for name, it in vars(self).items() if it is not None and name not in ("to", "ignore")
+        }
+        if isinstance(self.to, Export):
+            first, class_ = next(iter(given), None), type(self.to).__name__
+            require(not given, f"`{first}` goes only with a format's name; set it on the {class_} instead")
+            return self.to
+        for name in given:
+            takers = [to for to, format_ in FORMATS.items() if name in vars(format_())]
+            require(self.to in takers, f'`{name}` is not for `to="{self.to}"`, only for {", ".join(takers)}')
+        return FORMATS[self.to](**given)

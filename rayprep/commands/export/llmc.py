@@ -1,27 +1,27 @@
 """The files of llm.c and modded-nanogpt: a header, and then documents that each begin with a delimiter."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rayprep.commands.export.export import EvenExport, OutputShard, documents_with_tokens, eos_id
+from rayprep.commands.export.writer import EvenWriter, OutputShard, eos_id
 from rayprep.corpus.manifest import BIN, KEPT
-from rayprep.corpus.megatron import masks_refusal
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Documents, Ids, Tally
-from rayprep.errors import require
+from rayprep.exports import Llmc
+from rayprep.storage import Location
 from rayprep.terminal import plural
 
-SHARD_TOKENS = 100_000_000
 HEADER_WORDS = 256
 MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}  # The key is the bytes of an id.
 USUAL_STEP_TOKENS = 8 * 64 * 1024  # Eight GPUs each take 64 rows of 1,024 tokens.
 NO_ID = -1
 
 
-class Delimiters(NamedTuple):
+class _Delimiters(NamedTuple):
     """Makes each document begin with a delimiter. One that has the BOS already does."""
 
     bos: int
@@ -30,7 +30,7 @@ class Delimiters(NamedTuple):
     """Whether documents may lack an EOS that could be moved, so that one must be added."""
 
     @classmethod
-    def of(cls, corpus: StoredCorpus) -> "Delimiters":
+    def of(cls, corpus: StoredCorpus) -> "_Delimiters":
         info, eos = corpus.manifest.tokenizer, eos_id(corpus)
         bos = info.prefix[0] if info.prefix else NO_ID
         return cls(bos, NO_ID if eos is None else eos, may_add=eos is not None and not info.suffix)
@@ -47,16 +47,15 @@ class Delimiters(NamedTuple):
         return np.insert(np.delete(ids, offsets[1:][moves] - 1), starts[gains], self.eos)
 
 
-class LlmcExport(EvenExport):
+class LlmcWriter(EvenWriter):
     suffixes = (BIN, KEPT)
     trainer = "llm.c"
     most_tokens = 2**31 - 1  # The header counts them in an int32.
 
-    def __init__(self, corpus: StoredCorpus, shard_tokens: int = SHARD_TOKENS) -> None:
-        require(not corpus.manifest.has_masks, masks_refusal(self.trainer))
-        self.settings = {"to": "llmc", "shard_tokens": shard_tokens}
-        self.variant = self._delimiters = Delimiters.of(corpus)
-        super().__init__(corpus, shard_tokens, added_tokens=int(self._delimiters.may_add))
+    def __init__(self, export: Llmc, corpus: StoredCorpus, root: Location, ignore: Sequence[str]) -> None:
+        self.variant = self._delimiters = _Delimiters.of(corpus)
+        self.added_tokens = int(self._delimiters.may_add)
+        super().__init__(export, corpus, root, ignore)
 
     def warnings(self) -> list[str]:
         warnings = []
@@ -79,7 +78,7 @@ class LlmcExport(EvenExport):
         header[:3] = *MAGIC_AND_VERSION[self.corpus.files.dtype.itemsize], num_tokens
         drafts[BIN].write(header)
         num_documents = 0
-        for documents in documents_with_tokens(self.scanner, output.span, drafts):
+        for documents in self.documents(output.span, drafts):
             drafts[BIN].write(self._delimiters.in_front(documents))  # An id has the same bytes as uint32.
             num_documents += len(documents)
         return Tally(num_documents=num_documents, num_tokens=num_tokens)
@@ -87,8 +86,6 @@ class LlmcExport(EvenExport):
     def _num_tokens(self, span: range) -> int:
         """An upload cannot go back to its header, so the tokens are counted before they are written."""
         if self._delimiters.may_add:
-            chunks = (chunk.documents for chunk in self.scanner.chunks(span))
-            filled = (Documents(found.ids, found.lengths[found.lengths > 0]) for found in chunks)
-            return sum(len(self._delimiters.in_front(documents)) for documents in filled)
-        overlaps = self.scanner.overlaps(span)
-        return sum(int(self.scanner.lengths(shard)[at.start : at.stop].sum()) for shard, at in overlaps)
+            chunks = (chunk.documents.without_empty() for chunk in self.scanner.chunks(span))
+            return sum(len(self._delimiters.in_front(documents)) for documents in chunks)
+        return sum(int(lengths.sum()) for lengths in self.scanner.span_lengths(span))

@@ -3,39 +3,40 @@
 import csv
 import gzip
 import io
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from rayprep.commands.export.export import Calls, EvenExport, OutputShard, documents_with_tokens, eos_id
+from rayprep.commands.export.writer import Calls, EvenWriter, OutputShard, eos_id
 from rayprep.corpus.manifest import KEPT, MASK
 from rayprep.corpus.stored import CHUNK_DOCUMENTS, StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Tally, offsets_of
+from rayprep.exports import Olmo
 from rayprep.storage import Location, digest
 from rayprep.terminal import printable
 
-SHARD_TOKENS = 1_000_000_000
 TOKENS, BOUNDS = ".npy", ".csv.gz"
 
 
-class OlmoExport(EvenExport):
+class OlmoWriter(EvenWriter):
     """A mask's name does not end in `.npy`, so that a glob for the ids cannot match it."""
 
     suffixes = (TOKENS, BOUNDS, MASK, KEPT)
     trainer = "OLMo-core"
+    takes_masks = True
     most_tokens = 2**32 - 1  # It keeps the documents' bounds as uint32.
 
-    def __init__(self, corpus: StoredCorpus, shard_tokens: int = SHARD_TOKENS) -> None:
-        self.settings = {"to": "olmo", "shard_tokens": shard_tokens}
+    def __init__(self, export: Olmo, corpus: StoredCorpus, root: Location, ignore: Sequence[str]) -> None:
+        super().__init__(export, corpus, root, ignore)
         # The file does not say its type. OLMo-core assumes the smallest that holds the vocabulary.
         self._dtype = np.min_scalar_type(corpus.manifest.tokenizer.vocab_size - 1).newbyteorder("<")
         self.variant = (self._dtype.name,)
-        super().__init__(corpus, shard_tokens)
 
-    def read_with(self, root: Location) -> Calls:
+    def read_with(self) -> Calls:
         info, eos = self.corpus.manifest.tokenizer, eos_id(self.corpus)
         tokenizer = {
             "vocab_size": info.vocab_size,
@@ -44,13 +45,13 @@ class OlmoExport(EvenExport):
             "bos_token_id": None,  # With one, a document would end only where a BOS follows the EOS.
         }
         dataset: dict[str, Any] = {
-            "paths": [f"{root.uri}/*{TOKENS}"],
+            "paths": [f"{self.root}/*{TOKENS}"],
             "expand_glob": True,
-            "use_array_if_local": False,  # The bounds come from the table, and not from a search for the EOS.
+            "use_array_if_local": False,  # Otherwise each EOS ends a document, even inside a conversation.
             "generate_doc_lengths": True,
         }
         if self.corpus.manifest.has_masks:
-            dataset["label_mask_paths"] = [f"{root.uri}/*{MASK}"]
+            dataset["label_mask_paths"] = [f"{self.root}/*{MASK}"]
         else:
             dataset["long_doc_strategy"] = "fragment"  # By default, what does not fit in a row is lost.
         return {"TokenizerConfig": tokenizer, "NumpyPackedFSLDatasetConfig": dataset}
@@ -73,7 +74,7 @@ class OlmoExport(EvenExport):
 
     def write(self, output: OutputShard, drafts: ShardDrafts) -> Tally:
         tally = Tally()
-        for documents in documents_with_tokens(self.scanner, output.span, drafts):
+        for documents in self.documents(output.span, drafts):
             drafts[TOKENS].write(documents.ids.astype(self._dtype, copy=False))
             if documents.mask is not None:
                 drafts[MASK].write(documents.mask)

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from rayprep.commands.inspect.megatron import blend_weights, data_path
 from rayprep.commands.inspect.removals import explain_removal
-from rayprep.corpus.megatron import blend_weights, data_path
 from rayprep.corpus.reader import Corpus, stored_corpus
 from rayprep.corpus.splits import mixing
 from rayprep.options import FieldNames

@@ -8,8 +8,8 @@ from datatrove.utils.dataset import DatatroveFolderDataset
 from transformers import AutoTokenizer
 
 import rayprep
-from rayprep.commands.export.datatrove import DatatroveExport
-from rayprep.commands.export.export import Export
+from rayprep.commands.export.datatrove import DatatroveWriter
+from rayprep.commands.export.writer import Writer
 from rayprep.corpus.folder import DONE, receipt_path
 from tests.commands.export.exporting import documents_of, export, random_shards
 from tests.corpora import write_corpus
@@ -77,7 +77,7 @@ def test_an_export_with_a_file_for_each_shard_is_replaced(tmp_path, monkeypatch,
     files = {"part-00000": [{"text": "a"}], "en/a": [{"text": "b"}], "de/b": [{"text": "c"}]}
     corpus, out = store(tmp_path, files, tokenizer=GPT2), tmp_path / "out"
     with monkeypatch.context() as patch:  # The first release kept the corpus's shards.
-        patch.setattr(DatatroveExport, "output_shards", Export.output_shards)
+        patch.setattr(DatatroveWriter, "output_shards", Writer.output_shards)
         assert (export(corpus, out, "datatrove") / "en/a.ds").exists()
     if not is_finished:
         (out / DONE).unlink()

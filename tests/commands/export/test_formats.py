@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from rayprep import RayprepError
-from rayprep.commands.export.api import FORMATS, export_of
+from rayprep.commands.export import FORMATS
+from rayprep.commands.export.api import WRITERS
 from rayprep.storage import Location
 from tests.commands.export.exporting import export, names_in, random_shards
 from tests.corpora import write_corpus
@@ -22,7 +23,11 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("to", "shard_tokens", "message"),
     [
-        ("arrow", None, "`to` must be .parquet., .datatrove., .megatron., .llmc. or .olmo., not 'arrow'"),
+        (
+            "arrow",
+            None,
+            "`to` must be .parquet., .datatrove., .megatron., .llmc., .olmo. or .* Export, not 'arrow'",
+        ),
         ("parquet", 10, "`shard_tokens` is not for `to=.parquet"),
         ("megatron", 0, "`shard_tokens` must be a whole number, 1 or more"),
         ("llmc", 2**31, "at most 2,147,483,647 tokens from a file"),
@@ -54,7 +59,7 @@ def test_an_export_follows_a_changed_corpus(tmp_path, to):
 @pytest.mark.parametrize("to", FORMATS)
 def test_an_export_travels_to_an_actor(tmp_path, to):
     corpus = store(tmp_path, {"a": [{"text": "one", "id": 1}]}, keep=["id"])
-    original = export_of(corpus._stored, Location.of(tmp_path / "out"), to=to)
+    original = WRITERS[FORMATS[to]](FORMATS[to](), corpus._stored, Location.of(tmp_path / "out"), ())
     assert pickle.loads(pickle.dumps(original)).output_shards() == original.output_shards()
 
 

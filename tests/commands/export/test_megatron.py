@@ -8,8 +8,8 @@ from megatron.core.datasets.indexed_dataset import IndexedDataset
 from megatron.core.datasets.utils import get_blend_from_list
 
 from rayprep import RayprepError, cli
-from rayprep.corpus import megatron
-from rayprep.corpus.megatron import blend_weights, data_path
+from rayprep.commands.inspect import megatron
+from rayprep.commands.inspect.megatron import blend_weights, data_path
 from tests.commands.export.exporting import documents_of, export, names_in, random_shards
 from tests.commands.export.megatron_blend import blend
 from tests.corpora import write_corpus

@@ -1,10 +1,10 @@
 """Megatron reads a corpus as it is, within limits. These rules say whether a corpus is inside them."""
 
 from rayprep.corpus.folder import StagedFirst
+from rayprep.corpus.index import MAX_FILES
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.terminal import plural, some
 
-MAX_FILES = 32_766
 # Megatron splits each file by documents, and every split of every blended file must hold a sequence.
 # These fit a split as fine as 969,30,1 with sequences of 4,096 tokens.
 MIN_DOCUMENTS = 1_000
@@ -17,11 +17,14 @@ def data_path(corpus: StoredCorpus) -> tuple[list[str], str | None]:
     small = [s.name for s in shards if s.num_documents < MIN_DOCUMENTS or s.num_tokens < MIN_TOKENS]
     remedy = "merge them with rayprep export --to megatron"
     if corpus.manifest.has_masks:
-        return [], masks_refusal("Megatron")
+        return [], (
+            "this is fine-tuning data, and Megatron reads no loss masks, so it would train on the prompts "
+            "too; use rayprep export --to parquet"
+        )
     if isinstance(corpus.root, StagedFirst):
         return [], "its files are not all in place; run the command that wrote it again"
     if not shards:
-        return [], no_tokens("Megatron")
+        return [], "the corpus has no tokens, and Megatron cannot open an empty file"
     if len(shards) > MAX_FILES:
         return [], f"Megatron blends at most {MAX_FILES:,} files, and there are {len(shards):,}; {remedy}"
     if small and len(shards) > 1:
@@ -36,14 +39,3 @@ def blend_weights(corpus: StoredCorpus) -> list[int]:
     """Return the weight of each prefix of `data_path`: its tokens, which Megatron turns into a share."""
     prefixes, _ = data_path(corpus)
     return [shard.num_tokens for shard in corpus.shards if shard.num_tokens] if prefixes else []
-
-
-def no_tokens(trainer: str) -> str:
-    return f"the corpus has no tokens, and {trainer} cannot open an empty file"
-
-
-def masks_refusal(trainer: str) -> str:
-    return (
-        f"this is fine-tuning data, and {trainer} reads no loss masks, so it would train on the prompts too; "
-        "use rayprep export --to parquet"
-    )

@@ -1,10 +1,10 @@
-"""What every export provides: a list of output shards, and a way to write each."""
+"""What the writer of every format provides: a list of output shards, and a way to write each."""
 
 import functools
 import json
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
@@ -16,15 +16,14 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rayprep.corpus.manifest import KEPT, TOKENIZER
-from rayprep.corpus.megatron import no_tokens
 from rayprep.corpus.scanner import CorpusScanner, StoredChunk
+from rayprep.corpus.splits import require_unmixed
 from rayprep.corpus.stored import StoredCorpus
 from rayprep.corpus.writer import ShardDrafts
 from rayprep.documents import Documents, Tally, offsets_of
-from rayprep.errors import require
+from rayprep.errors import require, whole_number
+from rayprep.exports import Export
 from rayprep.storage import Location, digest
-
-# MERGED exports/export
 
 Calls = dict[str, dict[str, Any]]
 """The keyword arguments of some classes of another tool, by the name of the class."""
@@ -43,8 +42,11 @@ class OutputShard:
     """The corpus's documents that it holds, or for `pack` its rows."""
 
 
-class Export(ABC):
-    """By default, an export has an output shard for each shard of the corpus. It is pickled to each actor."""
+class Writer(ABC):
+    """Writes one corpus to `root`. What the format cannot hold is refused as soon as this is made.
+
+    By default, there is an output shard for each shard of the corpus. A writer is pickled to each actor.
+    """
 
     suffixes: tuple[str, ...]
     """The suffix of every file that an output shard may have."""
@@ -53,8 +55,8 @@ class Export(ABC):
     variant: tuple[Any, ...] = ()
     """What else decides the bytes of every file. When it changes, the files are written again."""
 
-    def __init__(self, corpus: StoredCorpus, *, with_kept: bool = True) -> None:
-        self.corpus = corpus
+    def __init__(self, corpus: StoredCorpus, root: Location, *, with_kept: bool = True) -> None:
+        self.corpus, self.root = corpus, root
         self.scanner = CorpusScanner(corpus, with_kept=with_kept)
         total = corpus.manifest.total
         self.hides_rows = self.scanner.kept_schema is not None and bool(
@@ -70,8 +72,8 @@ class Export(ABC):
         """Return the files that belong to no shard, by their paths in the output folder."""
         return {}
 
-    def read_with(self, root: Location) -> Calls:
-        """Return the settings with which the trainer reads the files in `root` right, if it needs any."""
+    def read_with(self) -> Calls:
+        """Return the settings with which the trainer reads the files right, if it needs any."""
         return {}
 
     def warnings(self) -> list[str]:
@@ -92,44 +94,40 @@ class Export(ABC):
         return OutputShard(name, size, revision, span)
 
 
-def kept_rows(chunk: StoredChunk, *, as_nulls: bool = False) -> Any:
-    """Return the kept columns of the documents that have tokens. The others are left out, or are nulls."""
-    is_empty = chunk.documents.lengths == 0
-    numbers = pa.array(np.arange(len(is_empty)), mask=is_empty)
-    rows = chunk.kept.take(numbers if as_nulls else numbers.drop_null())
-    # A dictionary still holds the values of the rows that are gone, and Parquet would store it whole.
-    columns = [
-        pa.array(it.to_pylist(), it.type) if "dictionary<" in str(it.type) else it for it in rows.columns
-    ]
-    return pa.table(columns, schema=rows.schema)
+class EvenWriter(Writer):
+    """Merges small shards and cuts large ones, into files of about equal size without empty documents.
 
-
-def parquet_writer(sink: Any, schema: Any) -> Any:
-    return pq.ParquetWriter(sink, schema, compression="zstd")
-
-
-# MERGED exports/even
-# Exports that merge small shards and cut large ones, into files of about equal size.
-
-
-class EvenExport(Export):
-    """Documents stay whole and in order. Only a single document can exceed `shard_tokens`."""
+    Documents stay whole and in order. Only a single document can exceed `shard_tokens`.
+    """
 
     trainer: str
     """What messages call the program that reads the files."""
+    takes_masks = False
     most_tokens = sys.maxsize
     """The most tokens in a file that the trainer can read."""
     most_files = sys.maxsize
+    added_tokens = 0
+    """The most tokens that the format adds to a document."""
 
-    def __init__(self, corpus: StoredCorpus, shard_tokens: int, *, added_tokens: int = 0) -> None:
-        """`added_tokens` is the most that the export adds to a document."""
-        require(corpus.manifest.total.num_tokens, no_tokens(self.trainer))
+    def __init__(self, export: Export, corpus: StoredCorpus, root: Location, ignore: Sequence[str]) -> None:
+        shard_tokens = whole_number("shard_tokens", export.shard_tokens, minimum=1)
+        require_unmixed([corpus], ignore)
+        require(
+            self.takes_masks or not corpus.manifest.has_masks,
+            f"this is fine-tuning data, and {self.trainer} reads no loss masks, so it would train on the "
+            "prompts too; use rayprep export --to parquet",
+        )
+        require(
+            corpus.manifest.total.num_tokens,
+            f"the corpus has no tokens, and {self.trainer} cannot open an empty file",
+        )
         require(
             shard_tokens <= self.most_tokens,
             f"{self.trainer} reads at most {self.most_tokens:,} tokens from a file; lower `shard_tokens`",
         )
-        super().__init__(corpus)
-        ends, sizes = zip(*self._files(shard_tokens, added_tokens), strict=True)
+        super().__init__(corpus, root)
+        self.settings = {"to": type(export).__name__.lower(), "shard_tokens": shard_tokens}
+        ends, sizes = zip(*self._files(shard_tokens), strict=True)
         self._bounds = [0, *ends]
         self.fewest_tokens: int = min(sizes)
 
@@ -137,13 +135,23 @@ class EvenExport(Export):
         spans = [range(first, end) for first, end in pairwise(self._bounds)]
         return [self.output_shard(f"part-{number:05}", span) for number, span in enumerate(spans)]
 
-    def _files(self, shard_tokens: int, added_tokens: int) -> Iterator[tuple[int, int]]:
+    def documents(self, span: range, drafts: ShardDrafts) -> Iterator[Documents]:
+        """Yield the span's documents that have tokens. Kept columns go to a file beside the ids."""
+        schema = self.scanner.kept_schema
+        with nullcontext() if schema is None else parquet_writer(drafts[KEPT], schema) as writer:
+            for chunk in self.scanner.chunks(span):
+                documents = chunk.documents.without_empty()
+                if writer and len(documents):
+                    writer.write_table(kept_rows(chunk))
+                yield documents
+
+    def _files(self, shard_tokens: int) -> Iterator[tuple[int, int]]:
         """Yield the document at which each file ends, and its tokens. Only indexes that are cut are read.
 
         Each file takes an even share of what is left, so that the last is not tiny: 11 documents of one
         token, at most 5 to a file, give files of 4, 4 and 3.
         """
-        shards = self.corpus.shards
+        shards, added_tokens = self.corpus.shards, self.added_tokens
         sizes = [shard.num_tokens + added_tokens * shard.tally.num_tokenized for shard in shards]
         first_tokens = offsets_of(np.array(sizes, np.int64))
 
@@ -170,20 +178,20 @@ class EvenExport(Export):
             num_done, start = num_done + 1, int(offsets[end])
 
 
-# MERGED exports/pretraining
-# What the formats of flat ids share. They hold no empty documents, and most hold no masks.
+def kept_rows(chunk: StoredChunk, *, as_nulls: bool = False) -> Any:
+    """Return the kept columns of the documents that have tokens. The others are left out, or are nulls."""
+    is_empty = chunk.documents.lengths == 0
+    numbers = pa.array(np.arange(len(is_empty)), mask=is_empty)
+    rows = chunk.kept.take(numbers if as_nulls else numbers.drop_null())
+    # A dictionary still holds the values of the rows that are gone, and Parquet would store it whole.
+    columns = [
+        pa.array(it.to_pylist(), it.type) if "dictionary<" in str(it.type) else it for it in rows.columns
+    ]
+    return pa.table(columns, schema=rows.schema)
 
 
-def documents_with_tokens(scanner: CorpusScanner, span: range, drafts: ShardDrafts) -> Iterator[Documents]:
-    """Yield the span's documents that have tokens. Kept columns go to a file beside the ids."""
-    schema = scanner.kept_schema
-    with nullcontext() if schema is None else parquet_writer(drafts[KEPT], schema) as writer:
-        for chunk in scanner.chunks(span):
-            documents = chunk.documents
-            has_tokens = documents.lengths > 0
-            if writer and has_tokens.any():
-                writer.write_table(kept_rows(chunk))
-            yield Documents(documents.ids, documents.lengths[has_tokens], documents.mask)
+def parquet_writer(sink: Any, schema: Any) -> Any:
+    return pq.ParquetWriter(sink, schema, compression="zstd")
 
 
 def eos_id(corpus: StoredCorpus) -> int | None:
