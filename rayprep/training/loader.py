@@ -29,7 +29,7 @@ ROWS_AHEAD = 256  # This many remote rows keep every connection busy, even while
 
 
 @dataclass
-class Cursor:
+class _Cursor:
     """A cursor holds a loader's epoch, and three places in that epoch's order."""
 
     epoch: int
@@ -248,7 +248,7 @@ class Loader(IterableForTorch):
 
     def _seek(self, epoch: int, start: int) -> None:
         # The cursor is replaced, so that an earlier pass that is still running cannot move it.
-        self._cursor = Cursor(epoch, start, start, start)
+        self._cursor = _Cursor(epoch, start, start, start)
         self._shared.post(epoch, start)
 
     def _order(self, epoch: int) -> Callable[[Sequence[int]], list[int]]:
@@ -257,7 +257,7 @@ class Loader(IterableForTorch):
         order = range(num_rows) if self._seed is None else Permutation(num_rows, f"{self._seed} {epoch}")
         return lambda places: [order[place] for place in places]
 
-    def _deliver(self, cursor: Cursor, start: int, first: int, stride: int) -> Iterator[Batch]:
+    def _deliver(self, cursor: _Cursor, start: int, first: int, stride: int) -> Iterator[Batch]:
         """Yield the batches from place `start` on, taking step `first` and every `stride`-th after it."""
         schedule, rows_at = self._schedule, self._order(cursor.epoch)
         is_local = all(view.files.root.is_local for view in self._rows._views)
@@ -275,7 +275,7 @@ class Loader(IterableForTorch):
                 yield batch
         self._end_pass(cursor)
 
-    def _end_pass(self, cursor: Cursor) -> None:
+    def _end_pass(self, cursor: _Cursor) -> None:
         if worker := dataloader_worker():
             self._shared.note_finished(worker.id)
         elif cursor is self._cursor:

@@ -89,11 +89,6 @@ def write_each(drafts: ShardDrafts, buckets: Sequence[NDArray[Any]]) -> None:
     writer.finish()
 
 
-def read_bucket(root: Location, names: Sequence[str], bucket: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Return the records of one bucket from each of these outputs, in their order."""
-    return np.frombuffer(b"".join(next(read_buckets(root, names, range(bucket, bucket + 1)))), dtype)
-
-
 def read_buckets(root: Location, names: Sequence[str], buckets: range) -> Iterator[Iterator[bytes]]:
     """For each bucket in turn, yield its bytes from each of these outputs."""
 
@@ -168,7 +163,8 @@ class Stages:
 
     def read(self, root: Location, run: TaskFunction, tasks: range, bucket: int, dtype: Any) -> Records:
         """Read one bucket of what these tasks of an earlier phase wrote."""
-        return read_bucket(root, self.output_names(run, tasks), bucket, dtype)
+        [parts] = read_buckets(root, self.output_names(run, tasks), range(bucket, bucket + 1))
+        return np.frombuffer(b"".join(parts), dtype)
 
 
 @dataclass(frozen=True)

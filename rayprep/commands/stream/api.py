@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from functools import partial
 from typing import Annotated, Any
 
 from rayprep.arguments import public
@@ -64,12 +63,7 @@ def stream(
         num_rows=0, seq_len=packing.seq_len, batch_size=batch_size, rank=0, world_size=num_ranks, tail="pad"
     )
     batching = BatchingOptions(packing, input.tokenizer, input.has_masks, schedule, start_batch)
-    start_session = None
-    if run.workers != 0:
-        from rayprep.commands.stream.session import StreamSession
-
-        start_session = partial(StreamSession, input, batching, run)
-    return Stream(input, batching, batch_format, start_session, knows_ranks=world_size is not None)
+    return Stream(input, batching, batch_format, run, knows_ranks=world_size is not None)
 
 
 def _stream_input(source: Any, tokenizer: Any, options: RecordOptions, workers: int | None) -> StreamInput:

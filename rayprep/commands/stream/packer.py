@@ -76,7 +76,7 @@ class RankBatcher:
 
 
 @dataclass
-class Inbox:
+class _Inbox:
     chunks: deque[Documents] = field(default_factory=deque)
     num_received: int = 0
     ended: bool = False
@@ -93,7 +93,7 @@ class Packer:
         self._batcher = RankBatcher(batching)
         self._num_tasks = num_tasks
         self._current = 0
-        self._inboxes: defaultdict[int, Inbox] = defaultdict(Inbox)
+        self._inboxes: defaultdict[int, _Inbox] = defaultdict(_Inbox)
         self._outboxes: dict[int, deque[Rows]] = {
             rank: deque() for rank in range(batching.schedule.world_size)
         }

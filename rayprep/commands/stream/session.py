@@ -36,7 +36,7 @@ IMPORTED_BY = os.getpid()
 
 
 @dataclass(frozen=True)
-class PackerHandle:
+class _PackerHandle:
     """Where to find a packer. It holds no Ray object, so any process in the cluster can unpickle it."""
 
     name: str
@@ -71,7 +71,7 @@ class PackerHandle:
 
 
 @dataclass(frozen=True)
-class StreamWorker(Worker[tuple[int, Tally]]):
+class _StreamWorker(Worker[tuple[int, Tally]]):
     read: Callable[[Task], Chunks]
     packer: Any
 
@@ -102,7 +102,7 @@ class StreamSession:
             session.enter_context(connected(run.address, verbose=run.verbose))
             skip_restart_warning()
             context = ray.get_runtime_context()
-            self.handle = PackerHandle(f"packer-{uuid.uuid4().hex}", context.gcs_address)
+            self.handle = _PackerHandle(f"packer-{uuid.uuid4().hex}", context.gcs_address)
             workers = stream_workers(run.workers)
             self._packer: Any = (
                 ray.remote(Packer)
@@ -138,7 +138,7 @@ class StreamSession:
         with watchdog(self.handle.name, lambda _: "the stream's packer"), suppress(RayError):
             try:
                 with closing(
-                    runner.run(StreamWorker(input.read, packer), input.tasks, Progress())
+                    runner.run(_StreamWorker(input.read, packer), input.tasks, Progress())
                 ) as results:
                     tallies = [tally for _, tally in sorted(results, key=lambda result: result[0])]
                 input.check(tallies)

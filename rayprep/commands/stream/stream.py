@@ -10,6 +10,7 @@ from rayprep.commands.stream.input import StreamInput
 from rayprep.commands.stream.packer import BatchingOptions, RankBatcher
 from rayprep.documents import Tally
 from rayprep.errors import RayprepError, require, warn
+from rayprep.options import RunOptions
 from rayprep.packing.options import BatchFormat
 from rayprep.packing.rows import Batch, Rows, to_batch
 from rayprep.packing.stats import PackingStats
@@ -47,14 +48,18 @@ class Stream:
         input: StreamInput,
         batching: BatchingOptions,
         batch_format: BatchFormat,
-        start_session: "Callable[[], StreamSession] | None",
+        run: RunOptions,
         *,
         knows_ranks: bool,
     ) -> None:
         self._input = input
         self._batching = batching
         self._format = batch_format
-        self._start_session = start_session
+        self._start_session: Callable[[], StreamSession] | None = None
+        if run.workers != 0:
+            from rayprep.commands.stream import session  # Ray takes seconds to import.
+
+            self._start_session = partial(session.StreamSession, input, batching, run)
         self._shared: StreamSession | None = None
         self._result: tuple[list[Tally], PackingStats] | None = None
         self._knows_ranks = knows_ranks

@@ -23,7 +23,7 @@ BlockSlice = tuple[Any, range, int]
 
 
 @dataclass(frozen=True)
-class BlocksShard:
+class _BlocksShard:
     """A shard of consecutive rows of a materialized Dataset. The rows may span several blocks."""
 
     name: str
@@ -38,11 +38,11 @@ class BlocksShard:
     def size(self) -> int:
         return sum(size for _, _, size in self.slices)
 
-    def split(self, part_bytes: int) -> Sequence["BlocksShard"]:
+    def split(self, part_bytes: int) -> Sequence["_BlocksShard"]:
         num_rows = sum(len(rows) for _, rows, _ in self.slices)
         part_rows = max(num_rows * part_bytes // max(self.size, 1), 1)
         return [
-            BlocksShard(
+            _BlocksShard(
                 self.name, self.revision and f"{self.revision}[{row}+{part_rows}]", self.first_row + row, part
             )
             for row, part in _cut(self.slices, part_rows)
@@ -119,7 +119,7 @@ class PipelineSampler(Sampler):
         return dict(zip(schema.names, schema.types, strict=True)) if schema else {}
 
 
-def materialized_shards(dataset: ray.data.Dataset, fingerprint: str | None) -> list[BlocksShard]:
+def materialized_shards(dataset: ray.data.Dataset, fingerprint: str | None) -> list[_BlocksShard]:
     """Run the dataset's pipeline, and cut its result into shards of SHARD_ROWS rows.
 
     Shards are cut by rows because the sizes of the blocks depend on the cluster. The pipeline runs to its end
@@ -128,7 +128,7 @@ def materialized_shards(dataset: ray.data.Dataset, fingerprint: str | None) -> l
     blocks = compat.iter_blocks(in_order(dataset).materialize())
     slices = [(block, range(num_rows), size) for block, num_rows, size in blocks]
     return [
-        BlocksShard(f"part-{row // SHARD_ROWS:06}", fingerprint, row, part)
+        _BlocksShard(f"part-{row // SHARD_ROWS:06}", fingerprint, row, part)
         for row, part in _cut(slices, SHARD_ROWS)
     ]
 
