@@ -164,7 +164,8 @@ def _described(type_: Any) -> list[str]:
     origin = get_origin(type_) or type_
     if origin is Literal:
         return [f'"{choice}"' for choice in get_args(type_)]
-    return [TYPE_NAMES.get(origin) or f"a {origin.__name__}"]
+    article = "an" if origin.__name__[0] in "AEIOU" else "a"
+    return [TYPE_NAMES.get(origin) or f"{article} {origin.__name__}"]
 
 
 def _shown(value: Any) -> str:
