@@ -7,6 +7,7 @@ import sys
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -145,10 +146,14 @@ def table(arguments: list[Argument], texts: dict[str, str]) -> Iterator[str]:
 
 
 def members(item: Any) -> Iterator[str]:
-    if inspect.isclass(item):
+    if inspect.ismodule(item):
+        for name in item.__all__:
+            yield from (f"### {name}\n", prose(getattr(item, name)), "", *members(getattr(item, name)))
+    elif inspect.isclass(item):
         texts = {} if declared(item) else described(item)
         for name, member in vars(item).items():
-            if not name.startswith("_") and getattr(member, "__doc__", None) and hasattr(member, "__get__"):
+            is_member = inspect.isfunction(member) or isinstance(member, property | cached_property)
+            if is_member and member.__doc__ and not name.startswith("_"):
                 names = list(inspect.signature(member).parameters)[1:] if inspect.isfunction(member) else None
                 call = name if names is None else f"{name}({', '.join(names)})"
                 own = (f"`{argument}`: {text}" for argument, text in described(member).items())
