@@ -135,9 +135,7 @@ def table(arguments: list[Argument], texts: dict[str, str]) -> Iterator[str]:
     yield from ("| Name | Default | Meaning |", "|---|---|---|")
     for parameter, help, _, _ in arguments:
         text = help.text + " (Python only.)" * (not help.is_flag) if help else texts[parameter.name]
-        choices = (
-            re.findall(r"'([\w-]+)'", str(parameter.annotation)) if help and not help.placeholder else []
-        )
+        choices = re.findall(r"'([\w-]+)'", "".join(re.findall(r"Literal\[.*?\]", str(parameter.annotation))))
         if not all(choice in text for choice in choices):
             text += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
         default = {parameter.empty: "required", None: ""}.get(parameter.default, f"`{parameter.default!r}`")

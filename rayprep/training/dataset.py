@@ -104,8 +104,12 @@ class PackedDataset(PackedRows):
     """A corpus as rows of one length. It has a length, can be indexed, and is the same on every rank.
 
     `rows[i]` is a dict of `input_ids`, `position_ids` and `labels`. The tokens are read from the corpus
-    when a row is asked for, so a pickled dataset is small. `stats` says what became of every token, and
-    there is a warning if supervised tokens are lost.
+    when a row is asked for, so a pickled dataset is small. There is a warning if supervised tokens are
+    lost.
+
+    `stats` says what became of every token. It has `num_rows`, `kept_tokens`, `padding_tokens` and
+    `earlier_tokens`, and the tokens, documents and supervised tokens that were truncated or dropped, as in
+    `truncated_tokens`, `dropped_documents` and `truncated_supervised_tokens`.
 
     Args:
         start_token: Leave out this many tokens at the start, to go on where an earlier phase of training
