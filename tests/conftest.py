@@ -72,6 +72,13 @@ def shared_ray():
     ray.shutdown()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _frozen_heap():
+    """Otherwise each garbage collection would walk all that torch and the earlier tests have loaded."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def _prepared_tokenizers():
     return {}
@@ -133,7 +140,6 @@ def pytest_collection_modifyitems(items):
     """
     slow = {item.path for item in items if any(map(item.get_closest_marker, ("ray", "server")))}
     items.sort(key=lambda item: (item.path not in slow, item.path, "shared_ray" in item.fixturenames))
-    gc.freeze()  # Otherwise each garbage collection would walk all that torch and the other tools loaded.
 
 
 def pytest_unconfigure():

@@ -13,6 +13,7 @@ from rayprep.tokenizer.engine_choice import Engines
 from rayprep.tokenizer.loading import load_tokenizer
 from rayprep.tokenizer.spec import EncodingOptions, describe
 from tests.records.chat.fine_tuning import chunk_of, rows_of
+from tests.sweeps import sweep
 from tests.texts import write_jsonl
 from tests.tiny import tokenize
 from tests.tokenizers_used import BERT, GPT2, ROBERTA, T5, auto, expected_ids
@@ -33,7 +34,7 @@ def test_a_token_that_straddles_the_two_is_supervised():
     assert mask == [0, 0, 1, 1]
 
 
-@pytest.mark.parametrize("name", [GPT2, ROBERTA, T5, BERT])
+@pytest.mark.parametrize("name", sweep([GPT2, ROBERTA, T5, BERT], first=1))
 def test_ids_are_one_texts_and_masks_follow_the_offsets(name):
     rng = random.Random(0)
     fragments = ["an", "swer", " ", "\n", ": ", "é", "e\u0301", "日本", "🦙", "<|endoftext|>"]

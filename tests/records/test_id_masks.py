@@ -20,6 +20,7 @@ from tests.records.ready_made import (
     masks,
     one_among_20,
 )
+from tests.sweeps import sweep
 from tests.texts import write_jsonl
 from tests.tiny import TINY, count, documents, identities, rewritten, tokenize
 from tests.tokenizers_used import GPT2, auto
@@ -68,7 +69,7 @@ def streamed(source, **options):
     return [batch["labels"][0].tolist() for batch in batches]
 
 
-@pytest.mark.parametrize("columns", COLUMNS)
+@pytest.mark.parametrize("columns", sweep(COLUMNS, first=2))
 def test_a_batch_has_the_labels_that_trl_prepares(tmp_path, columns):
     records = random_records(columns)
     expected = labels_of_trl(records, tmp_path)

@@ -57,7 +57,7 @@ def test_real_text_gets_the_ids_of_autotokenizer(name, tmp_path):
     assert corpus.summary["num_audited"] > 0
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", sweep(SCHEMES, first=1))
 def test_sentencepiece_bpe_runs_on_the_fast_engine(scheme):
     assert_exact(scheme, real_texts()[::5])
     assert isinstance(encoder(scheme, False).engines.chosen, MetaspaceEngine)
@@ -73,7 +73,7 @@ def test_any_unicode_gets_the_same_ids(name, data):
     assert_exact(name, texts, split=name in (GPT2, BERT, "first") and data.draw(st.booleans()))
 
 
-@pytest.mark.parametrize("name", [*ALL, "first", "gemma"])
+@pytest.mark.parametrize("name", sweep([*ALL, "first", "gemma"], quick=[GPT2, T5, "first"]))
 def test_a_sweep_over_all_planes_gets_the_same_ids(name):
     choose = random.Random(0)
     characters = choose.sample(CHARACTERS[:0x20000], 16_000) + choose.sample(CHARACTERS, 4_000)
@@ -88,6 +88,7 @@ def test_only_the_document_that_the_engine_refuses_goes_to_the_reference(tmp_pat
     assert (corpus.summary["engine"], corpus.summary["num_fallbacks"]) == ("fastokens", 1)
 
 
+@pytest.mark.slow
 def test_a_word_of_a_megabyte():
     assert_exact(GPT2, ["".join(random.Random(0).choices("abcdefgh", k=1 << 20))])
 
@@ -135,7 +136,7 @@ def test_threads_share_an_engine(name, monkeypatch):
 def test_a_stored_verdict_gives_the_same_engine_without_probes(name, monkeypatch):
     first = encoder(name, False).engines
     verdict = msgspec.msgpack.decode(msgspec.msgpack.encode(first.verdict), type=Verdict)
-    monkeypatch.delattr(engine_choice, "probe_texts")
+    monkeypatch.delattr(engine_choice, "_probe_texts")
     if name != BERT:
         monkeypatch.delattr(engine_choice, "reference_engine")
     engine = pickle.loads(pickle.dumps(Engines(first.spec, verdict))).chosen
@@ -159,6 +160,7 @@ def test_tokens_added_to_a_unigram_model_keep_their_ids():
     assert rows_of(found) == tokenizer(texts, add_special_tokens=False).input_ids
 
 
+@pytest.mark.slow
 def test_unigram_ties_break_as_in_the_original(tmp_path):
     texts = ["-" * length for length in range(1, 30)]
     for number, tokenizer in enumerate([T5, auto(T5), auto(T5).backend_tokenizer]):

@@ -88,6 +88,7 @@ def awkward_texts():
     return ["it'ſelf", *("".join(choose.choices(PIECES, k=12)) for _ in range(2000))]
 
 
+@pytest.mark.slow
 def test_a_real_vocabulary_with_an_uncommon_pattern(tmp_path):
     tokenizer, text = copy.deepcopy(auto(GPT2)), "a\u180e's  \u180e123"
     tokenizer.backend_tokenizer.pre_tokenizer = splitter(UNCOMMON["two digits"])
@@ -110,7 +111,7 @@ def test_an_uncommon_pattern_is_exact_on_the_fast_engine(name):
 
 @pytest.mark.parametrize(
     "options",
-    [{"behavior": "removed", "invert": True}, {"invert": True}, {"add_prefix_space": True}],
+    sweep([{"behavior": "removed", "invert": True}, {"invert": True}, {"add_prefix_space": True}], first=1),
     ids=str,
 )
 def test_a_common_pattern_in_another_setting(options):

@@ -8,6 +8,7 @@ import pytest
 
 from rayprep import Loader, PackedDataset, RayprepError, mix
 from tests.packing.chunks import MODES
+from tests.sweeps import sweep
 from tests.training.batches import numbers, real
 from tests.training.random_corpus import write_random
 
@@ -18,7 +19,7 @@ def seen(batch):
 
 
 @pytest.mark.parametrize(("strategy", "long_documents", "has_masks"), MODES)
-@pytest.mark.parametrize("tail", ["pad", "drop", "wrap"])
+@pytest.mark.parametrize("tail", sweep(["pad", "drop", "wrap"], first=1))
 def test_it_names_the_owners_of_the_batchs_tokens(tmp_path, strategy, long_documents, has_masks, tail):
     corpus, documents, _ = write_random(tmp_path, Random(5), has_masks)
     owner = {token: number for number, ids in enumerate(documents) for token in ids}

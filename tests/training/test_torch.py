@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from rayprep import Loader, RayprepError
+from tests.sweeps import sweep
 from tests.training.batches import numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -20,7 +21,9 @@ def test_workers_give_the_loaders_batches_in_order(numbered, count, workers):
     assert numbers(wrapped) == numbers(loader)
 
 
-@pytest.mark.parametrize(("start_method", "persistent"), [("fork", False), ("fork", True), ("spawn", True)])
+@pytest.mark.parametrize(
+    ("start_method", "persistent"), sweep([("fork", False), ("fork", True), ("spawn", True)], first=1)
+)
 def test_workers_follow_epochs_and_resumes(numbered, start_method, persistent):
     rows = numbered(21)
     loader, plain = (Loader(rows, batch_size=2, rank=1, world_size=2) for _ in range(2))

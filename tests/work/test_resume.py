@@ -184,6 +184,7 @@ def test_other_settings_are_refused_with_what_differs(tmp_path, out, options, di
     assert identities(out) == before
 
 
+@pytest.mark.slow
 def test_a_tokenizer_is_the_same_by_name_by_object_and_by_its_stored_copy(shards, out):
     tokenize(shards, out, tokenizer=GPT2)
     for tokenizer in auto(GPT2), out / "tokenizer":

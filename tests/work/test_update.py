@@ -133,6 +133,7 @@ def test_a_run_stopped_at_any_step_leaves_one_whole_version(shards, tmp_path, mo
     assert [version for version, _ in itertools.groupby(seen)] == ([old] if old == new else [old, new])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_kill_9_at_random_moments_never_loses_a_shard(tmp_path, out):
     rng, versions = random.Random(0), [real_texts()[:20], real_texts()[20:40]]

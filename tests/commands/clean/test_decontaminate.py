@@ -168,7 +168,7 @@ def test_a_stock_phrase_matches_nothing(corpus_of, out):
     )
 
 
-@pytest.mark.parametrize("tokenizer", [GPT2, BERT, T5])
+@pytest.mark.parametrize("tokenizer", sweep([GPT2, BERT, T5], first=1))
 def test_an_item_is_found_however_its_accents_are_stored(corpus_of, out, tokenizer):
     text = "Un élève a mesuré une pièce de 12 m² près du café et a noté le résultat à côté"
     corpus = corpus_of([text, unicodedata.normalize("NFD", text), "other"], tokenizer=tokenizer)

@@ -55,7 +55,7 @@ def test_no_removal_is_wrong_and_planted_copies_are_found(corpus_of, out, tokeni
     assert len(set(planted) & set(removed)) >= 0.97 * len(planted)
 
 
-@pytest.mark.parametrize("threshold", [0.3, 0.5, 0.95, 1])
+@pytest.mark.parametrize("threshold", sweep([0.3, 0.5, 0.95, 1], quick=[0.5, 1]))
 def test_other_thresholds(corpus_of, out, threshold):
     originals = [prose(number, 200) for number in range(120)]
     texts = [

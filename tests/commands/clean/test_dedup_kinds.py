@@ -56,7 +56,7 @@ def shuffled(seed, cells):
     return [cells[start : start + 12] for start in range(0, len(cells), 12)]
 
 
-@pytest.mark.parametrize("kind", SMALL_ALPHABETS)
+@pytest.mark.parametrize("kind", sweep(SMALL_ALPHABETS, first=4))
 def test_a_small_alphabet_makes_no_duplicates_and_hides_none(corpus_of, out, kind):
     texts, others = (list(map(SMALL_ALPHABETS[kind], range(n, n + 20))) for n in (0, 20))
     tasks = [f"{' '.join(prose('task', 20 if kind == 'small grids' else 60))}:\n{text}" for text in others]
@@ -64,7 +64,9 @@ def test_a_small_alphabet_makes_no_duplicates_and_hides_none(corpus_of, out, kin
     assert emptied(corpus, dedup(corpus, out)) == [40]
 
 
-@pytest.mark.parametrize("tokenizer", [TINY, GPT2, BERT, T5, sentencepiece])
+@pytest.mark.parametrize(
+    "tokenizer", sweep([TINY, GPT2, BERT, T5, sentencepiece], quick=[TINY, sentencepiece])
+)
 def test_other_spellings_are_copies(corpus_of, out, tokenizer):
     texts = [
         'Élève, où est l\'été? "Là"',

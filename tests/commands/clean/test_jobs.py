@@ -115,6 +115,7 @@ def test_a_run_that_is_stopped_after_any_task_repeats_none(clean, corpus, tmp_pa
     assert not (out / "__rayprep__" / "parts").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dedup", "decontaminate"])
 def test_a_killed_run_is_resumed_on_threads(corpus, quiz, tmp_path, out, name):
     arguments = [name, corpus.path, *["--benchmark", str(quiz)] * (name != "dedup"), "--json", "-o"]

@@ -132,6 +132,7 @@ def test_each_conversation_is_right_or_refused_with_its_cause(name):
     assert verdicts["plain"] == verdicts["multi-turn"] == RIGHT
 
 
+@pytest.mark.slow
 def test_the_docs_give_the_tally():
     tallies = [
         collections.Counter(verdict(n, kind) for n in STOCK for kind in own) for own in COLUMNS.values()
@@ -145,7 +146,7 @@ def test_the_docs_give_the_tally():
     assert f"{len(STOCK)} stock templates" in page
 
 
-@pytest.mark.parametrize("name", [name for name in TEMPLATES if name not in STOCK])
+@pytest.mark.parametrize("name", sweep([name for name in TEMPLATES if name not in STOCK], first=6))
 def test_a_training_variant_gives_its_own_marks_through_the_stop(name):
     assert verdict(name, "multi-turn") == RIGHT
     assert (verdict(name, "tool") == RIGHT) == writes_tools(name)
@@ -205,6 +206,7 @@ def test_gemma_4_leaves_out_the_results_within_a_turn(name):
         assert ours(name, messages).shown == through_the_stop(expected)
 
 
+@pytest.mark.slow
 def test_results_that_are_not_text_and_bare_schemas_are_written():
     for name in filter(writes_tools, STOCK):
         check_results_and_schemas(name)
