@@ -45,7 +45,10 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 def _for_typer(argument: Argument, help: Help) -> inspect.Parameter:
     parameter, text = argument.parameter, as_flags(help.text)
     types = [it for it in get_args(parameter.annotation) if it is not type(None)]
-    type_: Any = types[0] if len(types) == 1 and parameter.default is None else parameter.annotation
+    is_optional = len(types) == 1 and parameter.default is None
+    # Of a union of names and objects, a flag takes the names.
+    literals = [it for it in types if get_origin(it) is Literal]
+    type_: Any = types[0] if is_optional else next(iter(literals), parameter.annotation)
     choices = get_args(type_) if get_origin(type_) is Literal else ()
     parser = {"SIZE": size, "W,W": numbers}.get(help.placeholder)
     if help.placeholder.endswith("..."):
@@ -56,8 +59,8 @@ def _for_typer(argument: Argument, help: Help) -> inspect.Parameter:
     if parameter.kind is not parameter.KEYWORD_ONLY:
         note = typer.Argument(metavar=placeholder, help=text)
     else:
-        # A switch has a --no- form only if it is on by default.
-        own = [] if parameter.default is True else [f"--{parameter.name.replace('_', '-')}"]
+        # typer gives a switch a --no- form unless it is named. Only one that is off by default needs none.
+        own = [f"--{parameter.name.replace('_', '-')}"] if parameter.default is False else []
         names = NAMES.get(parameter.name, own)
         note = typer.Option(
             *names, metavar=placeholder, help=text, parser=parser, rich_help_panel=argument.title

@@ -52,12 +52,6 @@ class ExportOptions(Options):
         ),
     ] = None
 
-    def __post_init__(self) -> None:
-        require(
-            isinstance(self.to, Export) or self.to in FORMATS,
-            f"`to` must be one of {', '.join(FORMATS)}, not {self.to!r}",
-        )
-
     def export(self) -> Export:
         """Return the instance that `to` is, or else the one that its name and the keywords beside it make."""
         given = {
