@@ -436,7 +436,7 @@ class ResumeOptions(Options):
 DESTRUCTIVE = ("overwrite", "prune")
 """These options delete data, so they are never suggested in place of a mistyped one."""
 
-_MENTION = re.compile(r'`(\w+)(?:=True|="(.*?)"|=(\d+))?`')
+_MENTION = re.compile(r'`(\w+)(?:=True|=False|="(.*?)"|=(\d+))?`')
 
 
 def help_of(annotation: Any) -> Help | None:
@@ -458,7 +458,8 @@ def as_flags(message: str) -> str:
 
     def as_flag(mention: re.Match[str]) -> str:
         name, value = mention[1], mention[2] or mention[3]
-        flag = f"--{name.replace('_', '-')}" + (f" {shlex.quote(value)}" if value else "")
+        prefix = "--no-" if mention[0].endswith("=False`") else "--"
+        flag = prefix + name.replace("_", "-") + (f" {shlex.quote(value)}" if value else "")
         return flag if name in flags else mention[0]
 
     return _MENTION.sub(as_flag, message)

@@ -107,6 +107,10 @@ def test_the_command_line_spells_only_options_as_flags():
     )
     expected = "pass --on-error skip, --prune, --workers 0, --keep or --text-field 'a b'; not `x` or `ray up`"
     assert as_flags(message) == expected
+    assert as_flags("`drop_unlabeled=False`") == "--no-drop-unlabeled"
+    assert "--no-drop-unlabeled" in {
+        flag for it in generate.COMMANDS["pack"].params for flag in it.secondary_opts
+    }
 
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, "PackedDataset", "Loader"])
