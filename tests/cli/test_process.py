@@ -37,6 +37,11 @@ def test_reading_a_corpus_imports_nothing_heavy(out):
     assert not imported_by("-m", "rayprep", "info", out) & HEAVY
 
 
+def test_plain_text_needs_no_template_engine(shards, out, tmp_path):
+    tokenize(shards, tmp_path / "first")  # This caches the tokenizer.
+    assert "jinja2" not in imported_by("-m", "rayprep", "tokenize", shards, "-o", out, "--tokenizer", TINY)
+
+
 def test_every_public_name_exists():
     assert all(getattr(rayprep, name) for name in rayprep.__all__)
     assert run_command("--version").stdout == f"rayprep {rayprep.__version__}\n"

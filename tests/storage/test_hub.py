@@ -42,7 +42,7 @@ def api_calls(hub):
 
 
 def texts_on_a_worker(found):
-    location._store.cache_clear()
+    location._new_store.cache_clear()
     copies = pickle.loads(pickle.dumps(found))
     texts = [text for shard in copies for chunk in shard.read(ReadOptions()) for text in chunk.values("text")]
     for shard in copies:

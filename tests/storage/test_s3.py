@@ -27,9 +27,9 @@ KEY, SECRET = KEYS.values()
 @pytest.fixture
 def text(store, prefix, local):
     store.upload(local[0] / "text", f"{prefix}/text")
-    location._store.cache_clear()  # A store keeps the credentials that it found first.
+    location._new_store.cache_clear()  # A store keeps the credentials that it found first.
     yield f"{prefix}/text"
-    location._store.cache_clear()
+    location._new_store.cache_clear()
 
 
 @pytest.fixture
@@ -191,7 +191,7 @@ def test_a_private_certificate_is_trusted_if_the_system_trusts_it(store, text, t
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url.replace("http:", "https:"))
         with pytest.raises(RayprepError, match="set AWS_CA_BUNDLE"):
             Location.of(text).files()
-        location._store.cache_clear()
+        location._new_store.cache_clear()
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
         assert len(Location.of(text).files()) == 4
         proxy.shutdown()

@@ -56,7 +56,7 @@ def test_a_second_process_imports_neither_transformers_nor_ray_even_for_a_hub_na
     tokenize(file, tmp_path / "first", **options)
     program = (
         f"import sys, rayprep; rayprep.tokenize(*sys.argv[1:], **{options}); "
-        "assert not {'transformers', 'ray', 'jinja2'} & sys.modules.keys()"
+        "assert not {'transformers', 'ray'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", program, file, tmp_path / "second"], check=True)
     assert contents(tmp_path / "second") == contents(tmp_path / "first")

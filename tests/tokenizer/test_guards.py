@@ -7,6 +7,7 @@ import rayprep
 from rayprep.documents import Documents
 from rayprep.tokenizer.audit import AUDIT_STRIDE
 from rayprep.tokenizer.engines import FastEngine
+from tests.sweeps import sweep
 from tests.texts import write_jsonl
 from tests.tokenizer.tokenizing import documents, sentencepiece_bpe, tokenize, word_level
 from tests.tokenizers_used import GPT2, T5, auto, expected_ids
@@ -96,14 +97,17 @@ def with_a_marked_added_token():
 
 @pytest.mark.parametrize(
     "make",
-    [
-        with_overlapping_tokens,
-        with_a_token_of_two_words,
-        with_a_normalizer_that_joins_words,
-        with_a_token_that_normalizes_to_two_words,
-        with_a_pattern_for_words,
-        with_a_marked_added_token,
-    ],
+    sweep(
+        [
+            with_overlapping_tokens,
+            with_a_token_of_two_words,
+            with_a_normalizer_that_joins_words,
+            with_a_token_that_normalizes_to_two_words,
+            with_a_pattern_for_words,
+            with_a_marked_added_token,
+        ],
+        first=2,
+    ),
 )
 def test_a_tokenizer_that_a_shortcut_would_get_wrong_runs_on_the_reference(make, tmp_path):
     tokenizer, text = make()

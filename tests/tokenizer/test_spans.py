@@ -3,6 +3,7 @@ import random
 import pytest
 
 from rayprep.tokenizer.spans import encode_with_mask
+from tests.sweeps import sweep
 from tests.tokenizer.tokenizing import encoder_of, gemma_like, sentencepiece_bpe
 from tests.tokenizers_used import GPT2, T5, auto
 
@@ -31,6 +32,6 @@ def test_a_token_is_supervised_if_its_offsets_overlap_a_span(make):
     assert encode_with_mask(texts, spans, engine).mask.tolist() == expected
 
 
-@pytest.mark.parametrize("texts", [[], [""], ["", ""]])
+@pytest.mark.parametrize("texts", sweep([[], [""], ["", ""]], first=1))
 def test_no_text(texts):
     assert encode_with_mask(texts, [[]] * len(texts), encoder_of(auto(GPT2))).mask.tolist() == []

@@ -69,7 +69,7 @@ def test_a_run_that_is_stopped_after_any_task_repeats_none(run, tmp_path, out, m
     "place",
     sweep(
         [
-            "drawing.token_digests",
+            "drawing._token_digests",
             "drawing._digests",
             "drawing.write_buckets",
             "drawing.Quota",

@@ -142,7 +142,7 @@ def test_sharegpt_with_its_system_column(our_rows, trl_rows):
     assert our_rows(named, "smollm2_training", **MESSAGES, system_field="rules") == expected
 
 
-@pytest.mark.parametrize("template", ["qwen2_5_training", "qwen3_coder_training"])
+@pytest.mark.parametrize("template", sweep(["qwen2_5_training", "qwen3_coder_training"], first=1))
 def test_openais_tool_calls_old_and_new(our_rows, trl_rows, template):
     meant = [user("Rain?"), assistant("", tool_calls=[CALL]), RESULT, assistant("Yes")]
     expected = trl_rows([{"messages": meant, "tools": json.dumps(TOOLS)}], template, assistant_only_loss=True)

@@ -177,7 +177,7 @@ def test_a_switch_takes_away_exactly_its_own_reply(name):
         assert ours(name, messages, train_on="last").shown == second
 
 
-@pytest.mark.parametrize("name", STOCK)
+@pytest.mark.parametrize("name", sweep(STOCK, first=6))
 def test_openais_tool_calls_give_what_the_templates_own_form_gives(name):
     call = CALL | {"function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
     stored = [user("Question"), assistant(None, tool_calls=[call]), RESULT, assistant("Answer")]
@@ -226,6 +226,7 @@ def check_results_and_schemas(name):
     assert "Forecasts" in ours(name, messages, tools=[tool["function"] for tool in TOOLS]).shown
 
 
+@pytest.mark.slow
 def test_no_awkward_text_is_taken_for_lost():
     awkward = " \"a\"\\\nrest\\n\t<é🦙> 'b' \\u0041\f\x08 "
     schema = {"type": "object", "properties": {"a": {"type": "string", "description": awkward}}}
