@@ -26,12 +26,32 @@ def corpus_folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, corpus_folder, tmp_path, monkeypatch, shared_ray):
-    monkeypatch.chdir(shutil.copytree(corpus_folder, tmp_path / "work"))
-    namespace = {"__name__": "__main__"}
-    for example in examples(page):
-        exec(compile(example, page.name, "exec"), namespace)
+@pytest.fixture
+def run_examples(corpus_folder, tmp_path, monkeypatch):
+    def run(page):
+        monkeypatch.chdir(shutil.copytree(corpus_folder, tmp_path / "work"))
+        namespace = {"__name__": "__main__"}
+        for example in examples(page):
+            exec(compile(example, page.name, "exec"), namespace)
+
+    return run
+
+
+def uses_ray(page):
+    return any(re.search(r"^import ray\b", example, re.MULTILINE) for example in examples(page))
+
+
+@pytest.mark.ray  # An example may start a Ray of its own.
+@pytest.mark.parametrize(
+    "page", [it for it in PAGES if examples(it) and not uses_ray(it)], ids=lambda page: page.name
+)
+def test_the_examples_run(page, run_examples):
+    run_examples(page)
+
+
+@pytest.mark.parametrize("page", [it for it in PAGES if uses_ray(it)], ids=lambda page: page.name)
+def test_the_examples_run_on_the_callers_ray(page, run_examples, shared_ray):
+    run_examples(page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
