@@ -35,7 +35,7 @@ def train_in_one_process(model, corpus):
             num_labels = sum((batch["labels"] != -100).sum() for batch in batches)
             for rank, batch in enumerate(batches):
                 torch.manual_seed(2 * len(steps) + rank)
-                model(**batch, use_cache=False, num_items_in_batch=num_labels).loss.backward()
+                model(**batch, num_items_in_batch=num_labels).loss.backward()
             optimizer.step()
             optimizer.zero_grad()
             steps.append([batch["input_ids"].tolist() for batch in batches])
