@@ -84,9 +84,9 @@ class Cache:
         """Map the file. If it is not there, one process makes it while the others wait."""
         if (buffer := self.find(file)) is None:
             with FileLock(f"{self._place(file)}.lock"):
-                while (buffer := self.find(file)) is None:  # It may be evicted before it is mapped.
+                if (buffer := self.find(file)) is None:
                     self._make_room(file.size)
-                    _write(self._place(file), file.contents())
+                    buffer = _write(self._place(file), file.contents())
         return buffer
 
     def discard(self, file: CachedFile) -> None:
@@ -107,14 +107,18 @@ class Cache:
                 excess -= entry.size
 
 
-def _write(target: Location, contents: Iterable[Any]) -> None:
+def _write(target: Location, contents: Iterable[Any]) -> Any:
+    """Write a file and return its map. It is mapped before it appears, since it may be evicted at once."""
     scratch = Location(f"{target}.scratch")
     scratch.delete_folder()  # A killed process may have left it. The lock makes it ours.
-    with Draft(target, scratch) as draft:
+    with Draft(whole := scratch / "whole", scratch) as draft:
         for buffer in contents:
             draft.write(buffer)
         draft.publish()
+    mapped = map_file(whole.path)
+    os.replace(whole.path, target.path)
     scratch.delete_folder()
+    return mapped
 
 
 class ThrashingError(Exception):
