@@ -126,6 +126,7 @@ def test_large_files_are_read_in_few_requests(hub):
         assert sum("/resolve/" in path for _, path in hub.requests) == expected
 
 
+@pytest.mark.slow
 def test_a_rate_limit_is_waited_out(hub):
     def refuse_each_once(method, path):
         return 429 if hub.requests.count((method, path)) == 1 else None

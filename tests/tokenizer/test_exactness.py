@@ -66,6 +66,7 @@ def test_sentencepiece_bpe_runs_on_the_fast_engine(scheme):
 @pytest.mark.parametrize("name", sweep([*ALL, *SCHEMES], quick=[GPT2, T5, "first"]))
 @settings(max_examples=60)
 @given(data=st.data())
+@pytest.mark.slow
 def test_any_unicode_gets_the_same_ids(name, data):
     tokens = sorted(reference(name).all_special_tokens)
     pieces = st.one_of(st.text(max_size=4), st.sampled_from(AWKWARD), st.sampled_from(tokens))

@@ -65,6 +65,7 @@ def test_a_state_that_workers_have_made_stale_is_refused(numbered):
     assert loader.state_dict()["position"] == 0
 
 
+@pytest.mark.slow
 def test_torch_may_be_imported_after_the_loader_is_made(numbered):
     program = f"""
 import rayprep

@@ -47,6 +47,7 @@ def state_after(steps, loader, **options):
 
 
 @pytest.mark.parametrize("workers", sweep(WORKERS, first=2))
+@pytest.mark.slow
 def test_a_run_resumes_from_every_step_of_two_epochs(numbered, workers):
     rows, options = numbered(9), WORKERS[workers]
 

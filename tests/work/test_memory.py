@@ -2,6 +2,7 @@ import functools
 import tracemalloc
 
 import numpy as np
+import pytest
 from tokenizers import Tokenizer, models
 
 from rayprep.storage import concurrently
@@ -10,6 +11,7 @@ from tests.tiny import tokenize
 VOCABULARY = 5_000
 
 
+@pytest.mark.slow
 def test_the_drivers_memory_does_not_grow_with_shards_times_vocabulary(tmp_path, monkeypatch):
     # With this, even a few shards have as many receipts in flight as many shards do.
     monkeypatch.setattr("rayprep.work.resume.concurrently", functools.partial(concurrently, at_once=4))

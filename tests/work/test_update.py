@@ -102,6 +102,7 @@ UPDATES = {
 
 
 @pytest.mark.parametrize("update", UPDATES)
+@pytest.mark.slow
 def test_a_run_stopped_at_any_step_leaves_one_whole_version(shards, tmp_path, monkeypatch, update):
     old = documents(tokenize(shards, tmp_path / "old"))
     run, left, seen = UPDATES[update](shards), -1, []

@@ -37,6 +37,7 @@ def corpus(corpus_of):
     return corpus_of(SHARDS, keep="id,url")
 
 
+@pytest.mark.slow
 def test_an_origin_survives_dedups_and_blends(corpus, tmp_path):
     unique = dedup(corpus, tmp_path / "unique")
     first = blend([f"{unique.path}/web", f"{unique.path}/code"], tmp_path / "first", tokens=20_000)

@@ -58,6 +58,7 @@ def _small_tasks(monkeypatch):
     monkeypatch.setattr("rayprep.commands.clean.decontaminate.search.SPAN_DOCUMENTS", 30)
 
 
+@pytest.mark.slow
 def test_the_result_is_an_ordinary_corpus(clean, corpus, out, tmp_path):
     cleaned = rayprep.verify(clean(corpus, out), progress=False)
     removed = emptied(corpus, cleaned)

@@ -93,6 +93,7 @@ def test_a_real_model_never_learned_its_control_characters(tmp_path):
         first=1,
     ),
 )
+@pytest.mark.slow
 def test_rows_near_a_dead_cluster_are_found(tmp_path, seeds, scatter, is_dead):
     matrix, noise = random_matrix(rows=50_265), random_matrix(1) - 0.02
     centre, near, apart = noise[-1] + 0.02, 500, 502

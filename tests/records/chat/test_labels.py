@@ -156,6 +156,7 @@ def test_openais_tool_calls_old_and_new(our_rows, trl_rows, template):
     )
 
 
+@pytest.mark.slow
 def test_alpaca_as_a_chat_and_as_text(our_rows, trl_rows):
     records = [
         {"instruction": "Translate.", "input": "Cat", "output": "Chat"},
