@@ -18,8 +18,9 @@ from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
+from rayprep.declarations import Help, Options, Without, help_of
 from rayprep.errors import RayprepError
-from rayprep.options import DESTRUCTIVE, Help, Options, Without, help_of
+from rayprep.options import DESTRUCTIVE
 
 Result = TypeVar("Result")
 Class = TypeVar("Class", bound=type)
@@ -46,8 +47,8 @@ class Argument(NamedTuple):
     """Its annotation is the bare type."""
     help: Help | None
     title: str = Options.title
-    group: str | None = None
-    """If it is a field of a class of options, the name of the parameter that takes the instance."""
+    group: tuple[str, type[Options]] | None = None
+    """If it is a field of a class of options, the name of the parameter that takes one, and that class."""
 
 
 def arguments_of(function: Callable[..., Any]) -> Iterator[Argument]:
@@ -64,19 +65,21 @@ def arguments_of(function: Callable[..., Any]) -> Iterator[Argument]:
                 if help := help_of(field.type):
                     default = Parameter.empty if field.default is dataclasses.MISSING else field.default
                     own = Parameter(field.name, Parameter.KEYWORD_ONLY, default=default)
-                    yield Argument(own.replace(annotation=_parts(field.type)[0]), help, owner.title, name)
+                    yield Argument(
+                        own.replace(annotation=_parts(field.type)[0]), help, owner.title, (name, type_)
+                    )
 
 
-def grouped(function: Callable[..., Any], values: Mapping[str, Any]) -> dict[str, Any]:
+def grouped(arguments: Iterable[Argument], values: Mapping[str, Any]) -> dict[str, Any]:
     """Gather the values of a function's options into instances of their classes, which check them."""
-    groups: dict[str, dict[str, Any]] = {}
-    rest, parameters = dict(values), inspect.signature(function).parameters
-    for parameter, _, _, group in arguments_of(function):
+    groups: dict[tuple[str, type[Options]], dict[str, Any]] = {}
+    rest = dict(values)
+    for parameter, _, _, group in arguments:
         if group:
             fields = groups.setdefault(group, {})
             if parameter.name in rest:
                 fields[parameter.name] = rest.pop(parameter.name)
-    return rest | {name: _parts(parameters[name].annotation)[0](**given) for name, given in groups.items()}
+    return rest | {name: class_(**given) for (name, class_), given in groups.items()}
 
 
 def public(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -95,7 +98,7 @@ def public(function: Callable[..., Result]) -> Callable[..., Result]:
             raise ArgumentError(f"{title}(): {error}") from None
         for name, value in values.items():
             _check(name, value, signature.parameters[name].annotation)
-        return function(**grouped(function, values))
+        return function(**grouped(arguments, values))
 
     checked.__signature__ = signature  # type: ignore[attr-defined]
     checked.__annotations__ = {name: signature.parameters[name].annotation for name in known}

@@ -1,20 +1,15 @@
 """The options that several commands share. Those of one command are in its package's `__init__.py`.
 
-An option is declared once, as a field with its type, its `Help` and its default. Its name is the Python
-keyword and, with dashes, the flag. `arguments.py` and `cli/flags.py` make both from it.
-
 This module imports nothing heavy, so that `rayprep --help` is quick.
 """
 
-import dataclasses
 import json
 import os
-import re
-import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
+from rayprep.declarations import Help, Options
 from rayprep.errors import RayprepError, require, whole_number
 
 
@@ -107,23 +102,6 @@ def template_variables(given: Variables | None) -> dict[str, Any]:
     return dict(variables)
 
 
-@dataclass(frozen=True)
-class Help:
-    """What an option means. The text names other options as messages do."""
-
-    text: str
-    placeholder: str = ""
-    """What stands for the flag's value. One that ends in "..." may be repeated, and SIZE may be 10M or 2B."""
-    is_flag: bool = True
-
-
-@dataclass(frozen=True)
-class Without:
-    """A function that annotates a class of options with this takes all of them but these."""
-
-    names: tuple[str, ...]
-
-
 CORPUS = Help("A corpus, or its folder.", "CORPUS")
 INPUTS = Help(
     "Files, folders, globs or URIs. Python also takes a Hugging Face or Ray dataset, or a dict "
@@ -143,19 +121,6 @@ Ignore = Annotated[
     FieldNames | None,
     Help('"splits" says that train and test are ordinary names here, so both are used.', "splits"),
 ]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """A field without `Help` is neither a keyword nor a flag."""
-
-    title: ClassVar[str] = "Options"
-    """The heading of a class's own fields in the help."""
-
-    def given(self) -> list[str]:
-        """The names of the options that differ from their defaults."""
-        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
-        return [field.name for field, value in values if value is not None and value != field.default]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -435,31 +400,3 @@ class ResumeOptions(Options):
 
 DESTRUCTIVE = ("overwrite", "prune")
 """These options delete data, so they are never suggested in place of a mistyped one."""
-
-_MENTION = re.compile(r'`(\w+)(?:=True|=False|="(.*?)"|=(\d+))?`')
-
-
-def help_of(annotation: Any) -> Help | None:
-    return next((note for note in getattr(annotation, "__metadata__", ()) if isinstance(note, Help)), None)
-
-
-def as_flags(message: str) -> str:
-    """Spell a message's options as the command line does.
-
-    Messages name options as Python does, in backticks. `on_error="skip"` becomes --on-error skip, and
-    both `prune=True` and `prune` become --prune.
-    """
-
-    groups = [Options]
-    for group in groups:
-        groups.extend(group.__subclasses__())
-    helps = {field.name: help_of(field.type) for group in groups for field in dataclasses.fields(group)}
-    flags = {"tokenizer", *(name for name, help in helps.items() if help and help.is_flag)}
-
-    def as_flag(mention: re.Match[str]) -> str:
-        name, value = mention[1], mention[2] or mention[3]
-        prefix = "--no-" if mention[0].endswith("=False`") else "--"
-        flag = prefix + name.replace("_", "-") + (f" {shlex.quote(value)}" if value else "")
-        return flag if name in flags else mention[0]
-
-    return _MENTION.sub(as_flag, message)

@@ -16,7 +16,7 @@ import typer
 import rayprep
 from rayprep.arguments import Argument, arguments_of
 from rayprep.cli.commands import app
-from rayprep.options import Options
+from rayprep.declarations import Options
 
 ROOT = Path(__file__).parents[1]
 STUB, REFERENCE = ROOT / "rayprep/__init__.pyi", ROOT / "docs/reference.md"

@@ -8,8 +8,8 @@ import sys
 from types import FrameType
 
 from rayprep.cli.printing import warnings_held_back
+from rayprep.declarations import as_flags
 from rayprep.errors import RayprepError
-from rayprep.options import as_flags
 from rayprep.terminal import printable
 
 RESUMABLE = {"tokenize", "dedup", "decontaminate", "blend", "export", "pack"}

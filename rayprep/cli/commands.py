@@ -16,14 +16,13 @@ from rayprep.commands.export import ExportOptions, ExportResuming
 from rayprep.commands.inspect import Page
 from rayprep.commands.tokenize import CountOptions, TokenizeOptions
 from rayprep.commands.untrained import UntrainedOptions
+from rayprep.declarations import Help, Options
 from rayprep.errors import require
 from rayprep.options import (
     CORPUS,
     FileOptions,
-    Help,
     Ignore,
     Inputs,
-    Options,
     Output,
     RecordOptions,
     ResumeOptions,

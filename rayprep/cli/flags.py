@@ -12,8 +12,9 @@ from typer import BadParameter
 from typer.core import TyperCommand
 
 from rayprep.arguments import Argument, arguments_of, grouped
+from rayprep.declarations import Help, as_flags
 from rayprep.errors import RayprepError
-from rayprep.options import DESTRUCTIVE, Help, as_flags
+from rayprep.options import DESTRUCTIVE
 from rayprep.terminal import printable
 
 SIZE = re.compile(r"\s*\+?([0-9]{1,20}(?:\.[0-9]{1,20})?(?:E[0-9]{1,2})?) ?([KMBGT]?)\s*")
@@ -26,11 +27,12 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     The command gets its classes of options as instances, and passes on `keywords(...)` of them.
     """
-    flags = [it for it in arguments_of(command) if not it.help or it.help.is_flag]
+    declared = list(arguments_of(command))
+    flags = [it for it in declared if not it.help or it.help.is_flag]
 
     def run(**values: Any) -> None:
         try:
-            arguments = grouped(command, values)
+            arguments = grouped(declared, values)
         except RayprepError as error:  # A flag that is wrong whatever the data is has its own exit status.
             raise BadParameter(printable(as_flags(str(error)))) from None
         command(**arguments)

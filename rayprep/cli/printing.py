@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from rayprep.declarations import as_flags
 from rayprep.errors import RayprepWarning
-from rayprep.options import as_flags
 from rayprep.terminal import printable
 
 _unprinted: dict[str, None] = {}  # The keys are the warnings that were raised, in order.

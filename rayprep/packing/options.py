@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from rayprep.declarations import Help, Options, Without
 from rayprep.errors import require, require_flag, whole_number
-from rayprep.options import Help, Options, Without
 
 Strategy = Literal["concat", "best-fit"]
 LongDocuments = Literal["split", "truncate", "drop"]

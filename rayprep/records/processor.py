@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 import numpy as np
 
+from rayprep.declarations import as_flags
 from rayprep.documents import Documents, Occurrences, SkippedRecord, Tally
 from rayprep.errors import RayprepError
-from rayprep.options import as_flags
 from rayprep.records.encoder import EncodedRecords, RecordEncoder
 from rayprep.records.plain import NamedPath, plain_values
 from rayprep.records.transform import Transform

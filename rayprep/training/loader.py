@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from rayprep.arguments import public_class
+from rayprep.declarations import Without
 from rayprep.errors import require, require_flag, whole_number
-from rayprep.options import Without
 from rayprep.packing.options import BatchFormat
 from rayprep.packing.rows import Batch, Rows, to_batch
 from rayprep.storage import RequestPool

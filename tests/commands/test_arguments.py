@@ -11,7 +11,7 @@ import pytest
 import rayprep
 from rayprep import RayprepError
 from rayprep.arguments import arguments_of
-from rayprep.options import as_flags
+from rayprep.declarations import as_flags
 from tests.corpora import write_corpus
 from tests.texts import write_shards
 from tests.tiny import count, tokenize

@@ -8,7 +8,7 @@ from datasets import Dataset
 
 import rayprep
 from rayprep import RayprepError
-from rayprep.options import as_flags
+from rayprep.declarations import as_flags
 from tests.records.ready_made import (
     IDS,
     INPUTS,

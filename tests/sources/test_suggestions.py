@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import rayprep
 from rayprep import RayprepError
 from rayprep.cli.commands import app
-from rayprep.options import as_flags
+from rayprep.declarations import as_flags
 from tests.records.chat.fine_tuning import assistant, user
 from tests.texts import write_jsonl
 from tests.tiny import count, tokenize

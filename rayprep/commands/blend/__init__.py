@@ -13,8 +13,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated
 
+from rayprep.declarations import Help, Options, Without
 from rayprep.errors import whole_number
-from rayprep.options import Corpora, Help, Options, ResumeOptions, Without
+from rayprep.options import Corpora, ResumeOptions
 
 SourceCorpora = Annotated[Corpora, Help("The sources: corpora, or folders inside them.", "CORPUS...")]
 BlendResuming = Annotated[ResumeOptions, Without(("prune",))]

@@ -9,8 +9,9 @@ A *word* is a 64-bit hash of its characters. Words and n-grams are held as `Docu
 from dataclasses import dataclass
 from typing import Annotated
 
+from rayprep.declarations import Help, Options
 from rayprep.errors import require, whole_number
-from rayprep.options import Corpora, FieldNames, Help, InputsLike, Options
+from rayprep.options import Corpora, FieldNames, InputsLike
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,10 @@ a file of its own here, and `custom.py` has the one for users' classes. `job.py`
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from rayprep.declarations import Help, Options, Without
 from rayprep.errors import require
 from rayprep.exports import Datatrove, Export, Llmc, Megatron, Olmo, Parquet
-from rayprep.options import FieldNames, Help, Options, ResumeOptions, Without
+from rayprep.options import FieldNames, ResumeOptions
 
 ExportFormat = Literal["parquet", "datatrove", "megatron", "llmc", "olmo"]
 FORMATS = {format_.__name__.lower(): format_ for format_ in (Parquet, Datatrove, Megatron, Llmc, Olmo)}

@@ -7,6 +7,7 @@
 
 from typing import Annotated
 
-from rayprep.options import Help, PathLike
+from rayprep.declarations import Help
+from rayprep.options import PathLike
 
 Page = Annotated[PathLike, Help("The HTML file to write, as a path or a URI.", "PATH")]

@@ -13,8 +13,8 @@ from rayprep.commands.inspect.lengths import survey
 from rayprep.commands.inspect.removals import item_hits, largest, largest_clusters, removed_by_source
 from rayprep.corpus.reader import CorpusLike, stored_corpus
 from rayprep.corpus.stored import StoredCorpus
+from rayprep.declarations import as_flags
 from rayprep.errors import require, warn
-from rayprep.options import as_flags
 from rayprep.storage import Draft, Location, storage_errors
 from rayprep.terminal import describe_reason, plural, printable, quantity
 from rayprep.work.summary import folder_totals, spelled_special_tokens

@@ -11,14 +11,9 @@ from rayprep.commands.stream.stream import Stream
 from rayprep.corpus.folder import JOB
 from rayprep.corpus.manifest import COUNTS, MANIFEST
 from rayprep.corpus.reader import Corpus, Subfolder, stored_corpus
+from rayprep.declarations import Without
 from rayprep.errors import RayprepError
-from rayprep.options import (
-    InputsLike,
-    RecordOptions,
-    RunOptions,
-    TokenizerLike,
-    Without,
-)
+from rayprep.options import InputsLike, RecordOptions, RunOptions, TokenizerLike
 from rayprep.packing.options import BatchFormat, PackingOptions
 from rayprep.storage import Location, storage_errors
 from rayprep.training.schedule import Schedule

@@ -6,8 +6,9 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+from rayprep.declarations import Help, Options
 from rayprep.errors import require
-from rayprep.options import FieldNames, Help, Options, PathLike
+from rayprep.options import FieldNames, PathLike
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,18 +11,10 @@ from rayprep.commands.tokenize.job import RunTotals, TokenizeJob, count_shards
 from rayprep.corpus.counts import TokenCounts
 from rayprep.corpus.reader import Corpus, load
 from rayprep.corpus.writer import npy_bytes
+from rayprep.declarations import Without
 from rayprep.documents import Tally, describe_warnings
 from rayprep.errors import require, warn
-from rayprep.options import (
-    Inputs,
-    Output,
-    RecordOptions,
-    ResumeOptions,
-    RunOptions,
-    Tokenizer,
-    Without,
-    field_names,
-)
+from rayprep.options import Inputs, Output, RecordOptions, ResumeOptions, RunOptions, Tokenizer, field_names
 from rayprep.records.processor import nothing_left
 from rayprep.storage import Draft, Location, storage_errors
 from rayprep.work.driver import run_job

@@ -9,7 +9,8 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from rayprep.options import Help, Options, PathLike
+from rayprep.declarations import Help, Options
+from rayprep.options import PathLike
 
 
 @dataclass(frozen=True, kw_only=True)
