@@ -4,12 +4,12 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from rayprep.errors import RayprepError, require
 from rayprep.sources.fields import MISSING, Shape, no_field, shape_of, shapes_of, value_at
 from rayprep.sources.limits import TOO_DEEP
-from rayprep.sources.shard import Chunk, MissingField, ReadOptions, Unreadable
+from rayprep.sources.shard import Chunk, MissingField, OnePassShard, ReadOptions, Unreadable
 from rayprep.terminal import shown_name
 
 Values = tuple[Any, ...] | str
@@ -140,7 +140,7 @@ def _json_kind(value: Any) -> str:
 
 
 @dataclass(frozen=True)
-class CallableShard:
+class CallableShard(OnePassShard):
     """A shard that the user defines with a function, which yields texts or records."""
 
     name: str
@@ -156,15 +156,6 @@ class CallableShard:
     @property
     def identity(self) -> str | None:
         return self.revision  # Only the user's word says that a function yields the same records.
-
-    def contents(self) -> None:
-        return None
-
-    def split(self, part_bytes: int) -> Sequence[Self]:
-        return [self]
-
-    def lines_before(self) -> int:
-        return 0
 
     def read(self, options: ReadOptions) -> Iterator[Chunk]:
         return gather(self._rows(options), options)

@@ -216,3 +216,16 @@ class Unreadable(Exception):
     @classmethod
     def cut_short(cls, line: int | None = None) -> "Unreadable":
         return cls("the file is cut short; copy or download it again", line)
+
+
+class OnePassShard:
+    """The base of a shard that is only ever read from its start, and so is neither split nor hashed."""
+
+    def contents(self) -> None:
+        return None
+
+    def split(self, part_bytes: int) -> Sequence[Self]:
+        return [self]
+
+    def lines_before(self) -> int:
+        return 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 import ray
@@ -10,7 +10,7 @@ import ray.data
 
 from rayprep.records.id_masks import LABELS_FIELD
 from rayprep.sources.arrow import number_lists, rows_digest, table_chunks
-from rayprep.sources.shard import Chunk, ReadOptions
+from rayprep.sources.shard import Chunk, OnePassShard, ReadOptions
 from rayprep.work.ray import compat
 from rayprep.work.sampler import Sampler
 
@@ -63,7 +63,7 @@ class _BlocksShard:
 
 
 @dataclass(frozen=True)
-class TablesShard:
+class TablesShard(OnePassShard):
     """A shard over Arrow tables that arrive one by one. It is read in the process that made it."""
 
     tables: Callable[[], Iterable[Any]]
@@ -71,15 +71,6 @@ class TablesShard:
     label: str = LABEL
     unit = "row"
     advice = size = revision = identity = local_path = None
-
-    def contents(self) -> None:
-        return None
-
-    def split(self, part_bytes: int) -> Sequence[Self]:
-        return [self]
-
-    def lines_before(self) -> int:
-        return 0
 
     def read(self, options: ReadOptions) -> Iterator[Chunk]:
         return _chunks(self.tables(), options)
